@@ -1,0 +1,117 @@
+-- What the indexer derives by replaying. It can be dropped and built again. The fact
+-- indexed_until is the time up to which it reaches. It is added in one transaction, or while the
+-- recorder runs in many short ones, each of which leaves the whole index of a shorter recording.
+
+DROP VIEW IF EXISTS pte_changes_hex;
+DROP TABLE IF EXISTS pte_changes;
+DROP TABLE IF EXISTS root_changes;
+DROP TABLE IF EXISTS link_changes;
+DROP TABLE IF EXISTS table_births;
+DROP TABLE IF EXISTS table_links;
+DROP TABLE IF EXISTS index_gaps;
+DROP TABLE IF EXISTS idle_roots;
+DROP TABLE IF EXISTS last_births;
+
+-- Every change to a page-table entry. An entry that was filled before the recording's start has a
+-- row by 'unknown', one step before the start, in which only `new` means anything.
+CREATE TABLE pte_changes (
+    entry  INTEGER NOT NULL,         -- the entry's guest-physical address
+    time   INTEGER NOT NULL,         -- the moment before the step that changed it
+    turn   INTEGER NOT NULL,         -- orders the changes to one entry within a step
+    level  INTEGER NOT NULL,         -- 1 is a PTE; in recursive tables, the highest that applies
+    old    INTEGER NOT NULL,
+    new    INTEGER NOT NULL,
+    writer INTEGER NOT NULL,
+    rip    INTEGER NOT NULL,
+    cr3    INTEGER NOT NULL,         -- the address space that was active, not always the entry's
+    origin INTEGER NOT NULL,         -- 1 if the frame was no table yet, so `old` is no entry
+    "by"   TEXT GENERATED ALWAYS AS
+           (CASE writer WHEN 0 THEN 'cpu' WHEN 1 THEN 'mmu' WHEN 2 THEN 'dma' ELSE 'unknown' END)
+           VIRTUAL,
+    -- Where the entry points, if it is present and did not point there before; else NULL.
+    target INTEGER GENERATED ALWAYS AS
+           (CASE WHEN new & 1 AND (origin OR (old | new) & ~(old & new) & 0xFFFFFFFFFF081)
+            THEN new & 0xFFFFFFFFFF000 END) VIRTUAL,
+    -- Which of A (0x20) and D (0x40) show a use: those that it gains, or a young mapping's own.
+    used   INTEGER GENERATED ALWAYS AS
+           (CASE WHEN origin OR NOT new & 1 THEN 0 WHEN target IS NULL THEN new & ~old & 0x60
+            WHEN new & 0x20 THEN new & 0x60 ELSE 0 END) VIRTUAL,
+    PRIMARY KEY (entry, time, turn)
+) WITHOUT ROWID;
+
+CREATE INDEX pte_changes_by_target ON pte_changes (target, time) WHERE target IS NOT NULL;
+CREATE INDEX pte_changes_by_use ON pte_changes (time) WHERE used > 0;
+CREATE INDEX large_changes_by_slot ON pte_changes (entry & 4095, entry)
+    WHERE level > 1 AND (old | new) & 0x80;
+
+CREATE VIEW pte_changes_hex AS
+SELECT time, printf('0x%x', entry) AS entry, level, printf('0x%016x', old) AS old,
+       printf('0x%016x', new) AS new, "by", printf('0x%x', rip) AS rip, printf('0x%x', cr3) AS cr3
+FROM pte_changes;
+
+-- From `time` on, the root is live or not.
+CREATE TABLE root_changes (
+    address INTEGER NOT NULL,
+    paging  INTEGER NOT NULL,
+    time    INTEGER NOT NULL,
+    live    INTEGER NOT NULL,
+    PRIMARY KEY (address, paging, time)
+) WITHOUT ROWID;
+
+-- From `time` on, this entry of a live table points to the table `child`, or with -1 to none.
+CREATE TABLE link_changes (
+    entry  INTEGER NOT NULL,
+    level  INTEGER NOT NULL,
+    paging INTEGER NOT NULL,
+    time   INTEGER NOT NULL,
+    child  INTEGER NOT NULL,
+    PRIMARY KEY (entry, level, paging, time)
+) WITHOUT ROWID;
+
+-- From `time` on, the table is reachable from a live root.
+CREATE TABLE table_births (
+    address INTEGER NOT NULL,
+    time    INTEGER NOT NULL,
+    filled  BLOB NOT NULL,           -- little-endian bit N: entry N is not zero then
+    PRIMARY KEY (address, time)
+) WITHOUT ROWID;
+
+-- The roots and links again, to go upwards. From `since` until before `until`, the table at
+-- `address` is at this level below the entry `parent`, or with -1 is a root. While a link lasts,
+-- `until` is 2^59.
+CREATE TABLE table_links (
+    address INTEGER NOT NULL,
+    scale   INTEGER NOT NULL,        -- the hex digits in until - since: bounds a search by time
+    since   INTEGER NOT NULL,
+    paging  INTEGER NOT NULL,
+    level   INTEGER NOT NULL,
+    parent  INTEGER NOT NULL,
+    until   INTEGER NOT NULL,        -- after the key, or SQLite 3.40's integrity_check misreads it
+    PRIMARY KEY (address, scale, since, paging, level, parent)
+) WITHOUT ROWID;
+CREATE INDEX table_links_by_slot ON table_links (paging, level, parent & 4095, until);
+
+-- The intervals that do not replay. The changes from `since` until before `until` are unknown.
+CREATE TABLE index_gaps (
+    since   INTEGER PRIMARY KEY,
+    until   INTEGER NOT NULL,
+    time    INTEGER NOT NULL,        -- where the replay stops,
+    detail  TEXT NOT NULL,           -- why, and
+    damaged INTEGER NOT NULL         -- 1 if that is damage, or 0 if it diverges
+);
+
+-- What the indexer needs to go on from indexed_until: the live roots that are not in CR3 then,
+CREATE TABLE idle_roots (
+    address   INTEGER NOT NULL,
+    paging    INTEGER NOT NULL,
+    exit_page INTEGER NOT NULL
+);
+
+-- and when each frame last became each kind of table.
+CREATE TABLE last_births (
+    address INTEGER NOT NULL,
+    paging  INTEGER NOT NULL,
+    level   INTEGER NOT NULL,
+    time    INTEGER NOT NULL,
+    PRIMARY KEY (address, paging, level)
+) WITHOUT ROWID;

@@ -1,0 +1,102 @@
+-- What the recorder writes. README.md describes the blobs.
+-- 64-bit values are stored in two's complement, since SQLite's integers are signed.
+
+PRAGMA page_size = 16384;          -- holds several compressed guest pages with little waste
+PRAGMA application_id = 1113017419; -- "BWLK"
+PRAGMA user_version = 1;           -- the format's version
+
+-- Facts about the whole recording:
+--   accel         "tcg" or "kvm"
+--   arguments     the user's QEMU arguments, as a JSON list; for people, never run
+--   created       when recording began, in ISO 8601
+--   backwalk      the version of Backwalk, and
+--   qemu          that of QEMU, which made the recording
+--   ram_size      bytes of RAM and ROM together: the range of page numbers
+--   cpu_model     blob: the CPU's features
+--   complete      1 once the recorder has ended in good order
+--   end           a time that it is known to reach, which tells how much a cut file has lost
+--   first_checkpoint    the first checkpoint's id, if the recording's beginning has been cut off
+--   keep_ns, keep_bytes  how much a flight recorder keeps
+--   mxcsr_mask          under KVM: what the host's FXSAVE stores there,
+--   patched_bytes       how many bytes the follower has patched, and
+--   diverged_intervals  how many intervals it could not follow to their end
+CREATE TABLE facts (
+    name  TEXT PRIMARY KEY,
+    value NOT NULL
+) WITHOUT ROWID;
+
+-- Interval N runs from checkpoint N to checkpoint N + 1. The first checkpoint's time is the start,
+-- and the last one's the end. A checkpoint commits with all rows of the interval before it.
+CREATE TABLE checkpoints (
+    id         INTEGER PRIMARY KEY,  -- from first_checkpoint or 0, with no gaps
+    time       INTEGER UNIQUE,       -- NULL until the follower has timed the interval before it
+    elapsed_ns INTEGER NOT NULL,     -- wall-clock time since recording began
+    pause_ns   INTEGER NOT NULL,     -- how long the guest stood still for it
+    cpu        BLOB NOT NULL,
+    tlb        BLOB NOT NULL,
+    memory_map BLOB NOT NULL,
+    pages      BLOB NOT NULL         -- its rows of page_versions again, to check and mend them
+);
+
+-- An interval's log is its parts, unpacked and joined. Every interval has at least one.
+CREATE TABLE event_chunks (
+    interval INTEGER NOT NULL,
+    part     INTEGER NOT NULL,
+    events   INTEGER NOT NULL,       -- the count for the whole interval in part 0, and else 0
+    data     BLOB NOT NULL,
+    PRIMARY KEY (interval, part)
+);
+
+-- What a recorder under KVM writes instead, in the same form. The follower derives from it the
+-- interval's event_chunks, summary, console and root_sightings, and the next checkpoint's time.
+CREATE TABLE untimed_chunks (
+    interval INTEGER NOT NULL,
+    part     INTEGER NOT NULL,
+    events   INTEGER NOT NULL,
+    data     BLOB NOT NULL,
+    PRIMARY KEY (interval, part)
+);
+
+-- Each different 4 KiB page, once. Content 0 is a page of zeros, and has no row.
+CREATE TABLE page_contents (
+    id   INTEGER PRIMARY KEY,
+    hash BLOB NOT NULL UNIQUE,       -- XXH3-128 of the page, big-endian
+    base INTEGER,                    -- if set, the page is `data` XOR this content, which has none
+    data BLOB NOT NULL
+);
+
+-- A row for each page that was written since the checkpoint before. At checkpoint N a page has
+-- the content of its last row up to N, or zeros if there is none. That row may be older than the
+-- first checkpoint.
+CREATE TABLE page_versions (
+    page       INTEGER NOT NULL,
+    checkpoint INTEGER NOT NULL,
+    content    INTEGER NOT NULL,
+    seal       INTEGER NOT NULL,     -- (8191 page + 131071 checkpoint + 524287 content + 1) % 8388593
+    PRIMARY KEY (page, checkpoint)
+) WITHOUT ROWID;
+CREATE INDEX page_versions_by_checkpoint ON page_versions (checkpoint);
+
+-- What an interval may have touched. A search for a breakpoint or a watchpoint passes over the
+-- intervals that cannot hold a hit, and replays any that has no row.
+CREATE TABLE summaries (
+    interval INTEGER PRIMARY KEY,
+    data     BLOB NOT NULL
+);
+
+-- What the guest sent to its first serial port. It repeats the log's console events.
+CREATE TABLE console (
+    time INTEGER PRIMARY KEY,
+    byte INTEGER NOT NULL
+);
+
+-- The page-table roots that were in CR3 during an interval, with the page of code that last
+-- wrote a control register under each. The indexer uses this to guess, never to answer, except
+-- for the roots that are idle at the start. For those, each root's last row outlives its interval.
+CREATE TABLE root_sightings (
+    interval  INTEGER NOT NULL,
+    address   INTEGER NOT NULL,
+    paging    INTEGER NOT NULL,      -- 1: 32-bit, 2: 32-bit with PSE, 3: PAE, 4 and 5: that many levels
+    exit_page INTEGER NOT NULL,
+    PRIMARY KEY (interval, address, paging)
+) WITHOUT ROWID;

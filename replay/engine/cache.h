@@ -1,0 +1,10 @@
+/* How the memory that the user allows beside the guest's RAM is shared out. */
+#pragma once
+
+extern uint64_t bw_cache_size;
+
+/* What remains is for the program itself, the interval's log, and the TLB. */
+#define BW_CACHE_FOR_CODE (bw_cache_size / 2)
+/* Pages that wait for the writer, or those of the states that a replay keeps in memory. */
+#define BW_CACHE_FOR_PAGES (bw_cache_size / 4)
+#define BW_CACHE_FOR_SQLITE (bw_cache_size / 32)

@@ -1,0 +1,14 @@
+/* What enters the CPU from outside. The instructions' own hooks are in hooks.h. */
+#pragma once
+
+/* EAX, EBX, ECX and EDX. */
+#define BW_CPUID_SIZE 16
+
+/* Answers for every physical address that is not RAM. */
+extern const MemoryRegionOps bw_mmio_ops;
+
+/* Whether an access to this MSR is an event. */
+bool bw_is_outside_msr(uint32_t msr, bool write);
+
+/* Call when time jumps. */
+void bw_inputs_forget_fetches(void);

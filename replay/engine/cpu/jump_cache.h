@@ -1,0 +1,49 @@
+/*
+ * Leads from an address to its block, in place of QEMU's small jump cache. What would flush that
+ * one only casts doubt on this one: a doubted entry holds again once the soft TLB is seen to lead
+ * its address to the same code. So a change of address space costs little.
+ */
+#pragma once
+
+/* Linux enters about 10,000 blocks in a fork and an exec. */
+#define BW_JUMP_BITS 15
+/* No block has these. */
+#define BW_NO_FLAGS UINT32_MAX
+
+typedef struct BwJump {
+    uint64_t pc, epoch;
+    const void *code;
+    /* Those of a block of full length with a CS base of 0, so that a hit need not read it. */
+    uint32_t flags;
+    TranslationBlock *block;
+    /* Where its first byte is in the host, or 0 if it lies on two pages. */
+    uintptr_t host;
+} BwJump;
+
+extern BwJump *bw_jumps;
+extern uint64_t bw_jump_epoch;
+
+void bw_jumps_init(void);
+
+static inline BwJump *bw_jump_for(uint64_t pc)
+{
+    return &bw_jumps[pc * 0x9e3779b97f4a7c15 >> (64 - BW_JUMP_BITS)];
+}
+
+/* Every return and every jump to another page comes here. NULL if it takes a closer look. */
+static inline const void *bw_jump_code(uint64_t pc, uint32_t flags)
+{
+    const BwJump *jump = bw_jump_for(pc);
+
+    return jump->pc == pc && jump->epoch == bw_jump_epoch && jump->flags == flags ? jump->code
+                                                                                  : NULL;
+}
+
+/* The caller still checks the block's flags. It never fills the soft TLB. */
+TranslationBlock *bw_jump_block(uint64_t pc);
+
+/* Right after a lookup has found the block. */
+void bw_jumps_add(uint64_t pc, TranslationBlock *block);
+
+/* Makes each block's next lookup note it in the summary. */
+void bw_jumps_note_again(void);

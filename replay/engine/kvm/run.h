@@ -1,0 +1,21 @@
+/*
+ * Runs the guest under KVM, and writes an untimed log: the guest's own exits in their order, and a
+ * mark before all that comes from outside. bw_now() only grows with the guest's progress here.
+ */
+#pragma once
+
+/* Once the board is built. */
+void bw_kvm_open(void);
+
+/* Runs until the main loop wants the machine or the guest halts, and returns at a mark. */
+void bw_kvm_run(void);
+
+/* From the main loop: stop at the next RDTSC too, or else right now. */
+void bw_kvm_ask_to_leave(void);
+void bw_kvm_force_exit(void);
+
+/* When the guest last ran. */
+int64_t bw_kvm_left_guest_ns(void);
+
+/* Brings QEMU's CPU and the list of written pages up to date. */
+void bw_kvm_before_checkpoint(void);

@@ -1,0 +1,70 @@
+/*
+ * Chooses what the binary is:
+ *
+ *   engine record-tcg CACHE_MIB FILE CONTROL_FD CHECKPOINT_STEPS FROM_CONSOLE UNTIL_CONSOLE
+ *                     QEMU_ARGS...
+ *   engine record-kvm, and then the same
+ *   engine play FILE CHANNEL_FD CACHE_MIB
+ *   engine QEMU_ARGS...                                          a plain emulator
+ */
+#include "engine/qemu.h"
+
+#include "engine/cache.h"
+#include "engine/cpu/jump_cache.h"
+#include "engine/driver.h"
+#include "engine/play/board.h"
+#include "engine/play/requests.h"
+#include "engine/record/recorder.h"
+
+bool bw_active, bw_on_hardware;
+uint64_t bw_cache_size;
+const BwDriver *bw_driver;
+CPUState *bw_cpu;
+CPUX86State *bw_env;
+
+static const char *played_path;
+static int channel_fd;
+
+static char *accelerator(const char *cache_mib)
+{
+    bw_cache_size = g_ascii_strtoull(cache_mib, NULL, 10) * MiB;
+    return g_strdup_printf("tcg,thread=multi,tb-size=%" PRIu64, BW_CACHE_FOR_CODE / MiB);
+}
+
+void bw_parse_arguments(int *argc, char ***argv)
+{
+    static const char *player_arguments[] = {
+        "engine", "-accel", NULL, "-machine", BW_BOARD, "-nodefaults", "-display", "none", NULL,
+    };
+    char **given = *argv;
+
+    if (*argc >= 8 && g_str_has_prefix(given[1], "record-")) {
+        int own = bw_recorder_prepare(given + 3);
+
+        bw_active = true;
+        bw_on_hardware = !strcmp(given[1], "record-kvm");
+        given[own + 2] = accelerator(given[2]);
+        given[own + 1] = (char *)"-accel";
+        given[own] = given[0];
+        *argc -= own;
+        *argv += own;
+    } else if (*argc == 5 && !strcmp(given[1], "play")) {
+        bw_active = true;
+        played_path = given[2];
+        channel_fd = atoi(given[3]);
+        player_arguments[2] = accelerator(given[4]);
+        *argc = ARRAY_SIZE(player_arguments) - 1;
+        *argv = (char **)player_arguments;
+    }
+}
+
+void bw_vcpu_thread(CPUState *cpu)
+{
+    bw_jumps_init();
+    bw_cpu = cpu;
+    bw_env = cpu_env(cpu);
+    if (played_path) {
+        bw_serve(played_path, channel_fd);
+    }
+    bw_recorder_thread();
+}

@@ -1,0 +1,20 @@
+/*
+ * All of the machine's RAM and ROM, whether mapped or not, as one range of offsets. The offsets
+ * are QEMU's ram_addr_t in the recorder, and name the same bytes in a replay.
+ */
+#pragma once
+
+void bw_ram_init(uint64_t size);
+uint64_t bw_ram_size(void);
+uint8_t *bw_ram_host(uint64_t offset);
+
+/* The numbers of the pages written since the last bw_ram_forget_writes, as uint32_t. */
+const GArray *bw_ram_written(void);
+bool bw_ram_is_written(uint32_t page);
+void bw_ram_forget_writes(void);
+
+/* Accounts for a write that was no store of the CPU's. */
+void bw_ram_changed(uint64_t offset, uint64_t size);
+
+/* Whether code was translated from the page at this offset. */
+bool bw_ram_has_code(uint64_t offset);

@@ -1,0 +1,94 @@
+#include "engine/qemu.h"
+
+#include "engine/cpu/state.h"
+#include "engine/driver.h"
+#include "engine/index/stores.h"
+#include "engine/memory/map.h"
+#include "engine/memory/ram.h"
+#include "engine/mmu/coherent.h"
+#include "engine/mmu/tlb.h"
+#include "engine/play/effects.h"
+#include "engine/play/failure.h"
+#include "engine/play/pages.h"
+#include "engine/play/stops.h"
+#include "engine/trace/accesses.h"
+
+static G_NORETURN void fail_as_malformed(const BwEvent *event)
+{
+    bw_fail(BW_DAMAGED, event->time, "%s is malformed", bw_event_describe(event));
+}
+
+static void write_in_page(const BwEvent *event, uint64_t offset, uint64_t size)
+{
+    size_t count;
+    const BwRange *range = bw_map_ranges(&count);
+
+    bw_pages_need(offset);
+    for (; count--; range++) {
+        if (offset - range->offset < range->size) {
+            uint64_t paddr = range->address + offset - range->offset;
+
+            bw_stops_check_physical(paddr, size, event->time, 0);
+            bw_stores_before_write(paddr, size, event);
+            bw_accesses_add_effect(event, paddr, event->data + (offset - event->address), size);
+        }
+    }
+    memcpy(bw_ram_host(offset), event->data + (offset - event->address), size);
+    bw_ram_changed(offset, size);
+    bw_coherent_page_changed(offset);
+    bw_stores_after_write(event->kind == BW_DMA ? BW_BY_DMA : BW_BY_CPU);
+}
+
+static void write_ram(const BwEvent *event)
+{
+    uint64_t end = event->address + event->size;
+
+    if (event->address > bw_ram_size() || end > bw_ram_size()) {
+        fail_as_malformed(event);
+    }
+    for (uint64_t at = event->address; at < end; at = BW_PAGE_OF(at) + BW_PAGE_SIZE) {
+        write_in_page(event, at, MIN(end, BW_PAGE_OF(at) + BW_PAGE_SIZE) - at);
+    }
+}
+
+void bw_effect_set_bits(const BwEvent *event)
+{
+    if (!bw_map_find(event->address) || event->size > 8 ||
+        BW_IN_PAGE(event->address) + event->size > BW_PAGE_SIZE ||
+        event->value & ~(uint64_t)(PG_ACCESSED_MASK | PG_DIRTY_MASK)) {
+        fail_as_malformed(event);
+    }
+    bw_stores_before_write(event->address, event->size, event);
+    *bw_map_host(event->address) |= event->value;
+    bw_ram_changed(bw_map_offset(event->address), 1);
+    bw_stores_after_write(BW_BY_MMU);
+    bw_accesses_add_effect(event, event->address, bw_map_host(event->address), event->size);
+}
+
+void bw_effect_play(const BwEvent *event)
+{
+    g_autoptr(GBytes) data = NULL;
+
+    if (event->kind == BW_DMA || event->kind == BW_PATCH) {
+        return write_ram(event);
+    }
+    if (event->kind == BW_MMU) {
+        bw_stops_check_physical(event->address, event->size, event->time, 0);
+        return bw_effect_set_bits(event);
+    }
+    data = g_bytes_new(event->data, event->data ? event->size : 0);
+    if (event->kind == BW_MAP && bw_map_stage(data)) {
+        bw_env->a20_mask = deposit32(-1, 20, 1, event->value);
+        return;
+    }
+    bw_driver->control_write();
+    if (event->kind != BW_RESET || !bw_state_load(data)) {
+        fail_as_malformed(event);
+    }
+    bw_tlb_clear(true);
+}
+
+bool bw_is_side_effect(BwEventKind kind)
+{
+    return kind == BW_DMA || kind == BW_MAP || (kind == BW_MMU && bw_on_hardware);
+}

@@ -1,0 +1,41 @@
+/*
+ * The replay's RAM: a checkpoint's pages, an overlay of copies made since, and the pages written
+ * since the last copy. A page is loaded only when it is touched, so going to another time costs
+ * nothing for the pages that the replay never looks at. Pages with translated code are the
+ * exception: they are kept current, so that their code survives the jump when it is the same.
+ */
+#pragma once
+
+#include "engine/log/packing.h"
+
+/* The pages in which a moment differs from the checkpoint before it. */
+typedef struct BwOverlay BwOverlay;
+
+void bw_pages_init(void);
+
+/* Makes the page at this RAM offset hold its true content. */
+void bw_pages_need(uint64_t offset);
+
+/* Copies only the pages written since the last call, and shares the rest. */
+BwOverlay *bw_pages_capture(void);
+void bw_overlay_free(BwOverlay *overlay);
+void bw_overlay_visit(const BwOverlay *overlay,
+                      void (*visit)(uint32_t page, const uint8_t *bytes, void *opaque),
+                      void *opaque);
+
+/* The memory that all overlays take together. */
+uint64_t bw_overlay_bytes(void);
+
+/* After the next restore, every page is loaded anew. */
+void bw_pages_forget(void);
+
+/* `overlay` may be NULL. */
+void bw_pages_restore(uint32_t checkpoint, const BwOverlay *overlay);
+
+/* Is given a page that is not as recorded, and makes those of its bytes so that it can explain. */
+typedef void BwMender(uint64_t offset, const uint8_t *recorded);
+
+/* The replay has reached the next checkpoint. It has diverged unless RAM is as recorded. */
+void bw_pages_reach(uint32_t checkpoint, BwMender *mend);
+
+BwHash bw_pages_digest(void);

@@ -1,0 +1,391 @@
+#include "engine/qemu.h"
+
+#include "engine/cpu/blocks.h"
+#include "engine/cpu/state.h"
+#include "engine/cpu/steps.h"
+#include "engine/follow/follower.h"
+#include "engine/index/origins.h"
+#include "engine/index/survey.h"
+#include "engine/index/touches.h"
+#include "engine/mmu/walk.h"
+#include "engine/play/channel.h"
+#include "engine/play/cuts.h"
+#include "engine/play/database.h"
+#include "engine/play/failure.h"
+#include "engine/play/inspect.h"
+#include "engine/play/player.h"
+#include "engine/play/reader.h"
+#include "engine/play/requests.h"
+#include "engine/play/script.h"
+#include "engine/play/strides.h"
+#include "engine/stale/blame.h"
+#include "engine/trace/filter.h"
+#include "engine/trace/trace.h"
+#include "engine/watchdog.h"
+
+/* Asks a run to stop, and has no reply. It may come too late, and is then ignored. */
+#define INTERRUPT 0
+
+static const char *recording_path;
+static GByteArray *request, *reply;
+
+static uint64_t argument(size_t index)
+{
+    if ((index + 1) * 8 > request->len) {
+        bw_fail(BW_REFUSED, 0, "the request is too short");
+    }
+    return ldq_le_p(request->data + index * 8);
+}
+
+static uint64_t argument_up_to(size_t index, int64_t most)
+{
+    if (most < 0 || argument(index) > (uint64_t)most) {
+        bw_fail(BW_REFUSED, 0, "%" PRIu64 " is past the end", argument(index));
+    }
+    return argument(index);
+}
+
+static uint64_t time_at(size_t index)
+{
+    if (argument(index) < bw_checkpoint_time(bw_first_checkpoint())) {
+        bw_reader_fail_dropped(argument(index));
+    }
+    return argument_up_to(index, bw_checkpoint_time(bw_last_checkpoint()));
+}
+
+static uint64_t time_argument(void)
+{
+    return time_at(0);
+}
+
+/* A limit may have been the start a moment ago, and then stands for the start. */
+static uint64_t limit_at(size_t index)
+{
+    return MAX(argument_up_to(index, bw_checkpoint_time(bw_last_checkpoint())),
+               bw_checkpoint_time(bw_first_checkpoint()));
+}
+
+static uint32_t checkpoint_up_to(int64_t most)
+{
+    if (argument(0) < bw_first_checkpoint()) {
+        bw_reader_fail_dropped(bw_checkpoint_time(bw_first_checkpoint()) - 1);
+    }
+    return argument_up_to(0, most);
+}
+
+static uint32_t interval_argument(void)
+{
+    return checkpoint_up_to((int64_t)bw_last_checkpoint() - 1);
+}
+
+/* The records that follow the first argument. */
+#define RECORDS(type) (const type *)(request->data + 8), (request->len - 8) / sizeof(type)
+
+static void answer(const void *data, size_t size)
+{
+    g_byte_array_append(reply, data, size);
+}
+
+static void answer_number(uint64_t number)
+{
+    answer(&number, sizeof(number));
+}
+
+static void on_open(void)
+{
+    g_autofree char *layout = bw_state_layout();
+
+    bw_player_open(recording_path);
+    answer(layout, strlen(layout));
+}
+
+static void on_seek(void)
+{
+    /* Going to the request's time was all of it. */
+}
+
+static void answer_stop(BwHit hit)
+{
+    answer_number(bw_now());
+    answer_number(hit.kind);
+    answer_number(hit.address);
+}
+
+static void on_run(void)
+{
+    uint64_t limit = limit_at(0);
+
+    bw_stops_set(RECORDS(uint8_t), NULL, 0);
+    answer_stop(bw_player_run(limit));
+}
+
+static void on_stride(void)
+{
+    bool backwards = argument(0);
+
+    bw_stops_set(RECORDS(uint8_t), NULL, 0);
+    answer_stop(backwards ? bw_stride_backwards() : bw_stride_forwards());
+}
+
+static void on_frames(void)
+{
+    argument(0);
+    bw_stops_set(RECORDS(uint8_t), NULL, 0);
+    bw_stops_frames(reply);
+}
+
+/* Two times and a number come first, and then the frames after their count, and the triggers. */
+static void set_stops_of_search(void)
+{
+    const size_t header = 4;
+    size_t frames = argument_up_to(3, request->len / 8 - header);
+    const uint8_t *triggers = request->data + (header + frames) * 8;
+
+    bw_stops_set(triggers, request->data + request->len - triggers,
+                 (const uint64_t *)request->data + header, frames);
+}
+
+static void on_candidates(void)
+{
+    set_stops_of_search();
+    bw_player_list_candidates(limit_at(0), limit_at(1), argument(2), reply);
+}
+
+static void on_search(void)
+{
+    BwHit hit;
+
+    set_stops_of_search();
+    hit = bw_player_search(time_argument(), limit_at(1), argument(2));
+    answer_number(hit.time);
+    answer_number(hit.kind);
+    answer_number(hit.address);
+}
+
+static void on_snapshots(void)
+{
+    bw_player_keep_snapshots(argument(0));
+}
+
+static void on_state(void)
+{
+    g_autoptr(GBytes) state = bw_state_save();
+
+    answer(g_bytes_get_data(state, NULL), g_bytes_get_size(state));
+}
+
+static void on_read(void)
+{
+    bw_inspect_read(argument(0), argument_up_to(1, GiB), argument(2), reply);
+}
+
+static void on_walk(void)
+{
+    BwRoot root = bw_current_root();
+
+    if (root.paging != BW_PAGING_OFF) {
+        BwWalk walk = bw_walk(root, argument(0), true);
+
+        answer(walk.entries, walk.count * sizeof(BwEntry));
+    }
+}
+
+static void on_digest(void)
+{
+    BwHash digest = bw_inspect_digest();
+
+    answer(&digest, sizeof(digest));
+}
+
+static void on_scramble(void)
+{
+    bw_blocks_scramble(argument(0));
+}
+
+static void on_verify(void)
+{
+    bw_player_verify(checkpoint_up_to(bw_last_checkpoint()));
+}
+
+static void on_events(void)
+{
+    size_t count;
+
+    for (const BwEvent *event = bw_script_events(interval_argument(), &count); count--; event++) {
+        if (argument(1) >> event->kind & 1 && event->time >= argument(2) &&
+            event->time < argument(3)) {
+            uint64_t row[] = {event->time,    event->kind,  event->rip,
+                              event->address, event->value, event->size};
+
+            answer(row, sizeof(row));
+        }
+    }
+}
+
+static void on_survey(void)
+{
+    uint32_t interval = interval_argument();
+
+    bw_survey(interval, RECORDS(BwIdleRoot), reply);
+}
+
+static void on_bridge(void)
+{
+    uint32_t interval = interval_argument();
+
+    bw_survey_ends(interval, RECORDS(BwIdleRoot), reply);
+}
+
+static void on_origins(void)
+{
+    uint32_t interval = interval_argument();
+
+    bw_origins(interval, RECORDS(BwBirth), reply);
+}
+
+static void on_follow(void)
+{
+    bw_follow(argument_up_to(0, UINT32_MAX - 1), reply);
+}
+
+static void on_tlb(void)
+{
+    bw_list_tlb(request->len ? &(uint64_t){argument(0)} : NULL, reply);
+}
+
+static void on_stale_uses(void)
+{
+    bw_stale_uses(interval_argument(), argument(1), reply);
+}
+
+static void on_stale_blame(void)
+{
+    uint32_t interval = interval_argument();
+    uint64_t until = argument(1);
+
+    g_byte_array_remove_range(request, 0, 8);
+    bw_stale_blame(interval, until, RECORDS(BwSuspect), reply);
+}
+
+static void on_touches(void)
+{
+    bw_touches(time_argument(), reply);
+}
+
+static void on_trace(void)
+{
+    uint64_t until = time_argument(), enough = argument_up_to(1, 1 << 24);
+    bool with_columns = argument(2);
+
+    bw_filter_set(request->data + 3 * 8, request->len - 3 * 8);
+    bw_trace(until, MAX(enough, 1), with_columns, reply);
+}
+
+static void on_trace_candidates(void)
+{
+    uint64_t until = argument_up_to(1, bw_checkpoint_time(bw_last_checkpoint()));
+
+    bw_filter_set(request->data + 2 * 8, request->len - 2 * 8);
+    bw_trace_list_candidates(time_argument(), until, reply);
+}
+
+static void on_cut_checkpoint(void)
+{
+    bw_cut_checkpoint(reply);
+}
+
+static void on_cut_log(void)
+{
+    bw_cut_log(time_at(0), time_at(1), reply);
+}
+
+/* By request code. */
+static const struct {
+    void (*handle)(void);
+    /* Whether the request starts with the time that it is about. */
+    bool timed;
+} handlers[] = {
+    [1] = {on_open, false},
+    [2] = {on_seek, true},
+    [3] = {on_run, true},
+    [4] = {on_state, true},
+    [5] = {on_read, true},
+    [6] = {on_walk, true},
+    [7] = {on_digest, true},
+    [8] = {on_scramble, false},
+    [9] = {on_verify, false},
+    [10] = {on_events, false},
+    [11] = {on_survey, false},
+    [12] = {on_origins, false},
+    [13] = {on_follow, false},
+    [14] = {on_stride, true},
+    [15] = {on_tlb, true},
+    [16] = {on_stale_uses, false},
+    [17] = {on_stale_blame, false},
+    [18] = {on_touches, true},
+    [19] = {on_frames, true},
+    [20] = {on_candidates, false},
+    [21] = {on_search, false},
+    [22] = {on_snapshots, false},
+    [23] = {on_bridge, false},
+    [24] = {on_trace, true},
+    [25] = {on_trace_candidates, false},
+    [26] = {on_cut_checkpoint, true},
+    [27] = {on_cut_log, false},
+};
+
+static BwStatus handle(uint32_t code)
+{
+    g_byte_array_set_size(reply, 0);
+    if (sigsetjmp(bw_failure.handler, 0)) {
+        bw_player_distrust_state();
+        g_byte_array_set_size(reply, 0);
+        answer_number(bw_failure.time);
+        answer(bw_failure.message, strlen(bw_failure.message));
+        return bw_failure.status;
+    }
+    if (code >= ARRAY_SIZE(handlers)) {
+        bw_fail(BW_REFUSED, 0, "request %u is unknown", code);
+    }
+    bw_reader_refresh();
+    if (handlers[code].timed) {
+        bw_player_seek(time_argument());
+        g_byte_array_remove_range(request, 0, 8);
+    }
+    handlers[code].handle();
+    return BW_OK;
+}
+
+void bw_serve(const char *path, int channel_fd)
+{
+    recording_path = path;
+    request = g_byte_array_new();
+    reply = g_byte_array_new();
+    bw_channel_open(channel_fd);
+    /* QEMU resets the CPU before it lets it run. */
+    while (!cpu_can_run(bw_cpu)) {
+        qemu_cond_wait_bql(bw_cpu->halt_cond);
+        qemu_wait_io_event_common(bw_cpu);
+    }
+    bql_unlock();
+    for (;;) {
+        uint32_t code = bw_channel_receive(request);
+        BwStatus status;
+
+        if (code == INTERRUPT) {
+            continue;
+        }
+        bw_watchdog_begin_work();
+        rcu_read_lock();
+        status = handle(code);
+        rcu_read_unlock();
+        bw_database_release();
+        bw_watchdog_end_work();
+        bw_channel_send(status, reply);
+        /* QEMU queues a flush of the soft TLB for each change of the memory map. */
+        if (!cpu_work_list_empty(bw_cpu)) {
+            BQL_LOCK_GUARD();
+            qemu_wait_io_event_common(bw_cpu);
+        }
+    }
+}

@@ -1,0 +1,141 @@
+#include "engine/qemu.h"
+
+#include "engine/cache.h"
+#include "engine/cpu/state.h"
+#include "engine/cpu/steps.h"
+#include "engine/memory/map.h"
+#include "engine/mmu/tlb.h"
+#include "engine/play/failure.h"
+#include "engine/play/pages.h"
+#include "engine/play/reader.h"
+#include "engine/play/script.h"
+#include "engine/play/snapshots.h"
+
+#define MOST_SNAPSHOTS 64
+/* The state that is being taken may add a whole interval's pages to this. */
+#define MOST_OVERLAY_BYTES (BW_CACHE_FOR_PAGES / 2)
+
+static BwSnapshot snapshots[MOST_SNAPSHOTS];
+static size_t count;
+
+/* NULL if no snapshot is nearer than the checkpoint. */
+static const BwSnapshot *snapshot_before(uint64_t time)
+{
+    uint64_t nearest = bw_checkpoint_time(bw_checkpoint_before(time));
+    const BwSnapshot *found = NULL;
+
+    for (size_t i = 0; i < count; i++) {
+        if (snapshots[i].time > nearest && snapshots[i].time <= time) {
+            found = &snapshots[i];
+            nearest = found->time;
+        }
+    }
+    return found;
+}
+
+uint64_t bw_snapshot_before(uint64_t time)
+{
+    const BwSnapshot *snapshot = snapshot_before(time);
+
+    return snapshot ? snapshot->time : bw_checkpoint_time(bw_checkpoint_before(time));
+}
+
+void bw_snapshot_restore(const BwSnapshot *snapshot, uint32_t interval)
+{
+    bw_set_now(snapshot->time);
+    if (!bw_state_load(snapshot->state.cpu) || !bw_tlb_load(snapshot->state.tlb) ||
+        !bw_map_stage(snapshot->state.map)) {
+        bw_fail(BW_DAMAGED, snapshot->time, "the checkpoint is malformed");
+    }
+    bw_map_commit();
+    bw_pages_restore(interval, snapshot->overlay);
+    bw_script_move(interval, snapshot->script_position);
+}
+
+void bw_snapshot_restore_before(uint64_t time)
+{
+    const BwSnapshot *snapshot = snapshot_before(time);
+    uint32_t checkpoint = bw_checkpoint_before(time);
+
+    if (snapshot) {
+        bw_snapshot_restore(snapshot, checkpoint);
+    } else {
+        bw_snapshot_restore_checkpoint(checkpoint, bw_checkpoint_time(checkpoint));
+    }
+}
+
+void bw_snapshot_restore_checkpoint(uint32_t checkpoint, uint64_t as_time)
+{
+    g_auto(BwCheckpoint) state = bw_read_checkpoint(checkpoint);
+
+    bw_snapshot_restore(&(BwSnapshot){.time = as_time, .state = state}, checkpoint);
+}
+
+BwSnapshot bw_snapshot_capture(void)
+{
+    return (BwSnapshot){
+        .time = bw_now(),
+        .script_position = bw_script_position(),
+        .state = {bw_state_save(), bw_tlb_save(), g_bytes_ref(bw_map_latest())},
+        .overlay = bw_pages_capture(),
+    };
+}
+
+void bw_snapshot_clear(BwSnapshot *snapshot)
+{
+    bw_checkpoint_clear(&snapshot->state);
+    g_clear_pointer(&snapshot->overlay, bw_overlay_free);
+}
+
+static void drop(BwSnapshot *snapshot)
+{
+    bw_snapshot_clear(snapshot);
+    *snapshot = snapshots[--count];
+}
+
+static uint64_t distance(const BwSnapshot *snapshot)
+{
+    return MAX(snapshot->time, bw_now()) - MIN(snapshot->time, bw_now());
+}
+
+void bw_snapshot_take(void)
+{
+    while (count == MOST_SNAPSHOTS || (count && bw_overlay_bytes() > MOST_OVERLAY_BYTES)) {
+        BwSnapshot *farthest = &snapshots[0];
+
+        for (size_t i = 1; i < count; i++) {
+            if (distance(&snapshots[i]) > distance(farthest)) {
+                farthest = &snapshots[i];
+            }
+        }
+        drop(farthest);
+    }
+    snapshots[count++] = bw_snapshot_capture();
+}
+
+void bw_snapshots_drop(void)
+{
+    while (count) {
+        drop(&snapshots[0]);
+    }
+}
+
+void bw_snapshot_reach_checkpoint(uint32_t checkpoint, BwMender *mend)
+{
+    g_auto(BwCheckpoint) recorded = bw_read_checkpoint(checkpoint);
+    char *differences = bw_state_differences(recorded.cpu);
+    g_autoptr(GBytes) tlb = bw_tlb_save();
+
+    if (differences) {
+        bw_fail(BW_DIVERGED, bw_now(), "at this checkpoint, %s", differences);
+    }
+    if (bw_on_hardware && !bw_state_load(recorded.cpu)) {
+        bw_fail(BW_DAMAGED, bw_now(), "the checkpoint is malformed");
+    }
+    bw_pages_reach(checkpoint, mend);
+    if (!g_bytes_equal(tlb, recorded.tlb) || !g_bytes_equal(bw_map_latest(), recorded.map)) {
+        bw_fail(BW_DIVERGED, bw_now(), "at this checkpoint, the %s differs from the recording",
+                g_bytes_equal(tlb, recorded.tlb) ? "memory map" : "TLB");
+    }
+    bw_script_move(checkpoint, 0);
+}

@@ -1,0 +1,31 @@
+/* The moments that the machine can be put back to: checkpoints, and states kept in memory. */
+#pragma once
+
+#include "engine/play/pages.h"
+#include "engine/play/reader.h"
+
+typedef struct BwSnapshot {
+    uint64_t time;
+    size_t script_position;
+    BwCheckpoint state;
+    BwOverlay *overlay;
+} BwSnapshot;
+
+/* The time of the last such moment at or before `time`. */
+uint64_t bw_snapshot_before(uint64_t time);
+
+/* Puts the machine back to that moment. */
+void bw_snapshot_restore_before(uint64_t time);
+
+/* Keeps the present in memory. Past a budget, the states farthest from it are dropped. */
+void bw_snapshot_take(void);
+void bw_snapshots_drop(void);
+
+/* For a caller that keeps its own snapshots, and counts time from a checkpoint that has none. */
+BwSnapshot bw_snapshot_capture(void);
+void bw_snapshot_restore(const BwSnapshot *snapshot, uint32_t interval);
+void bw_snapshot_clear(BwSnapshot *snapshot);
+void bw_snapshot_restore_checkpoint(uint32_t checkpoint, uint64_t as_time);
+
+/* The replay has reached a checkpoint's time. It has diverged unless the machine is as recorded. */
+void bw_snapshot_reach_checkpoint(uint32_t checkpoint, BwMender *mend);

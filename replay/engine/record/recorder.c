@@ -1,0 +1,225 @@
+#include "engine/qemu.h"
+
+#include "system/runstate-action.h"
+
+#include "migration/blocker.h"
+
+#include "engine/cpu/state.h"
+#include "engine/cpu/steps.h"
+#include "engine/kvm/run.h"
+#include "engine/memory/ram.h"
+#include "engine/record/bus.h"
+#include "engine/record/console.h"
+#include "engine/record/interrupts.h"
+#include "engine/record/journal.h"
+#include "engine/record/recorder.h"
+#include "engine/record/writer.h"
+#include "engine/watchdog.h"
+
+/* Wakes the main loop, so that a guest that sleeps for good still gets its checkpoint. */
+#define HEARTBEAT_MS 250
+/* How long the main loop waits for an exit of the guest's own, which is far cheaper to place. */
+#define GRACE_MS 1
+#define LONGEST_TURN_NS (50 * SCALE_MS)
+/* What an orphan has to commit its last interval. */
+#define ORPHAN_SECONDS 3
+
+static struct {
+    const char *path, *from_console, *until_console;
+    int control_fd;
+    uint64_t checkpoint_steps;
+} settings;
+
+static QEMUTimer *heartbeat;
+
+/* All under the BQL. */
+static bool started, parked = true, running;
+static QemuCond stopped_running;
+static int64_t unparked_ns;
+
+int bw_recorder_prepare(char **arguments)
+{
+    char **next = arguments;
+
+    settings.path = *next++;
+    settings.control_fd = atoi(*next++);
+    settings.checkpoint_steps = g_ascii_strtoull(*next++, NULL, 10);
+    settings.from_console = *next++;
+    settings.until_console = *next++;
+    bw_watchdog_start(settings.control_fd, ORPHAN_SECONDS);
+    qemu_cond_init(&stopped_running);
+    bw_driver = &bw_bus_driver;
+    return next - arguments;
+}
+
+static void run_in_software(void)
+{
+    int64_t last_ns = get_clock(), now_ns;
+    BwEvent interrupt;
+
+    RCU_READ_LOCK_GUARD();
+    for (;;) {
+        bw_clear_attention();
+        if (qatomic_read(&bw_cpu->exit_request) || qemu_shutdown_requested_get()) {
+            return;
+        }
+        if (qatomic_read(&bw_cpu->interrupt_request) && bw_accept_interrupt(&interrupt, 0)) {
+            bw_journal_add(&interrupt);
+            bw_deliver(&interrupt);
+        } else if (bw_cpu->halted) {
+            return;
+        } else {
+            bw_run(bw_journal_limit());
+        }
+        now_ns = get_clock();
+        bw_journal_tick(now_ns - last_ns);
+        last_ns = now_ns;
+    }
+}
+
+static bool may_run(void)
+{
+    return !parked && cpu_can_run(bw_cpu) && !qemu_shutdown_requested_get() &&
+           (!bw_cpu->halted || cpu_has_work(bw_cpu));
+}
+
+void bw_recorder_thread(void)
+{
+    for (;;) {
+        qatomic_set_mb(&bw_cpu->exit_request, 0);
+        qemu_wait_io_event_common(bw_cpu);
+        if (may_run()) {
+            running = true;
+            bql_unlock();
+            (bw_on_hardware ? bw_kvm_run : run_in_software)();
+            bql_lock();
+            running = false;
+            qemu_cond_signal(&stopped_running);
+        } else if (!bw_cpu->stop && cpu_work_list_empty(bw_cpu)) {
+            qemu_cond_wait_bql(bw_cpu->halt_cond);
+        }
+    }
+}
+
+static void tell_parent(const char *message)
+{
+    /* The parent may be gone, and then there is nobody to tell. */
+    send(settings.control_fd, message, strlen(message), MSG_NOSIGNAL);
+}
+
+static void on_control_closed(void *opaque G_GNUC_UNUSED)
+{
+    qemu_set_fd_handler(settings.control_fd, NULL, NULL, NULL);
+    /* With -no-shutdown, the request would only pause the guest. */
+    shutdown_action = SHUTDOWN_ACTION_POWEROFF;
+    qemu_system_shutdown_request(SHUTDOWN_CAUSE_HOST_QMP_QUIT);
+}
+
+static void on_heartbeat(void *opaque G_GNUC_UNUSED)
+{
+    timer_mod(heartbeat, qemu_clock_get_ms(QEMU_CLOCK_REALTIME) + HEARTBEAT_MS);
+}
+
+static void start(void)
+{
+    static Error *no_snapshots;
+    g_autoptr(GBytes) model = NULL;
+    char answer;
+
+    if (bw_on_hardware) {
+        bw_kvm_open();
+    }
+    model = bw_model_save();
+    tell_parent("R");
+    if (RETRY_ON_EINTR(read(settings.control_fd, &answer, 1)) != 1) {
+        exit(EXIT_FAILURE);
+    }
+    error_setg(&no_snapshots, "the machine is being recorded");
+    migrate_add_blocker(&no_snapshots, &error_fatal);
+    qemu_set_fd_handler(settings.control_fd, on_control_closed, NULL, NULL);
+    heartbeat = timer_new_ms(QEMU_CLOCK_REALTIME, on_heartbeat, NULL);
+    on_heartbeat(NULL);
+    bw_bus_start();
+    bw_writer_start(settings.path, bw_ram_size(), model);
+    bw_journal_prepare(settings.checkpoint_steps, bw_on_hardware ? bw_kvm_before_checkpoint : NULL);
+    bw_console_begin_at(settings.from_console);
+    bw_console_end_at(settings.until_console);
+    started = true;
+}
+
+static void end_parking(void)
+{
+    RCU_READ_LOCK_GUARD();
+    if (!started) {
+        start();
+    } else {
+        bw_bus_end_outside();
+        bw_journal_tick(0);
+    }
+}
+
+void bw_before_poll(void)
+{
+    if (settings.path) {
+        end_parking();
+        parked = false;
+        unparked_ns = get_clock();
+        if (may_run()) {
+            qemu_cond_broadcast(bw_cpu->halt_cond);
+        }
+    }
+}
+
+/* An exit from KVM is dear, so the guest runs for at least as long as the last one took. */
+static void give_guest_its_turn(void)
+{
+    int64_t owed_ns = MIN(unparked_ns - bw_kvm_left_guest_ns(), LONGEST_TURN_NS);
+
+    owed_ns -= get_clock() - unparked_ns;
+    if (owed_ns > 0 && may_run() && !bw_cpu->halted) {
+        bql_unlock();
+        g_usleep(owed_ns / SCALE_US);
+        bql_lock();
+    }
+}
+
+static void wait_for_vcpu(void)
+{
+    cpu_exit(bw_cpu);
+    if (!bw_on_hardware) {
+        qemu_cond_wait_bql(&stopped_running);
+        return;
+    }
+    bw_kvm_ask_to_leave();
+    qemu_cond_timedwait_bql(&stopped_running, GRACE_MS);
+    if (running) {
+        bw_kvm_force_exit();
+    }
+}
+
+void bw_after_poll(void)
+{
+    if (settings.path) {
+        if (bw_on_hardware) {
+            give_guest_its_turn();
+        }
+        parked = true;
+        while (running) {
+            wait_for_vcpu();
+        }
+        bw_bus_begin_outside();
+    }
+}
+
+void bw_on_shutdown(void)
+{
+    if (started) {
+        end_parking();
+        WITH_RCU_READ_LOCK_GUARD () {
+            bw_journal_checkpoint();
+        }
+        bw_writer_finish();
+        tell_parent("F");
+        tell_parent(bw_writer_failure() ?: "");
+    }
+}

@@ -1,0 +1,163 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* What the module's files share. README.md says how the parts fit together. */
+#ifndef BACKWALK_H
+#define BACKWALK_H
+
+#undef pr_fmt
+#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
+
+#include <linux/kvm_host.h>
+
+#include "backwalk_uapi.h"
+
+/* The module acts on these copies alone: user space can write anything to the mapped pages. */
+struct bw_ring {
+	struct backwalk_control *control;
+	struct backwalk_record *records;
+	u64 head;
+	u64 tail;
+	u32 capacity;
+};
+
+/* The bits that KVM's walker has said it will set in one entry. */
+struct bw_announced {
+	gpa_t address;
+	u32 size;
+	u32 bits;
+};
+
+/* One attached VM. What changes while it runs is guarded by the mutex of its only vCPU. */
+struct bw_session {
+	struct list_head link;
+	struct file *vm_file;
+	struct kvm *kvm;
+	int saved_max_vcpus;
+	bool log_paging;
+	/* Set without the mutex, to make the vCPU's thread let go of it. */
+	bool detaching;
+
+	struct bw_ring ring;
+	struct bw_announced announced;
+	bool broken;
+	bool in_exit_handler;
+	bool in_cpuid_lookup;
+	bool leave_after_tsc;
+	/* SVM: KVM intercepts RDTSCP itself for a guest that lacks it, and that must stay. */
+	bool armed_rdtscp;
+};
+
+enum bw_tsc_read {
+	BW_NO_TSC_READ,
+	BW_RDTSC,
+	BW_RDTSCP,
+	BW_UNREADABLE,
+};
+
+/* What differs between AMD and Intel. Each call needs the vCPU loaded. */
+struct bw_vendor {
+	/* Make RDTSC(P) exit. Returns false if the vCPU is not as expected. */
+	bool (*arm)(struct bw_session *session, struct kvm_vcpu *vcpu);
+	void (*disarm)(struct bw_session *session, struct kvm_vcpu *vcpu);
+	enum bw_tsc_read (*classify)(struct kvm_vcpu *vcpu, u32 exit_reason);
+};
+
+/* The parts of kvm.ko that it does not export. */
+struct bw_kvm_symbols {
+	const struct kvm_x86_ops *ops;
+	const bool *tdp_enabled;
+
+	void *vcpu_ioctl_run;
+	void *mark_page_dirty;
+	void *try_to_unsync;
+	void *inject_page_fault;
+	void *emulator_get_msr;
+	void *emulator_get_cpuid;
+
+	struct tracepoint *entry;
+	struct tracepoint *paging_element;
+	struct tracepoint *set_accessed_bit;
+	struct tracepoint *set_dirty_bit;
+	struct tracepoint *cpuid;
+};
+
+/* symbols.c */
+extern struct bw_kvm_symbols bw_kvm;
+int bw_find_symbols(void);
+
+/* session.c */
+extern const struct bw_vendor *bw_vendor;
+struct bw_session *bw_attach(const struct backwalk_attach *request);
+void bw_detach(struct bw_session *session);
+struct bw_session *bw_session_of(const struct kvm *kvm);
+void bw_break(struct bw_session *session, const char *cause);
+
+/* hooks.c */
+int bw_install_hooks(void);
+void bw_remove_hooks(void);
+
+/* ring.c */
+int bw_ring_init(struct bw_ring *ring, u32 capacity);
+void bw_ring_free(struct bw_ring *ring);
+unsigned long bw_ring_pages(const struct bw_ring *ring);
+struct page *bw_ring_page(const struct bw_ring *ring, unsigned long index);
+bool bw_ring_nearly_full(struct bw_ring *ring);
+void bw_log(struct bw_session *session, struct kvm_vcpu *vcpu, struct backwalk_record *record);
+
+/* run.c */
+void bw_before_run(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
+void bw_before_exit(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
+void bw_trace_entry(void *unused, struct kvm_vcpu *vcpu);
+
+/* paging.c */
+void bw_before_mark_dirty(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
+void bw_before_unsync(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
+void bw_before_fault(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
+void bw_trace_paging_element(void *unused, u64 entry, int level);
+void bw_trace_accessed(void *unused, unsigned long table, unsigned int index, unsigned int size);
+void bw_trace_dirty(void *unused, unsigned long table, unsigned int index, unsigned int size);
+
+/* tsc.c */
+int bw_complete_tsc_read(struct bw_session *session, struct kvm_vcpu *vcpu, enum bw_tsc_read read);
+void bw_before_get_msr(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
+
+/* cpuid.c */
+void bw_before_get_cpuid(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
+void bw_trace_cpuid(void *unused, unsigned int function, unsigned int index, unsigned long eax,
+		    unsigned long ebx, unsigned long ecx, unsigned long edx);
+
+/* svm.c and vmx.c */
+extern const struct bw_vendor bw_svm, bw_vmx;
+
+/* The session of the vCPU that this thread has loaded, if there is one. */
+static inline struct bw_session *bw_running_session(void)
+{
+	struct kvm_vcpu *vcpu = kvm_get_running_vcpu();
+
+	return vcpu ? bw_session_of(vcpu->kvm) : NULL;
+}
+
+/* VMX leaves RIP, RSP and parts of CR4 in the VMCS until someone asks for them. */
+static inline void bw_fetch_register(struct kvm_vcpu *vcpu, enum kvm_reg reg)
+{
+	if (!(vcpu->arch.regs_avail & BIT(reg)))
+		bw_kvm.ops->cache_reg(vcpu, reg);
+}
+
+static inline bool bw_runs_nested_guest(const struct kvm_vcpu *vcpu)
+{
+	return vcpu->arch.hflags & HF_GUEST_MASK;
+}
+
+/* VMX emulates invalid guest state in long runs. This request ends one after its instruction. */
+static inline void bw_stop_emulating(struct kvm_vcpu *vcpu)
+{
+	kvm_make_request(KVM_REQ_EVENT, vcpu);
+}
+
+/* In a bw_before_*() hook: run @function, with the same arguments, in place of KVM's. */
+static inline void bw_divert(struct pt_regs *call, void *function)
+{
+	instruction_pointer_set(call, (unsigned long)function);
+}
+
+#endif

@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* Trapping RDTSC and RDTSCP on AMD. */
+#include "backwalk.h"
+
+#include <linux/mem_encrypt.h>
+#include <asm/svm.h>
+
+/* The bit of the VMCB's clean field that lets the CPU keep its copy of the intercepts. */
+#define CLEAN_INTERCEPTS BIT(0)
+
+#define LONGEST_INSTRUCTION 15
+#define OPCODE_ESCAPE 0x0f
+#define OPCODE_RDTSC 0x31
+
+/* How KVM's private struct vcpu_svm begins. */
+struct svm_vcpu {
+	struct kvm_vcpu vcpu;
+	struct vmcb *active_vmcb;
+	struct {
+		struct vmcb *vmcb;
+		unsigned long physical;
+		int cpu;
+		u64 asid_generation;
+	} own;
+	void *active;
+};
+
+/* Four fields that must agree with each other confirm the layout before any is followed. */
+static struct vmcb_control_area *control_area(struct kvm_vcpu *vcpu)
+{
+	struct svm_vcpu *svm = container_of(vcpu, struct svm_vcpu, vcpu);
+
+	if (svm->active != &svm->own || svm->active_vmcb != svm->own.vmcb ||
+	    !virt_addr_valid(svm->own.vmcb) || __pa(svm->own.vmcb) != __sme_clr(svm->own.physical))
+		return NULL;
+	return &svm->own.vmcb->control;
+}
+
+/* Returns whether that changed anything. */
+static bool set_intercept(struct vmcb_control_area *control, unsigned int intercept, bool on)
+{
+	u32 *word = &control->intercepts[intercept / 32];
+	u32 bit = BIT(intercept % 32);
+
+	if (!!(*word & bit) == on)
+		return false;
+	*word ^= bit;
+	control->clean &= ~CLEAN_INTERCEPTS;
+	return true;
+}
+
+static bool svm_arm(struct bw_session *session, struct kvm_vcpu *vcpu)
+{
+	struct vmcb_control_area *control = control_area(vcpu);
+
+	if (!control)
+		return false;
+	set_intercept(control, INTERCEPT_RDTSC, true);
+	if (set_intercept(control, INTERCEPT_RDTSCP, true))
+		session->armed_rdtscp = true;
+	return true;
+}
+
+static void svm_disarm(struct bw_session *session, struct kvm_vcpu *vcpu)
+{
+	struct vmcb_control_area *control = control_area(vcpu);
+
+	if (!control)
+		return;
+	set_intercept(control, INTERCEPT_RDTSC, false);
+	if (session->armed_rdtscp)
+		set_intercept(control, INTERCEPT_RDTSCP, false);
+}
+
+/* The CPU has just fetched these bytes, so the same walk faults on none and sets no new bit. */
+static enum bw_tsc_read decode(struct kvm_vcpu *vcpu)
+{
+	u64 access = PFERR_FETCH_MASK | (bw_kvm.ops->get_cpl(vcpu) == 3 ? PFERR_USER_MASK : 0);
+	struct kvm_mmu *mmu = vcpu->arch.walk_mmu;
+	gva_t rip = kvm_get_linear_rip(vcpu);
+	gpa_t physical = INVALID_GPA;
+	bool escaped = false;
+	u8 byte;
+	int i;
+
+	for (i = 0; i < LONGEST_INSTRUCTION; i++, physical++) {
+		if (!i || PAGE_ALIGNED(rip + i))
+			physical = mmu->gva_to_gpa(vcpu, mmu, rip + i, access, NULL);
+		if (physical == INVALID_GPA || kvm_vcpu_read_guest(vcpu, physical, &byte, 1))
+			break;
+		if (escaped)
+			return byte == OPCODE_RDTSC ? BW_RDTSC : BW_RDTSCP;
+		escaped = byte == OPCODE_ESCAPE;
+	}
+	return BW_UNREADABLE;
+}
+
+static enum bw_tsc_read svm_classify(struct kvm_vcpu *vcpu, u32 exit_reason)
+{
+	if (exit_reason == SVM_EXIT_RDTSCP)
+		return BW_RDTSCP;
+	if (exit_reason != SVM_EXIT_RDTSC)
+		return BW_NO_TSC_READ;
+	/* QEMU's emulated SVM, which has no next-RIP, gives this reason for RDTSCP as well. */
+	return boot_cpu_has(X86_FEATURE_NRIPS) ? BW_RDTSC : decode(vcpu);
+}
+
+const struct bw_vendor bw_svm = {
+	.arm = svm_arm,
+	.disarm = svm_disarm,
+	.classify = svm_classify,
+};

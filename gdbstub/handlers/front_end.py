@@ -1,0 +1,126 @@
+"""`monitor front-end`: what Backwalk's scripts in gdb and lldb ask. Each answer is a JSON object.
+
+pyext/debugger/front_end.py is the other end.
+"""
+
+import json
+from collections.abc import Callable
+
+from backwalk.debugger import calls
+from backwalk.debugger.commands import COMMANDS, choices, execute
+from backwalk.errors import ArgumentError, Error
+from backwalk.machine import Machine
+from backwalk.notation import parse_address, parse_time
+
+from ..connection import OK, Connection, handles
+
+Answer = dict[str, object]
+# Both debuggers have commands of these names.
+_ONLY_BY_MONITOR = ("help", "where")
+
+
+def _describe(connection: Connection, _nothing: str) -> Answer:
+    symbols = connection.session.symbols
+    return {
+        "commands": [
+            {key: getattr(one, key) for key in ("name", "parameters", "example", "description")}
+            for one in COMMANDS
+            if one.name not in _ONLY_BY_MONITOR
+        ],
+        "kernel": symbols
+        and {
+            "path": str(symbols.path.absolute()),
+            "offset": symbols.offset,
+            "unmoved": symbols.unmoved_sections,
+            "entry_stubs": symbols.entry_stubs(),
+        },
+    }
+
+
+def _choices(connection: Connection, parameter: str) -> Answer:
+    return {"choices": choices(connection.session, parameter)}
+
+
+def _symbol(connection: Connection, name: str) -> Answer:
+    if not connection.session.symbols:
+        raise ArgumentError(f"there is no symbol {name!r}")
+    return {"address": connection.machine.symbol(name).address}
+
+
+def _run(connection: Connection, line: str) -> Answer:
+    before = connection.machine.time
+    output = execute(connection.session, line)
+    return {"output": output, "moved": connection.machine.time != before}
+
+
+def _place(connection: Connection, machine: Machine) -> Answer:
+    return {
+        "time": machine.time,
+        "first": machine.time <= connection.session.recording.start,
+        "pc": machine.regs.pc,
+        "returns": calls.is_at_return(machine),
+    }
+
+
+def _now(connection: Connection, _nothing: str) -> Answer:
+    return _place(connection, connection.machine)
+
+
+def _scout_at(connection: Connection, time: str) -> Machine:
+    connection.session.scout.seek(parse_time(time, connection.session.recording))
+    return connection.session.scout
+
+
+def _previous(connection: Connection, time: str) -> Answer:
+    """Where a single step backwards from a time leads."""
+    scout = _scout_at(connection, time)
+    if connection.session.enter_handlers:
+        scout.seek(max(scout.time - 1, connection.session.recording.start))
+    else:
+        scout.stride(backwards=True)
+    return _place(connection, scout)
+
+
+def _previous_over_call(connection: Connection, time: str) -> Answer:
+    scout = _scout_at(connection, time)
+    calls.back_over_call(scout)
+    return _place(connection, scout)
+
+
+def _caller(connection: Connection, slot: str) -> Answer:
+    scout = _scout_at(connection, str(connection.machine.time))
+    if not calls.back_to_call(scout, parse_address(slot)):
+        raise ArgumentError("no call made this frame")
+    return _place(connection, scout)
+
+
+@handles("QSetProcessEvent:aim ?([0-9]{0,20})")
+def _aim(connection: Connection, time: str) -> str:
+    """Until this comes with no time, each resume goes backwards, and no further than that time.
+
+    It is no monitor command, since LLDB sends none for a script after Ctrl-C.
+    """
+    connection.aim = int(time) if time else None
+    return OK
+
+
+_REQUESTS: dict[str, Callable[[Connection, str], Answer]] = {
+    "describe": _describe,
+    "choices": _choices,
+    "symbol": _symbol,
+    "run": _run,
+    "now": _now,
+    "previous": _previous,
+    "previous-over-call": _previous_over_call,
+    "caller": _caller,
+}
+
+
+def answer(connection: Connection, request: str) -> str:
+    name, _, argument = request.strip().partition(" ")
+    try:
+        if name not in _REQUESTS:
+            raise ArgumentError(f"{name!r} is no request of a front end")
+        return json.dumps(_REQUESTS[name](connection, argument))
+    except Error as error:
+        return json.dumps({"error": str(error)})

@@ -1,0 +1,68 @@
+"""Negotiation, the one thread, and goodbye (GDB manual, E.4)."""
+
+from ..connection import FAILED, HEX, OK, THREAD, Connection, handles
+from ..description import Architecture, target_xml
+from ..wire import LARGEST_PACKET, DisconnectedError
+
+# QStartNoAckMode is not offered. While gdb waits for an acknowledgement, it skips the replies to a
+# monitor command that it gave up at Ctrl-C. Without one, it would take them for later answers.
+_FEATURES = (
+    f"PacketSize={LARGEST_PACKET:x};qXfer:features:read+;"
+    "ReverseStep+;ReverseContinue+;swbreak+;hwbreak+;vContSupported+;ConditionalBreakpoints+"
+)
+
+
+@handles("qSupported:?(.*)")
+def _supported(connection: Connection, offered: str) -> str:
+    connection.features = set(offered.split(";"))
+    return _FEATURES
+
+
+@handles("QStartNoAckMode")
+def _no_acknowledgements(connection: Connection) -> str:
+    connection.wire.acknowledging = False
+    return OK
+
+
+@handles(f"qXfer:features:read:([^:]*):{HEX},{HEX}")
+def _description(connection: Connection, annex: str, offset: str, length: str) -> str:
+    if annex != "target.xml":
+        return FAILED
+    rest = target_xml(connection.architecture)[int(offset, 16) :]
+    return ("m" if len(rest) > int(length, 16) else "l") + rest[: int(length, 16)]
+
+
+def _always(pattern: str, reply: str) -> None:
+    handles(pattern)(lambda _connection: reply)
+
+
+_always("qC", f"QC{THREAD}")
+_always("qfThreadInfo", f"m{THREAD}")
+_always("qsThreadInfo", "l")
+_always("[HT].+", OK)
+_always("qSymbol:.*", OK)
+# Attached, so that quitting the debugger detaches and kills nothing.
+_always("qAttached.*", "1")
+_always(r"qqemu\.Supported", "sstepbits;sstep;PhyMemMode")
+
+
+@handles("qHostInfo")
+def _host(connection: Connection) -> str:
+    """Only LLDB asks. With no operating system, it looks for no dynamic linker."""
+    connection.is_lldb = True
+    wide = connection.architecture is Architecture.X86_64
+    triple = f"{'x86_64' if wide else 'i386'}-unknown-unknown"
+    return f"triple:{triple.encode().hex()};ptrsize:{8 if wide else 4};endian:little;"
+
+
+@handles("D.*|vKill.*")
+def _goodbye(connection: Connection) -> str:
+    connection.wire.send(OK)
+    if connection.wire.acknowledging:
+        connection.wire.poll(seconds=1)  # gdb complains if it cannot send its acknowledgement
+    raise DisconnectedError
+
+
+@handles("k")
+def _kill(_connection: Connection) -> str:
+    raise DisconnectedError

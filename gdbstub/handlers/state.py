@@ -1,0 +1,63 @@
+"""Registers and memory (GDB manual, E.2)."""
+
+from backwalk.debugger import isolation
+from backwalk.errors import Error
+
+from ..connection import FAILED, HEX, OK, Connection, handles
+from ..description import registers
+from ..wire import LARGEST_PACKET
+
+LARGEST_READ = LARGEST_PACKET // 2
+_READ_ONLY = "a replay cannot be changed"
+
+
+@handles("g")
+def _all_registers(connection: Connection) -> str:
+    regs = connection.machine.regs
+    return "".join(register.hex(regs) for register in registers(connection.architecture))
+
+
+@handles(f"p{HEX}")
+def _one_register(connection: Connection, number: str) -> str:
+    described = registers(connection.architecture)
+    if int(number, 16) >= len(described):
+        return FAILED
+    return described[int(number, 16)].hex(connection.machine.regs)
+
+
+@handles(f"m{HEX},{HEX}")
+def _memory(connection: Connection, address: str, length: str) -> str:
+    start, size = int(address, 16), int(length, 16)
+    if size > LARGEST_READ:
+        return f"E.a read has at most {LARGEST_READ} bytes"
+    try:
+        if connection.physical_memory:
+            return connection.machine.peek(start, size, physical=True).hex() or FAILED
+        return isolation.peek(connection.machine, start, size).hex() or FAILED
+    except Error as error:
+        # gdb 13 would take a message for the bytes, and say "Invalid hex digit".
+        connection.notify(str(error))
+        return FAILED
+
+
+@handles("[GP].*")
+def _refuse_register_write(_connection: Connection) -> str:
+    return f"E.{_READ_ONLY}"
+
+
+@handles("M.*")
+def _refuse_memory_write(connection: Connection) -> str:
+    # Whatever the reply says, gdb prints only "Cannot access memory".
+    connection.notify(f"memory was not written: {_READ_ONLY}")
+    return f"E.{_READ_ONLY}"
+
+
+@handles(r"Qqemu\.PhyMemMode:([01])")
+def _set_memory_mode(connection: Connection, physical: str) -> str:
+    connection.physical_memory = physical == "1"
+    return OK
+
+
+@handles(r"qqemu\.PhyMemMode")
+def _memory_mode(connection: Connection) -> str:
+    return str(int(connection.physical_memory))

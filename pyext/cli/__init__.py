@@ -1,0 +1,69 @@
+"""The `backwalk` command. Results go to standard output, and all else to standard error."""
+
+import os
+import sys
+import warnings
+from typing import NoReturn
+
+import click
+
+from ..errors import Error, LabError
+from .debugging import gdb, lldb, serve
+from .demo import demo
+from .doctor import doctor
+from .drgn import drgn
+from .inspecting import events, index, info, pte, verify
+from .lab import lab
+from .memory import diff, mappings, ps, space, working_set
+from .output import EXIT_INTERRUPTED, EXIT_REFUSED, quote, say
+from .recording import record
+from .salvage import salvage
+from .shell import shell
+from .stale import stale
+from .timeline import timeline
+from .trace import trace
+from .trim import trim
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        """click itself would make a closed pipe a failure."""
+        try:
+            status = super().invoke(ctx)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            os._exit(0)  # the reader has seen enough, and a flush at exit would fail again
+        return status
+
+
+@click.group(
+    cls=_Commands,
+    commands=[
+        *(demo, record, info, verify, salvage, trim, events, index, serve, gdb, lldb, lab, doctor),
+        *(pte, stale, ps, mappings, working_set, space, diff, timeline, drgn, shell, trace),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="backwalk")
+def backwalk() -> None:
+    """Record an x86 machine, debug it backwards, and ask when a page-table bit was set."""
+
+
+def main() -> NoReturn:
+    warnings.showwarning = lambda message, *_where, **_named: say(f"warning: {message}")
+    try:
+        status = backwalk.main(prog_name="backwalk", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        status = EXIT_REFUSED
+    except click.ClickException as error:
+        say(error.format_message())
+        status = EXIT_REFUSED
+    except Error as error:
+        say(str(error))
+        if isinstance(error, LabError):
+            quote(error.log)
+        status = EXIT_REFUSED
+    except (click.Abort, KeyboardInterrupt):
+        status = EXIT_INTERRUPTED
+    sys.exit(status)

@@ -1,0 +1,21 @@
+"""`backwalk doctor`."""
+
+import click
+
+from ..doctor import examine
+from ..notation import printable
+
+
+@click.command()
+def doctor() -> None:
+    """Say what this host can do, and give the command that mends each lack.
+
+    It changes nothing, and its status is 0 whatever it finds.
+    """
+    for ability in examine():
+        click.secho(f"{ability.name}: {'yes' if ability.available else 'no'}", bold=True)
+        for finding in ability.findings:
+            verdict = click.style("lack", fg="red") if finding.mend else "ok  "
+            click.echo(f"  {verdict}  {finding.subject}: {printable(finding.state)}")
+            if finding.mend:
+                click.echo(f"        $ {printable(finding.mend)}")

@@ -1,0 +1,120 @@
+"""The arguments and options that several commands share."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+from ..errors import ArgumentError
+from ..notation import parse_address, parse_time
+from ..recording import Recording
+
+_Command = TypeVar("_Command", bound=Callable[..., object])
+_SYMBOLS = "backwalk.symbols"
+
+recording_argument = click.argument("path", metavar="RECORDING")
+symbols_option = click.option(
+    "--symbols", type=Path, metavar="FILE", help="The kernel's ELF file, such as vmlinux."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+at_option = click.option(
+    "--at", metavar="TIME|start|end", help="Where to stand. [default: start, or end if that moves]"
+)
+follow_option = click.option(
+    "--follow", is_flag=True, help="Go on beside the recorder, until it ends."
+)
+jobs_option = click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Replays at once. [default: all cores]",
+)
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Replay on this Dask cluster, such as tcp://HOST:8786."
+)
+
+
+def symbols_either_way(name: str) -> Callable[[_Command], _Command]:
+    """The symbol file as the last argument or as --symbols, in the parameter `name`."""
+
+    def keep(context: click.Context, _option: click.Parameter, path: Path | None) -> None:
+        context.meta[_SYMBOLS] = path
+
+    def either(context: click.Context, _one: click.Parameter, path: Path | None) -> Path | None:
+        named: Path | None = context.meta.get(_SYMBOLS)
+        if path and named:
+            raise click.UsageError(f"{path} is one argument too many, beside --symbols {named}")
+        return path or named
+
+    argument = click.argument(
+        name, metavar="[SYMBOL_FILE]", required=False, type=Path, callback=either
+    )
+    option = click.option(
+        "--symbols",
+        "named_symbols",
+        type=Path,
+        metavar="FILE",
+        is_eager=True,
+        expose_value=False,
+        callback=keep,
+        help="The kernel's ELF file, such as vmlinux; the same as SYMBOL_FILE.",
+    )
+    return lambda command: argument(option(command))
+
+
+symbols_argument = symbols_either_way("symbol_file")
+
+
+def check_is_no_file(text: str) -> str:
+    """For an address, in whose place people put the symbol file."""
+    with suppress(OSError):
+        if Path(text).is_file():
+            with Path(text).open("rb") as file:
+                if file.read(4) == b"\x7fELF":
+                    raise click.UsageError(f"{text} is not an address; give it as --symbols {text}")
+    return text
+
+
+def address_in(text: str, recording: Recording) -> int:
+    """Hex, or else a symbol."""
+    try:
+        return parse_address(text)
+    except ArgumentError as error:
+        if not re.fullmatch(r"[A-Za-z_][\w.]*", text):
+            raise
+        if not recording.symbols:
+            raise ArgumentError(f"{error}, and a name needs --symbols FILE") from None
+    with recording.replay() as machine:
+        machine.seek(recording.end)
+        return machine.symbol(text).address
+
+
+def starting_time(at: str | None, recording: Recording) -> int:
+    """A flight recorder would drop its start at once."""
+    return parse_time(at or ("end" if recording.is_dropping else "start"), recording)
+
+
+def _pid(text: str) -> int | str:
+    return int(text) if text.strip().isdecimal() and len(text) < 20 else text
+
+
+def space_options(default: str, positional: bool = True) -> Callable[[_Command], _Command]:
+    """--cr3, --pid and --symbols. If `positional`, the last argument may be the symbol file."""
+    symbols = symbols_either_way("symbols") if positional else symbols_option
+    cr3 = click.option(
+        "--cr3",
+        callback=lambda _context, _option, text: None if text is None else parse_address(text),
+        metavar="X",
+        help=f"This address space. [default: {default}]",
+    )
+    pid = click.option(
+        "--pid",
+        callback=lambda _context, _option, text: None if text is None else _pid(text),
+        metavar="PID|NAME",
+        help="This Linux process; needs --symbols.",
+    )
+    return lambda command: cr3(pid(symbols(command)))

@@ -1,0 +1,36 @@
+"""`backwalk salvage`."""
+
+import os
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from ..errors import ArgumentError, Error
+from ..store import SIDE_FILES, Store, writing
+from .options import recording_argument
+from .output import say
+
+
+@click.command()
+@recording_argument
+@click.option("-o", "--output", required=True, type=Path, metavar="FILE", help="The file to write.")
+def salvage(path: str, output: Path) -> None:
+    """Copy what can be read of a damaged recording into a new file, without the index."""
+    for taken in (f"{output}{suffix}" for suffix in ("", *SIDE_FILES)):
+        if os.path.lexists(taken):
+            raise ArgumentError(f"{taken} already exists")
+    try:
+        with closing(Store(path)) as store, tempfile.TemporaryDirectory(dir=output.parent) as work:
+            store.salvage_to(draft := Path(work, "draft"))
+            with writing(draft) as db:
+                [(end,)] = db.execute("SELECT max(time) FROM checkpoints")
+                if db.execute(
+                    "DELETE FROM facts WHERE name = 'end' AND value > ?", (end,)
+                ).rowcount:
+                    db.execute("UPDATE facts SET value = 0 WHERE name = 'complete'")
+            draft.rename(output)
+    except OSError as error:
+        raise Error(f"cannot write {output}: {error.strerror}") from error
+    say(f"{output} reaches time {end}; `backwalk verify` tells whether all of that replays")

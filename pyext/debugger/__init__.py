@@ -1,0 +1,1 @@
+"""What a person at a debugger sees: commands, symbols and listings."""

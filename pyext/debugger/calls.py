@@ -1,0 +1,35 @@
+"""Steps backwards over calls and out of them, for a debugger that cannot do so itself.
+
+The last write to a return address is the call that pushed it, so this needs no symbols.
+"""
+
+from ..machine import Machine, StopReason, Trigger
+from .listings import next_step
+
+_USER_MODE = 3
+
+
+def is_at_return(machine: Machine) -> bool:
+    return "ret" in next_step(machine).split()
+
+
+def back_to_call(machine: Machine, slot: int) -> bool:
+    """Go to the call that pushed the return address at `slot`. If there is none, stay."""
+    now, size = machine.time, machine.regs.code_bits // 8
+    if len(machine.peek(slot, size)) == size:
+        # Another process may have its stack at the same address.
+        shared = machine.regs.cs & _USER_MODE == _USER_MODE
+        address = machine.physical_address(slot) if shared else slot
+        stop = machine.run(0, Trigger(StopReason.WRITE, address, physical=shared))
+        if stop.reason is StopReason.WRITE and "call" in next_step(machine).split():
+            return True
+        machine.seek(now)
+    return False
+
+
+def back_over_call(machine: Machine) -> None:
+    """Go back one instruction, where a whole call counts as one."""
+    machine.stride(backwards=True)
+    if is_at_return(machine):
+        regs = machine.regs
+        back_to_call(machine, regs.rsp if regs.code_bits == 64 else regs.ss_base + regs.rsp)

@@ -1,0 +1,62 @@
+"""A copy of a kernel's file in which LLDB can unwind the stack in good time.
+
+GCC moves the unlikely paths of a function into a `.cold` part, which Linux links megabytes away.
+LLDB up to 19 takes such a function to reach from one part to the other, and disassembles all that
+lies between before it shows a frame. In the copy, each function's range list ends after the first
+part. LLDB then knows a cold part by its own symbol: with lines, and without variables.
+"""
+
+import os
+import re
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
+
+from .symbols import Symbols
+
+# Two of DW_RLE_start_length, each with an address and a LEB128 length, and DW_RLE_end_of_list.
+_LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
+_TWO_RANGES = re.compile(
+    rb"\x07(?=.{8}" + _LENGTH + rb"(\x07)(.{8})" + _LENGTH + rb"\x00)", re.DOTALL
+)
+_SECTION_TYPE_OFFSET = 4
+
+
+def _cold_entries(range_lists: bytes, symbols: Symbols) -> list[int]:
+    """A source file's list may be among them, and LLDB has .debug_aranges for that."""
+    entries = []
+    for found in _TWO_RANGES.finditer(range_lists):
+        cold = int.from_bytes(found[2], "little") + symbols.offset
+        if re.fullmatch(r"[^+]+\.cold(\.\d+)?", symbols.name_at(cold) or ""):
+            entries.append(found.start(1))
+    return entries
+
+
+def cut_off(symbols: Symbols, folder: Path) -> Path:
+    """The copy, made in `folder`, or the file itself if it has no cold parts."""
+    with symbols.path.open("rb") as original:
+        elf = ELFFile(original)
+        lists = elf.get_section_by_name(".debug_rnglists")
+        entries = _cold_entries(lists.data(), symbols) if lists and not lists.compressed else []
+        if not entries:
+            return symbols.path
+        copy = folder / symbols.path.name
+        with copy.open("wb", buffering=0) as file:
+
+            def carry_over(start: int, size: int) -> None:
+                end = file.seek(start) + size
+                while sent := os.sendfile(file.fileno(), original.fileno(), start, end - start):
+                    start += sent
+
+            carry_over(0, elf["e_phoff"] + elf["e_phnum"] * elf["e_phentsize"])
+            carry_over(elf["e_shoff"], elf["e_shnum"] * elf["e_shentsize"])
+            for index, section in enumerate(elf.iter_sections()):
+                if section["sh_type"] == "SHT_RELA":
+                    # Half of a vmlinux is relocations that the linker has already carried out.
+                    header = elf["e_shoff"] + index * elf["e_shentsize"]
+                    os.pwrite(file.fileno(), bytes(4), header + _SECTION_TYPE_OFFSET)
+                elif section["sh_type"] != "SHT_NOBITS":
+                    carry_over(section["sh_offset"], section["sh_size"])
+            for entry in entries:
+                os.pwrite(file.fileno(), b"\0", lists["sh_offset"] + entry)
+    return copy

@@ -1,0 +1,217 @@
+"""Backwalk's commands inside gdb, and the kernel's symbols where KASLR put them.
+
+Source it once gdb is connected to the stub. gdb runs it in its own Python, which has only the
+standard library.
+"""
+
+import shlex
+import struct
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import gdb
+import gdb.unwinder
+
+if TYPE_CHECKING:
+    from backwalk.debugger import front_end
+else:
+    import importlib.util
+
+    _spec = importlib.util.spec_from_file_location(
+        "backwalk_front_end", Path(__file__).with_name("front_end.py")
+    )
+    front_end = importlib.util.module_from_spec(_spec)
+    _spec.loader.exec_module(front_end)
+
+_SYSTEM_REGISTERS = (
+    "cr0 cr2 cr3 cr4 efer fs_base gs_base k_gs_base cs_base ss_base ds_base es_base "
+    "gdtr_base gdtr_limit idtr_base idtr_limit ldtr tr xcr0 dr0 dr1 dr2 dr3 dr6 dr7"
+)
+# Linux's struct pt_regs, with gdb's names.
+_PT_REGS = (
+    "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi - rip cs eflags rsp ss".split()
+)
+_LINUX_SEGMENTS = {(0x10, 0), (0x10, 0x18), (0x23, 0x2B), (0x33, 0x2B)}
+_IN_PLACE = (gdb.TYPE_CODE_ARRAY, gdb.TYPE_CODE_FUNC, gdb.TYPE_CODE_STRUCT, gdb.TYPE_CODE_UNION)
+
+
+def _quietly(line: str) -> str:
+    return gdb.execute(line, to_string=True) or ""
+
+
+class BackwalkFrontEnd(front_end.FrontEnd):
+    def monitor(self, line: str) -> str:
+        try:
+            return _quietly(f"monitor {line}")
+        except gdb.error as error:
+            raise front_end.CommandError(f"no replay is attached: {error}") from None
+
+    def evaluate(self, expression: str) -> front_end.Value:
+        try:
+            value = gdb.parse_and_eval(expression)
+            kind = value.type.strip_typedefs()
+            address = None if value.address is None else int(value.address)
+            if kind.code in _IN_PLACE or (kind.code == gdb.TYPE_CODE_FLT and address is not None):
+                number = address
+            else:
+                number = None if kind.code == gdb.TYPE_CODE_FLT else int(value)
+        except gdb.error as error:
+            raise front_end.CommandError(f"{expression}: {error}") from None
+        if number is None:
+            raise front_end.CommandError(f"{expression} is neither an address nor in memory")
+        # gdb's registers are signed.
+        number %= 2 ** (8 * gdb.parse_and_eval("$pc").type.sizeof) if number < 0 else 2**64
+        return front_end.Value(
+            number, address, kind.sizeof, expression.isidentifier() and not address
+        )
+
+    def show(self, text: str) -> None:
+        gdb.write(f"{text}\n")
+
+
+_backwalk = BackwalkFrontEnd()
+
+
+def _catch_up() -> None:
+    """The machine has moved without gdb's knowledge."""
+    _quietly("maintenance flush register-cache")
+    _quietly("maintenance flush dcache")
+    # Enabling a watchpoint makes gdb read its value anew.
+    for point in gdb.breakpoints():
+        if point.enabled and point.expression:
+            point.enabled = False
+            point.enabled = True
+
+
+class BackwalkCommand(gdb.Command):
+    def __init__(self, command: dict[str, str], help_text: str, prefix: bool = False) -> None:
+        self._command = command
+        self.__doc__ = help_text
+        super().__init__(command["name"], gdb.COMMAND_RUNNING, prefix=prefix)
+
+    def invoke(self, argument: str, from_tty: bool) -> None:
+        self.dont_repeat()
+        try:
+            moved = _backwalk.run(self._command, argument)
+        except front_end.CommandError as error:
+            raise gdb.GdbError(str(error)) from None
+        except KeyboardInterrupt:
+            _catch_up()  # it may have moved all the same
+            raise
+        if moved:
+            _catch_up()
+            gdb.execute("frame")
+
+    def complete(self, text: str, word: str | None) -> Any:
+        kinds = self._command["parameters"].split() or [""]
+        kind = kinds[-1] if " " in text.lstrip() and self._command["name"] != "last" else kinds[0]
+        if kind.strip("[]") == "ADDR":
+            return gdb.COMPLETE_EXPRESSION
+        choices = _backwalk.ask(f"choices {kind}")["choices"] if kind else []
+        return [choice for choice in choices if choice.startswith(word or "")]
+
+
+class BackwalkInfoRegisters(gdb.Command):
+    """List the integer registers and their contents, or those that are named.
+    Usage: info registers [REGISTER|GROUP]...
+    The group "system" has the control, descriptor-table and debug registers."""
+
+    def __init__(self) -> None:
+        super().__init__("info registers", gdb.COMMAND_STATUS, gdb.COMPLETE_EXPRESSION)
+
+    def invoke(self, argument: str, from_tty: bool) -> None:
+        # On x86, gdb ignores the groups that a target gives its registers.
+        words = [_SYSTEM_REGISTERS if word == "system" else word for word in argument.split()]
+        try:
+            gdb.execute(f"info all-registers {' '.join(words) or 'general'}")
+        except gdb.error as error:
+            raise gdb.GdbError(str(error)) from None
+
+
+class BackwalkOverview(gdb.Command):
+    """Makes `backwalk` and `help backwalk` list the added commands."""
+
+    def __init__(self, commands: list[dict[str, str]]) -> None:
+        usages = (f"{command['name']} {command['parameters']}".rstrip() for command in commands)
+        self.__doc__ = "\n".join(["Backwalk adds these commands, each with its help.", *usages])
+        super().__init__("backwalk", gdb.COMMAND_SUPPORT)
+
+    def invoke(self, argument: str, from_tty: bool) -> None:
+        gdb.write(f"{self.__doc__}\n")
+
+
+class _FrameId(NamedTuple):
+    sp: gdb.Value
+    pc: gdb.Value
+
+
+class BackwalkEntryUnwinder(gdb.unwinder.Unwinder):
+    """Linux's entry code has no DWARF. It calls a handler with the saved registers on the stack."""
+
+    def __init__(self, stubs: list[list[int]]) -> None:
+        super().__init__("backwalk-linux-entry")
+        self._stubs = stubs
+
+    def __call__(self, pending_frame: gdb.PendingFrame) -> gdb.UnwindInfo | None:
+        pc, sp = map(pending_frame.read_register, ("rip", "rsp"))
+        address = int(pc) % 2**64
+        if not any(start < address < end for start, end in self._stubs):
+            return None
+        try:
+            top = gdb.selected_inferior().read_memory(int(sp) % 2**64, 8 * len(_PT_REGS))
+        except gdb.MemoryError:
+            return None
+        saved = dict(zip(_PT_REGS, struct.unpack(f"{len(_PT_REGS)}Q", top), strict=True))
+        if (saved["cs"] % 2**16, saved["ss"] % 2**16) not in _LINUX_SEGMENTS:
+            return None
+        info = pending_frame.create_unwind_info(_FrameId(sp, pc))
+        for name in saved.keys() - {"-"}:
+            kind = pending_frame.read_register(name).type
+            info.add_saved_register(name, gdb.Value(saved[name].to_bytes(8, "little"), kind))
+        return info
+
+
+def _add_commands(commands: list[dict[str, str]]) -> None:
+    for name, members in front_end.families(commands).items():
+        below = [member for member in members if member["name"] != name]
+        own = [member for member in members if member["name"] == name]
+        text = front_end.help_text(own[0]) if own else front_end.family_help(members)
+        first = own[0] if own else {"name": name, "parameters": "[TEXT]"}
+        BackwalkCommand(first, text, prefix=bool(below))
+        for member in below:
+            BackwalkCommand(member, front_end.help_text(member))
+
+
+def backwalk_move_kernel(only_if_loaded: bool = False) -> None:
+    """Load the kernel's symbols at its offset, in place of those at the linker's addresses."""
+    kernel = _stub["kernel"]
+    loaded = gdb.current_progspace().filename  # type: ignore[union-attr]
+    if only_if_loaded and not (loaded and Path(loaded).samefile(kernel["path"])):
+        return
+    _quietly("with confirm off -- symbol-file")
+    # `symbol-file -o` would move the per-CPU variables too.
+    unmoved = "".join(f" -s {shlex.quote(name)} {at:#x}" for name, at in kernel["unmoved"].items())
+    path = shlex.quote(kernel["path"])
+    _quietly(f"with confirm off -- add-symbol-file {path} -o {kernel['offset']:#x}{unmoved}")
+
+
+try:
+    _stub = _backwalk.ask("describe")
+except front_end.CommandError as _error:
+    raise gdb.GdbError(f"connect to Backwalk's stub before you source this: {_error}") from None
+_add_commands(_stub["commands"])
+BackwalkOverview(_stub["commands"])
+BackwalkInfoRegisters()
+# Otherwise gdb would report a refused write as memory that it cannot access.
+_quietly("set may-write-memory off")
+_quietly("set may-call-functions off")
+if _stub["kernel"] and _stub["kernel"]["entry_stubs"]:
+    _unwinder = BackwalkEntryUnwinder(_stub["kernel"]["entry_stubs"])
+    gdb.unwinder.register_unwinder(None, _unwinder, replace=True)
+if _stub["kernel"] and _stub["kernel"]["offset"]:
+    backwalk_move_kernel()
+    gdb.write(f"KASLR moved the kernel by {_stub['kernel']['offset']:#x}.\n")
+    gdb.execute("frame")
+    # The kernel's own lx-symbols loads the file anew, and knows nothing of the offset.
+    for _name in ("symbol-file", "file"):
+        _quietly(f"define hookpost-{_name}\npython backwalk_move_kernel(only_if_loaded=True)\nend")

@@ -1,0 +1,60 @@
+"""Reads a kernel's memory while its page-table isolation hides it.
+
+Under Linux's PTI a process has two roots in neighbouring frames. The upper one is in CR3 in user
+mode, and maps almost none of the kernel.
+"""
+
+import struct
+
+from ..machine import Machine
+
+_PAGE = 4096
+_FRAME = 0x000F_FFFF_FFFF_F000
+_PRESENT, _LARGE = 1, 1 << 7
+_LONG_MODE_ACTIVE, _CR4_LA57 = 1 << 10, 1 << 12
+
+
+def _user_half(machine: Machine, root: int) -> list[int]:
+    entries = machine.peek(root, _PAGE // 2, physical=True)
+    return [entry & _FRAME for (entry,) in struct.iter_unpack("<Q", entries)]
+
+
+def _kernel_root(machine: Machine) -> int | None:
+    root = machine.regs.cr3 & _FRAME
+    if machine.regs.efer & _LONG_MODE_ACTIVE and root & _PAGE:
+        mapped = _user_half(machine, root)
+        if any(mapped) and mapped == _user_half(machine, root - _PAGE):
+            return root - _PAGE
+    return None
+
+
+def _translate(machine: Machine, table: int, vaddr: int) -> int | None:
+    for shift in range(48 if machine.regs.cr4 & _CR4_LA57 else 39, 11, -9):
+        slot = table + 8 * (vaddr >> shift & 511)
+        entry = int.from_bytes(machine.peek(slot, 8, physical=True), "little")
+        if not entry & _PRESENT:
+            break
+        table = entry & _FRAME
+        if shift == 12 or entry & _LARGE:
+            return table >> shift << shift | vaddr % (1 << shift)
+    return None
+
+
+def physical_address(machine: Machine, vaddr: int) -> int | None:
+    """Where the kernel's own tables send a kernel address, if isolation has put them aside."""
+    root = _kernel_root(machine) if vaddr >> 63 else None
+    return None if root is None else _translate(machine, root, vaddr)
+
+
+def peek(machine: Machine, vaddr: int, size: int) -> bytes:
+    """Like `Machine.peek`, and it also sees the kernel from an isolated process."""
+    found = machine.peek(vaddr, size)
+    while len(found) < size and vaddr + len(found) < 2**64:
+        paddr = physical_address(machine, vaddr + len(found))
+        if paddr is None:
+            break
+        piece = machine.peek(paddr, min(size - len(found), _PAGE - paddr % _PAGE), physical=True)
+        if not piece:
+            break
+        found += piece
+    return found

@@ -1,0 +1,270 @@
+"""Backwalk's commands inside lldb, with the reverse execution that it lacks.
+
+Import it once lldb is connected to the stub. lldb runs it in its own Python, which has only the
+standard library.
+
+To go backwards, a command works out the time at which it should end, aims the stub at that time,
+and has lldb continue. So lldb itself deals with breakpoints, their conditions and watchpoints.
+"""
+
+import importlib.util
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import lldb
+
+if TYPE_CHECKING:
+    from backwalk.debugger import front_end
+else:
+    _spec = importlib.util.spec_from_file_location(
+        "backwalk_front_end", Path(__file__).with_name("front_end.py")
+    )
+    front_end = importlib.util.module_from_spec(_spec)
+    _spec.loader.exec_module(front_end)
+
+_IN_PLACE = lldb.eTypeClassArray | lldb.eTypeClassFunction | lldb.eTypeClassStruct
+_IN_PLACE |= lldb.eTypeClassUnion
+_POLL_SECONDS = 0.1
+# A file and a line, for the function and for each call that is inlined into it at an address.
+Lines = list[tuple[str, int]]
+Place = dict[str, Any]
+
+
+class Lldb(front_end.FrontEnd):
+    """lldb during one command."""
+
+    def __init__(self, debugger: lldb.SBDebugger, result: lldb.SBCommandReturnObject) -> None:
+        self._debugger, self._result = debugger, result
+        self._interpreter = debugger.GetCommandInterpreter()
+        self._target = debugger.GetSelectedTarget()
+        self._process = self._target.GetProcess()
+
+    @property
+    def _frame(self) -> lldb.SBFrame:
+        return self._process.GetSelectedThread().GetSelectedFrame()
+
+    def _handle(self, line: str) -> str:
+        result = lldb.SBCommandReturnObject()
+        self._interpreter.HandleCommand(line, result)
+        if not result.Succeeded():
+            raise front_end.CommandError(result.GetError().removeprefix("error: ").strip())
+        return str(result.GetOutput() or "")
+
+    def monitor(self, line: str) -> str:
+        if self._process.GetState() != lldb.eStateStopped:
+            raise front_end.CommandError("no replay is attached and stopped")
+        return self._handle(f"process plugin packet monitor {line}").partition("  packet: qRcmd")[0]
+
+    def evaluate(self, expression: str) -> front_end.Value:
+        value = self._frame.EvaluateExpression(expression)
+        if not value.GetError().Success():
+            why = (value.GetError().GetCString() or "").strip()
+            raise front_end.CommandError(f"{expression}: {why}")
+        kind = value.GetType().GetCanonicalType()
+        # The result of an expression is a copy, so only the compiler knows where it came from.
+        pointer = self._frame.EvaluateExpression(f"&({expression})")
+        is_variable = pointer.GetError().Success() and not expression.startswith("$")
+        address = pointer.GetValueAsUnsigned() if is_variable else None
+        number = value.GetValueAsUnsigned() % 2**64
+        if kind.GetTypeClass() & _IN_PLACE and address is not None:
+            number = address
+        named = self._frame.FindVariable(expression)
+        in_register = named.IsValid() and named.GetLoadAddress() == lldb.LLDB_INVALID_ADDRESS
+        return front_end.Value(number, address, kind.GetByteSize(), in_register)
+
+    def show(self, text: str) -> None:
+        self._result.AppendMessage(text)
+
+    def go_back_to(self, time: int) -> None:
+        """Run backwards to a time or a hit. For the current time, this only makes lldb look."""
+        was_asynchronous, status = self._debugger.GetAsync(), lldb.SBStream()
+
+        def run() -> None:
+            self._process.Continue()
+            self._process.GetSelectedThread().GetStatus(status)
+
+        if self._process.SendEventData(f"aim {time}").Fail():
+            raise front_end.CommandError("no replay is attached and stopped")
+        try:
+            self._debugger.SetAsync(False)
+            # While a command runs, Ctrl-C only sets a flag.
+            runner = threading.Thread(target=run)
+            runner.start()
+            while runner.is_alive():
+                runner.join(_POLL_SECONDS)
+                if runner.is_alive() and self._interpreter.WasInterrupted():
+                    self._process.SendAsyncInterrupt()
+        finally:
+            self._debugger.SetAsync(was_asynchronous)
+            self._process.SendEventData("aim")
+        self.show((status.GetData() or "").rstrip())
+
+    def _lines(self, pc: int) -> Lines:
+        """Outermost first, and empty where there is no line."""
+        address = self._target.ResolveLoadAddress(pc)
+        entry = address.GetLineEntry()
+        lines = [(str(entry.GetFileSpec()), entry.GetLine())]
+        block = address.GetBlock().GetContainingInlinedBlock()
+        while block.IsValid():
+            lines.insert(0, (str(block.GetInlinedCallSiteFile()), block.GetInlinedCallSiteLine()))
+            block = block.GetParent().GetContainingInlinedBlock()
+        return lines if entry.GetLine() else []
+
+    def _before(self, place: Place, over_calls: bool) -> Place:
+        if self._interpreter.WasInterrupted():
+            raise front_end.CommandError("interrupted")
+        request = "previous-over-call" if over_calls else "previous"
+        return dict(self.ask(f"{request} {place['time']}"))
+
+    def _inline_depth(self) -> int:
+        frames = self._process.GetSelectedThread()
+        return next(
+            i for i in range(frames.GetNumFrames()) if not frames.GetFrameAtIndex(i).IsInlined()
+        )
+
+    def previous_line(self, over_calls: bool) -> int:
+        """The time at which the line that ran last began."""
+        place = self.ask("now")
+        depth = 1 + self._inline_depth() if over_calls else None
+        if not self._lines(place["pc"]):
+            return int(self._before(place, over_calls)["time"])
+        line: Lines = []
+        while not place["first"]:
+            earlier = self._before(place, over_calls)
+            lines = self._lines(earlier["pc"])[:depth]
+            if earlier["returns"] and not over_calls:
+                if lines:
+                    line = []
+                else:
+                    earlier = self._before(place, over_calls=True)
+                    lines = self._lines(earlier["pc"])
+            if line and lines != line:
+                break
+            place, line = earlier, lines
+            if not self._target.ResolveLoadAddress(place["pc"]).GetFunction().IsValid():
+                break
+        return int(place["time"])
+
+    def call_of_frame(self) -> int:
+        """The time at which the selected frame was called."""
+        frame, thread = self._frame, self._process.GetSelectedThread()
+        pointer = self._target.GetAddressByteSize()
+        if not frame.IsInlined():
+            return int(self.ask(f"caller {frame.GetCFA() - pointer:#x}")["time"])
+        place = self.ask("now")
+        for index in reversed(range(frame.GetFrameID())):
+            if not thread.GetFrameAtIndex(index).IsInlined():
+                place = self.ask(f"caller {thread.GetFrameAtIndex(index).GetCFA() - pointer:#x}")
+                break
+        block = frame.GetFrameBlock()
+        while not place["first"] and self._is_in(block, place["pc"]):
+            place = self._before(place, over_calls=True)
+        return int(place["time"])
+
+    def _is_in(self, block: lldb.SBBlock, pc: int) -> bool:
+        index = block.GetRangeIndexForBlockAddress(self._target.ResolveLoadAddress(pc))
+        return bool(index < block.GetNumRanges())
+
+    def previous_instruction(self) -> int:
+        return int(self._before(self.ask("now"), over_calls=False)["time"])
+
+    def place_kernel(self, kernel: dict[str, Any]) -> None:
+        """Tell lldb where each section is. It takes none to be loaded until then."""
+        module = self._target.GetModuleAtIndex(0)
+        for segment in module.section_iter():
+            if segment.GetPermissions() and segment.GetByteSize():
+                linked = segment.GetFileAddress()
+                offset = 0 if linked in kernel["unmoved"].values() else kernel["offset"]
+                self._target.SetSectionLoadAddress(segment, linked + offset)
+
+
+_REVERSE: dict[str, tuple[str, Callable[[Lldb], int]]] = {
+    "reverse-continue": (
+        "Run backwards to a breakpoint, a watchpoint, or the start of the recording.",
+        lambda _lldb: 0,
+    ),
+    "reverse-stepi": ("Go back one instruction.", Lldb.previous_instruction),
+    "reverse-step": (
+        "Go back to the start of the line that ran last, into calls.",
+        lambda session: session.previous_line(over_calls=False),
+    ),
+    "reverse-next": (
+        "Go back to the start of the line that ran last, over calls.",
+        lambda session: session.previous_line(over_calls=True),
+    ),
+    "reverse-finish": ("Go back to the call of the selected frame.", Lldb.call_of_frame),
+}
+
+
+def _add(debugger: lldb.SBDebugger, name: str, text: str, run: Callable[[Lldb, str], None]) -> None:
+    class Command:
+        def __init__(self, _debugger: lldb.SBDebugger, _globals: object) -> None:
+            pass
+
+        def __call__(
+            self,
+            debugger: lldb.SBDebugger,
+            argument: str,
+            _context: lldb.SBExecutionContext,
+            result: lldb.SBCommandReturnObject,
+        ) -> None:
+            # lldb drops the collected output of a command that was interrupted.
+            result.SetImmediateOutputFile(debugger.GetOutputFile())
+            try:
+                run(Lldb(debugger, result), argument.strip())
+            except front_end.CommandError as error:
+                result.SetError(str(error))
+
+        def get_short_help(self) -> str:
+            return text.partition("\n")[0]
+
+        def get_long_help(self) -> str:
+            return text.partition("\n")[2].strip()
+
+    # lldb finds a command's class by its name in this module.
+    class_name = f"Command_{name.replace('-', '_')}"
+    globals()[class_name] = Command
+    debugger.HandleCommand(f"command script add -c {__name__}.{class_name} {name}")
+
+
+def _add_reverse(debugger: lldb.SBDebugger, name: str) -> None:
+    description, destination = _REVERSE[name]
+
+    def run(session: Lldb, argument: str) -> None:
+        if argument and not (argument.isdecimal() and int(argument)):
+            raise front_end.CommandError(f"usage: {name} [COUNT]")
+        for left in reversed(range(int(argument or 1))):
+            goal = destination(session)
+            session.go_back_to(goal)
+            if not left or (goal and session.ask("now")["time"] != goal):
+                break
+
+    _add(debugger, name, f"{description}\nUsage: {name} [COUNT]\nExample: {name}", run)
+
+
+def _add_family(debugger: lldb.SBDebugger, name: str, members: list[dict[str, str]]) -> None:
+    def run(session: Lldb, argument: str) -> None:
+        for member in sorted(members, key=lambda member: -len(member["name"])):
+            rest = member["name"].split()[1:]
+            words = argument.split(maxsplit=len(rest))
+            if words[: len(rest)] == rest:
+                if session.run(member, "".join(words[len(rest) :])):
+                    session.go_back_to(session.ask("now")["time"])
+                return
+        raise front_end.CommandError(f"usage: {' | '.join(map(front_end.usage, members))}")
+
+    text = front_end.family_help(members) if members[1:] else front_end.help_text(members[0])
+    _add(debugger, name, text, run)
+
+
+def __lldb_init_module(debugger: lldb.SBDebugger, _globals: object) -> None:
+    session = Lldb(debugger, lldb.SBCommandReturnObject())
+    stub = session.ask("describe")
+    for name, members in front_end.families(stub["commands"]).items():
+        _add_family(debugger, name, members)
+    for name in _REVERSE:
+        _add_reverse(debugger, name)
+    if stub["kernel"]:
+        session.place_kernel(stub["kernel"])

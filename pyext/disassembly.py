@@ -1,0 +1,36 @@
+"""Instructions, by capstone."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import capstone
+
+LONGEST_INSTRUCTION = 15
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    """`address` is linear, and `text` is in Intel's syntax."""
+
+    address: int
+    code: bytes
+    text: str
+
+
+@cache
+def _disassembler(bits: int) -> capstone.Cs:
+    modes = {16: capstone.CS_MODE_16, 32: capstone.CS_MODE_32, 64: capstone.CS_MODE_64}
+    return capstone.Cs(capstone.CS_ARCH_X86, modes[bits])
+
+
+def decode(code: bytes, address: int, segment: int, bits: int, count: int) -> list[Instruction]:
+    """Jump targets are offsets in the code segment, whose base is `segment`."""
+    found: list[Instruction] = []
+    at = 0
+    while at < len(code) and len(found) < count:
+        piece, offset = code[at : at + LONGEST_INSTRUCTION], (address + at - segment) % 2**64
+        decoded = _disassembler(bits).disasm_lite(piece, offset, 1)
+        _, size, mnemonic, operands = next(decoded, (0, 1, "(not an instruction)", ""))
+        found.append(Instruction(address + at, piece[:size], f"{mnemonic} {operands}".strip()))
+        at += size
+    return found

@@ -1,0 +1,150 @@
+"""The recorded kernel as its symbol file shows it. A recording and its machines share one."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, TypeVar
+
+from ..debugger import isolation, placement
+from ..debugger.symbols import Symbol, Symbols
+from ..errors import AddressError, ArgumentError, Error, SymbolWarning, TimeError
+from ..machine import Machine
+from ..store import Store
+from . import program
+from .processes import Process, is_isolated, processes_in
+from .sightings import sightings
+
+if TYPE_CHECKING:
+    import drgn
+
+_Found = TypeVar("_Found")
+
+
+class Kernel:
+    def __init__(
+        self, store: Store, symbols: Callable[[], Symbols | None], replay: Callable[[], Machine]
+    ) -> None:
+        self.symbols = symbols
+        self._store = store
+        self._replay = replay
+        self._has_warned = False
+        # With the end that the recording had then.
+        self._processes: tuple[int, list[Process]] | None = None
+
+    def needed_symbols(self, purpose: str) -> Symbols:
+        if symbols := self.symbols():
+            return symbols
+        raise ArgumentError(
+            f"{purpose} needs the kernel's symbols: give its ELF file with debug information, "
+            "for Linux the vmlinux (Debian has it in linux-image-*-dbg), as --symbols FILE or "
+            'as backwalk.open(path, symbols="vmlinux")'
+        )
+
+    @property
+    def _is_linux(self) -> bool:
+        symbols = self.symbols()
+        return bool(symbols and symbols.linux_text and symbols.bits == 64)
+
+    def _linux_symbols(self, purpose: str) -> Symbols:
+        symbols = self.needed_symbols(purpose)
+        if not self._is_linux:
+            raise ArgumentError(f"{purpose} needs an x86-64 Linux, and {symbols.path} is none")
+        return symbols
+
+    @cached_property
+    def _facts(self) -> tuple[bytes, bool]:
+        """Its vmcoreinfo, and whether it isolates page tables."""
+        symbols = self._linux_symbols("drgn")
+        with self._replay() as machine:
+            program.stand_in_kernel(machine, symbols, self._store.checkpoints)
+            return program.vmcoreinfo(machine, symbols), is_isolated(machine, symbols)
+
+    def program_for(self, machine: Machine) -> "drgn.Program":
+        symbols = self.needed_symbols("drgn")
+        if self._is_linux:
+            return program.linux_program(machine, symbols, self._facts[0])
+        return program.plain_program(machine, symbols)
+
+    def stack_of(self, machine: Machine) -> "drgn.StackTrace":
+        self._linux_symbols("a stack trace")
+        if not machine.regs.pc >> 63:
+            raise ArgumentError(f"the CPU is not in the kernel's code at time {machine.time}")
+        return program.current_stack(machine.program, machine.regs)
+
+    @property
+    def processes(self) -> list[Process]:
+        if not self._processes or self._processes[0] != self._store.end:
+            symbols = self._linux_symbols("finding processes")
+            _core_info, isolated = self._facts
+            end, seen = self._store.end, sightings(self._store, symbols, self._replay)
+            self._processes = end, processes_in(seen, isolated)
+        return self._processes[1]
+
+    @cached_property
+    def _scout(self) -> Machine:
+        return self._replay()
+
+    @cached_property
+    def _obstacle(self) -> str | None:
+        """Why the symbols of modules cannot be read."""
+        try:
+            program.import_drgn()
+        except Error:
+            return "the symbols of modules need drgn: pip install 'backwalk[linux]'"
+        return None
+
+    def _in_modules(
+        self, machine: Machine, find: Callable[["drgn.Program"], _Found | None]
+    ) -> _Found | None:
+        if not self._obstacle:
+            try:
+                its_program = machine.program
+            except ArgumentError as error:
+                self._obstacle = f"the symbols of modules cannot be read: {error}"
+            else:
+                return find(its_program)
+        return None
+
+    def name_at(self, when: Machine | int, address: int) -> str | None:
+        """`when` is a machine or a time, since modules come and go."""
+        symbols = self.symbols()
+        name = symbols.name_at(address) if symbols else None
+        if name or not (program.MODULES_FROM <= address < program.MODULES_UNTIL and self._is_linux):
+            return name
+        with suppress(TimeError):  # a flight recorder may have dropped it by now
+            if isinstance(when, int):
+                self._scout.seek(when)
+            machine = self._scout if isinstance(when, int) else when
+            name = self._in_modules(machine, partial(program.name_in_module, address=address))
+        if self._obstacle and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(self._obstacle, SymbolWarning, stacklevel=3)
+        return name
+
+    def symbol(self, machine: Machine, name: str) -> Symbol:
+        """A module that is not loaded now is looked for at other times, the latest first."""
+        symbols = self.needed_symbols("a name")
+        if found := symbols.find(name):
+            return _of_the_cpu(machine, symbols, found) if symbols.is_per_cpu(found) else found
+        if not self._is_linux:
+            return symbols.named(name)
+        find = partial(program.symbol_in_module, name=name)
+        if found := self._in_modules(machine, find):
+            return found
+        for _ in () if self._obstacle else placement.visit(self._scout, self._store.checkpoints):
+            if found := self._in_modules(self._scout, find):
+                return found
+        rest = f", and {self._obstacle}" if self._obstacle else ", and no module was seen with it"
+        raise ArgumentError(f"{symbols.path} has no symbol {name!r}{rest}")
+
+
+def _of_the_cpu(machine: Machine, symbols: Symbols, symbol: Symbol) -> Symbol:
+    """The one CPU's copy. GS would do only in kernel mode."""
+    base = isolation.peek(machine, symbols.address_of("__per_cpu_offset"), 8)
+    if len(base) < 8:
+        raise AddressError(
+            f"{symbol.name} is a per-CPU variable, and has no address at time {machine.time}, "
+            "when the kernel is not running"
+        )
+    return symbol._replace(address=(symbol.address + int.from_bytes(base, "little")) % 2**64)

@@ -1,0 +1,199 @@
+"""The processes of a Linux guest: their names, their lives, and whose root was whose when."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from ..debugger import isolation
+from ..debugger.symbols import Symbols
+from ..errors import ArgumentError
+from ..machine import Machine
+from ..paging.scope import ALWAYS, Scope
+from .sightings import Kind, Sighting
+
+
+@dataclass(frozen=True, slots=True)
+class AddressSpace:
+    """A process has one for each program that it runs. `name` is its last name in this one.
+
+    It lasts from the root's allocation to its release, so it takes in the filling by fork or exec
+    and the teardown. Under page-table isolation `roots` has the kernel's and then the user's.
+    """
+
+    name: str
+    roots: tuple[int, ...]
+    start: int
+    end: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    """It lives from its first wake-up to the exit of its last thread; `end` is None if never.
+
+    `name` is its last one, and `parent` its first. A kernel thread has no spaces and no roots.
+    """
+
+    pid: int
+    parent: int
+    name: str
+    start: int
+    end: int | None
+    roots: tuple[int, ...]
+    spaces: tuple[AddressSpace, ...]
+
+
+@dataclass
+class _Tenure:
+    """An AddressSpace in the making."""
+
+    name: bytes
+    root: int
+    start: int
+    end: int | None = None
+
+
+@dataclass
+class _Mm:
+    allocated: int
+    users: int = 0
+    last_left: _Tenure | None = None
+
+
+@dataclass
+class _Life:
+    """A Process in the making."""
+
+    fork: Sighting
+    name: bytes
+    end: int | None = None
+    tasks: set[int] = field(default_factory=set)
+    tenures: list[_Tenure] = field(default_factory=list)
+    mm: _Mm | None = None
+
+    def enter(self, mm: _Mm, at: Sighting) -> None:
+        self.leave(at.time)
+        # After vfork it is a guest in its parent's space, whose past is not its own.
+        start = at.time if mm.users else mm.allocated
+        self.tenures.append(_Tenure(at.name, at.root, start))
+        self.mm = mm
+        mm.users += 1
+
+    def leave(self, time: int) -> None:
+        if self.mm:
+            self.mm.users -= 1
+            self.mm.last_left = self.tenures[-1]
+            self.tenures[-1].end = time
+        self.mm = None
+
+    def rename(self, name: bytes) -> None:
+        self.name = name
+        if self.mm:
+            self.tenures[-1].name = name
+
+
+def _lives(sightings: Iterable[Sighting]) -> list[_Life]:
+    lives: list[_Life] = []
+    living: dict[int, _Life] = {}
+    mms: dict[int, _Mm] = {}
+    for seen in sightings:
+        life = living.get(seen.pid)
+        if seen.kind is Kind.ALLOC:
+            mms[seen.mm] = _Mm(seen.time)
+        elif seen.kind is Kind.FREE:
+            if (freed := mms.pop(seen.mm, None)) and freed.last_left:
+                freed.last_left.end = seen.time
+        elif seen.kind is Kind.FORK:
+            if not life:
+                lives.append(life := _Life(seen, seen.name))
+                living[seen.pid] = life
+                if seen.mm:
+                    life.enter(mms.setdefault(seen.mm, _Mm(seen.time)), seen)
+            life.tasks.add(seen.task)
+        elif life and seen.task in life.tasks:
+            if seen.kind is Kind.EXEC and mms.get(seen.mm) is not life.mm:
+                life.enter(mms.setdefault(seen.mm, _Mm(seen.time)), seen)
+            if seen.kind is Kind.EXIT:
+                life.tasks.remove(seen.task)
+            elif seen.tid == seen.pid:
+                life.rename(seen.name)
+            if not life.tasks:
+                life.leave(seen.time)
+                life.end = seen.time
+                del living[seen.pid]
+    return lives
+
+
+def is_isolated(machine: Machine, symbols: Symbols) -> bool:
+    """Whether the kernel has filled the user's copy of its own first root."""
+    with suppress(ArgumentError):  # built without isolation, so what follows the root is no copy
+        symbols.address_of("pti_init")
+        return any(isolation.peek(machine, symbols.address_of("init_top_pgt") + 4096, 4096))
+    return False
+
+
+def _text(name: bytes) -> str:
+    return name.decode(errors="backslashreplace")
+
+
+def processes_in(sightings: Iterable[Sighting], isolated: bool) -> list[Process]:
+    processes = []
+    for life in _lives(sightings):
+        spaces = tuple(
+            AddressSpace(_text(t.name), (t.root, t.root + 4096)[: 1 + isolated], t.start, t.end)
+            for t in life.tenures
+        )
+        roots = tuple(dict.fromkeys(root for space in spaces for root in space.roots))
+        fork, name = life.fork, _text(life.name)
+        processes.append(Process(fork.pid, fork.parent, name, fork.time, life.end, roots, spaces))
+    return processes
+
+
+def _named(processes: Sequence[Process], name: str) -> list[Process]:
+    # The kernel keeps 15 bytes of a name.
+    found = [
+        process
+        for process in processes
+        if process.name == _text(name.encode(errors="surrogateescape")[:15])
+    ]
+    if len(found) > 1:
+        pids = ", ".join(str(process.pid) for process in found[:20])
+        more = " and more" if len(found) > 20 else ""
+        raise ArgumentError(f"{len(found)} processes are named {name!r}; give a pid: {pids}{more}")
+    return found
+
+
+def _chosen(processes: Sequence[Process], pid: int | str) -> tuple[list[Process], str]:
+    """A pid that the guest used twice stands for both processes."""
+    if isinstance(pid, str) and re.fullmatch(r"\s*[0-9]{1,19}\s*", pid):
+        pid = int(pid)
+    if isinstance(pid, str):
+        # `ps` puts a kernel thread's name in brackets.
+        found = _named(processes, pid) or _named(processes, re.sub(r"^\[(.*)\]$", r"\1", pid))
+        what = f"the name {pid!r}"
+    else:
+        found, what = [process for process in processes if process.pid == pid], f"the pid {pid}"
+    if not found:
+        raise ArgumentError(f"no process in the recording has {what}; `backwalk ps` lists them")
+    return found, what
+
+
+def life_of(processes: Sequence[Process], pid: int | str) -> str:
+    spans = (
+        f"from time {process.start} until {'the end' if process.end is None else process.end}"
+        for process in _chosen(processes, pid)[0]
+    )
+    return f"it lives {' and '.join(spans)}"
+
+
+def scope_of(processes: Sequence[Process], pid: int | str) -> Scope:
+    found, what = _chosen(processes, pid)
+    roots = tuple(
+        (root, range(space.start, ALWAYS.stop if space.end is None else space.end))
+        for process in found
+        for space in process.spaces
+        for root in space.roots
+    )
+    if not roots:
+        raise ArgumentError(f"{what} is that of a kernel thread, which has no pages of its own")
+    return Scope(roots)

@@ -1,0 +1,155 @@
+"""A `drgn.Program` whose memory is that of a replayed machine, wherever it stands."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from elftools.elf.elffile import ELFFile
+
+from ..debugger import isolation
+from ..debugger.symbols import Symbol, Symbols
+from ..errors import ArgumentError, Error, ReplayError
+from ..machine import Machine
+from ..notation import printable
+from ..registers import Registers
+from ..store import signed
+
+if TYPE_CHECKING:
+    import drgn
+
+# Linux on x86-64 loads its modules above this, after its own image.
+MODULES_FROM = 0xFFFF_FFFF_A000_0000
+MODULES_UNTIL = 0xFFFF_FFFF_FF00_0000
+_BANNER = b"Linux version "
+_PT_REGS = {
+    **{f"r{number}": f"r{number}" for number in range(8, 16)},
+    **{name: f"r{name}" for name in "ax bx cx dx si di bp sp ip flags".split()},
+}
+
+
+def import_drgn() -> ModuleType:
+    try:
+        import drgn
+    except ImportError:
+        raise Error("this needs drgn: pip install 'backwalk[linux]'") from None
+    return drgn
+
+
+def _new_program(bits: int) -> "drgn.Program":
+    import_drgn()
+    from drgn import Architecture, Platform, Program
+
+    return Program(Platform(Architecture.X86_64 if bits == 64 else Architecture.I386))
+
+
+def _add_memory(program: "drgn.Program", machine: Machine, bits: int) -> None:
+    from drgn import FaultError
+
+    def read(address: int, size: int, _offset: int, physical: bool) -> bytes:
+        found = (
+            machine.peek(address, size, True)
+            if physical
+            else isolation.peek(machine, address, size)
+        )
+        if len(found) < size:
+            raise FaultError(f"no RAM there at time {machine.time}", address + len(found))
+        return found
+
+    program.add_memory_segment(0, 2**bits - 1, read)
+    program.add_memory_segment(0, 2**bits - 1, read, physical=True)
+
+
+def _load(module: "drgn.Module", symbols: Symbols) -> None:
+    # Backwalk has compared the file with the kernel already, and warned.
+    module.try_file(symbols.path, force=True)
+    if module.wants_debug_file():
+        raise ArgumentError(
+            f"{symbols.path} has no debug information; Debian's is in linux-image-*-dbg"
+        )
+
+
+def plain_program(machine: Machine, symbols: Symbols) -> "drgn.Program":
+    """One with the file's types and variables, which knows nothing of Linux."""
+    program = _new_program(symbols.bits)
+    _add_memory(program, machine, symbols.bits)
+    module = program.extra_module(symbols.path, create=True)
+    with symbols.path.open("rb") as file:
+        segments = ELFFile(file).iter_segments("PT_LOAD")
+        module.address_range = min((s["p_vaddr"] for s in segments), default=0), 2**symbols.bits - 1
+    _load(module, symbols)
+    return program
+
+
+def stand_in_kernel(machine: Machine, symbols: Symbols, checkpoints: Sequence[int]) -> None:
+    """Go to the last checkpoint at which the kernel is mapped."""
+    banner = symbols.address_of("linux_banner")
+    for time in reversed(checkpoints):
+        with suppress(ReplayError):
+            machine.seek(time)
+            if isolation.peek(machine, banner, len(_BANNER)) == _BANNER:
+                return
+    raise ArgumentError(f"the kernel in {symbols.path} does not run in this recording")
+
+
+def vmcoreinfo(machine: Machine, symbols: Symbols) -> bytes:
+    """What drgn must know of a kernel, which writes it down itself only late in its boot."""
+
+    def number(name: str) -> int:
+        return int.from_bytes(isolation.peek(machine, symbols.address_of(name), 8), "little")
+
+    release = isolation.peek(machine, symbols.address_of("linux_banner"), 128).split()[2]
+    essentials = (
+        f"PAGESIZE=4096\nKERNELOFFSET={symbols.offset:x}\n"
+        f"SYMBOL(swapper_pg_dir)={symbols.address_of('init_top_pgt'):x}\n"
+        f"NUMBER(phys_base)={signed(number('phys_base'))}\n"
+        f"NUMBER(pgtable_l5_enabled)={machine.regs.cr4 >> 12 & 1}\n"
+    )
+    own = b""
+    with suppress(ArgumentError):  # a kernel built without kexec has no such symbol
+        own = isolation.peek(machine, number("vmcoreinfo_data"), 4096).partition(b"\0")[0]
+    complete = b"KERNELOFFSET=" in own
+    return own if complete else b"OSRELEASE=%b\n%b" % (release, essentials.encode())
+
+
+def _module_symbols(
+    program: "drgn.Program", name: str | None, address: int | None, one: bool
+) -> Sequence["drgn.Symbol"]:
+    """From the tables that the kernel keeps of the modules that are loaded now."""
+    from drgn import FaultError
+    from drgn.helpers.linux.kallsyms import load_module_kallsyms
+
+    if address is None or address >= MODULES_FROM:
+        with suppress(FaultError):
+            return list(load_module_kallsyms(program)(program, name, address, one))
+    return []
+
+
+def linux_program(machine: Machine, symbols: Symbols, core_info: bytes) -> "drgn.Program":
+    program = _new_program(64)
+    program.set_linux_kernel_custom(core_info, False)
+    # After that, so that it replaces drgn's own walk, which knows only the kernel's root.
+    _add_memory(program, machine, 64)
+    _load(program.main_module("kernel", create=True), symbols)
+    program.register_symbol_finder("backwalk_modules", _module_symbols, enable_index=-1)
+    return program
+
+
+def current_stack(program: "drgn.Program", regs: Registers) -> "drgn.StackTrace":
+    """drgn looks for a running task's registers in a crash dump, so they are handed to it."""
+    program.create_loaded_modules()  # so that it unwinds through them
+    members = {member: getattr(regs, name) for member, name in _PT_REGS.items()}
+    return program.stack_trace(import_drgn().Object(program, "struct pt_regs", members))
+
+
+def symbol_in_module(program: "drgn.Program", name: str) -> Symbol | None:
+    for symbol in _module_symbols(program, name, None, True):
+        return Symbol(symbol.address, symbol.size, name)
+    return None
+
+
+def name_in_module(program: "drgn.Program", address: int) -> str | None:
+    for symbol in _module_symbols(program, None, address, True):
+        offset = address - symbol.address
+        return printable(f"{symbol.name}+{offset:#x}" if offset else symbol.name)
+    return None

@@ -1,0 +1,407 @@
+"""A replayed machine, which can stand at any time of its recording."""
+
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+from .bisection import first_true
+from .conditions import Condition
+from .debugger.symbols import Symbol, Symbols
+from .disassembly import LONGEST_INSTRUCTION, Instruction, decode
+from .engine.client import Engine, Request
+from .engine.search import Searcher
+from .errors import AddressError, ArgumentError
+from .events import Event, EventKind, read_events
+from .paging.entries import PageTableEntry, Writer
+from .ranges import checked_address, checked_span, checked_time, checked_vaddr, whole_number
+from .registers import Registers
+from .store import Store
+from .tlb.entries import TlbEntry, check_tlb_is_recorded, parse_entries
+
+if TYPE_CHECKING:
+    import drgn
+
+    from .linux.kernel import Kernel
+
+LARGEST_READ = 1 << 30
+LARGEST_WATCH = 1 << 20
+MOST_INSTRUCTIONS = 100_000
+_PAGE = 4096
+_CR4_PAE, _CR4_LA57 = 1 << 5, 1 << 12
+
+
+class StopReason(Enum):
+    """Why a run ended. The values are the engine's."""
+
+    LIMIT = 0
+    BREAKPOINT = 1
+    WRITE = 2
+    READ = 3
+    ACCESS = 4
+    INTERRUPTED = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Trigger:
+    """A breakpoint at a linear address, or a watchpoint on `size` bytes at a virtual one.
+
+    A `physical` watchpoint is hit through any mapping. Only a breakpoint takes a `condition`.
+    """
+
+    reason: StopReason
+    address: int
+    size: int = 1
+    physical: bool = False
+    condition: Condition | None = None
+
+    def __post_init__(self) -> None:
+        checked_address(self.address)
+        if self.reason in (StopReason.LIMIT, StopReason.INTERRUPTED):
+            raise ArgumentError(f"{self.reason} is neither a breakpoint nor a watchpoint")
+        if not 1 <= self.size <= min(LARGEST_WATCH, 2**64 - self.address):
+            raise ArgumentError(f"a watchpoint covers 1 to {LARGEST_WATCH} bytes of memory")
+        if self.physical if self.reason is StopReason.BREAKPOINT else self.condition:
+            raise ArgumentError("a breakpoint cannot be physical, nor a watchpoint conditional")
+
+    def packed(self, state_layout: str) -> bytes:
+        condition = self.condition.packed(state_layout) if self.condition else b""
+        numbers = (self.reason.value, self.address, self.size, self.physical, len(condition))
+        return struct.pack("<3Q2I", *numbers) + condition
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """The end of a run. `address` is the breakpoint's, or the first watched byte that was hit."""
+
+    reason: StopReason
+    time: int
+    address: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """A write to some bytes. `old` and `new` are all of those bytes, as a little-endian number."""
+
+    time: int
+    rip: int
+    old: int
+    new: int
+    by: Writer
+
+
+class Machine:
+    """Get one from `Recording.replay`. Nothing that is done to it changes what the guest does.
+
+    When a move fails, the machine stays at the time where it was.
+    """
+
+    def __init__(self, store: Store, kernel: "Kernel") -> None:
+        self._kernel = kernel
+        self._store = store
+        self._engine = Engine(store.path)
+        self._searcher = Searcher(store.path, self._engine)
+        self._takes_shortcuts = True
+        self._time = store.start
+        self._registers: tuple[int, Registers] | None = None
+
+    def close(self) -> None:
+        self._searcher.close()
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    @property
+    def time(self) -> int:
+        return self._time
+
+    def _checked(self, time: int) -> int:
+        self._store.refresh()
+        return checked_time(time, self._store)
+
+    def seek(self, time: int) -> None:
+        """Go to a time from the recording's start to its end."""
+        time = self._checked(time)
+        self._engine.ask(Request.SEEK, time)
+        self._time = time
+
+    def step(self, count: int = 1) -> None:
+        """Go `count` steps forwards, or backwards if it is negative."""
+        self.seek(self._time + whole_number(count, "a number of steps"))
+
+    def run(
+        self, limit: int, triggers: Trigger | Iterable[Trigger] = (), stop_on: int | None = None
+    ) -> Stop:
+        """Run towards the time `limit`, forwards or backwards, until a trigger is hit.
+
+        It stops before a breakpoint's instruction, and leaves one that it stands on. At a
+        watchpoint it stops after the access going forwards, and before it going backwards.
+        Input on the file descriptor `stop_on` interrupts the run.
+
+        >>> machine.run(0, [Trigger(StopReason.WRITE, 0x40000000, 8)])
+        Stop(reason=<StopReason.WRITE: 2>, time=7361520, address=1073741824)
+        """
+        self._store.refresh()
+        # Like a span's start, it may lie before the recording's.
+        return self._move(
+            Request.RUN, checked_span(limit, None, self._store).start, triggers, stop_on
+        )
+
+    def stride(
+        self,
+        backwards: bool = False,
+        triggers: Trigger | Iterable[Trigger] = (),
+        stop_on: int | None = None,
+    ) -> Stop:
+        """Go one instruction, over any interrupt or fault whose handler returns, and over DMA.
+
+        Triggers hit on the way as in `run`. The reason is `LIMIT` if none did.
+        """
+        return self._move(Request.STRIDE, backwards, triggers, stop_on)
+
+    def _move(
+        self,
+        request: Request,
+        goal: int,
+        triggers: Trigger | Iterable[Trigger],
+        stop_on: int | None,
+    ) -> Stop:
+        triggers = [triggers] if isinstance(triggers, Trigger) else triggers
+        records = b"".join(trigger.packed(self._engine.state_layout) for trigger in triggers)
+        if request is Request.RUN and self._takes_shortcuts and self._is_far(goal):
+            time, number, address = self._searcher.run(self._time, goal, records, stop_on)
+            self.seek(time)
+        else:
+            reply = self._engine.ask(request, self._time, goal, records=records, stop_on=stop_on)
+            self._time, number, address = struct.unpack("<3Q", reply)
+            self._store.refresh()  # the engine may have known a later end
+        reason = StopReason(number)
+        hit = reason not in (StopReason.LIMIT, StopReason.INTERRUPTED)
+        return Stop(reason, self._time, address if hit else None)
+
+    def _is_far(self, time: int) -> bool:
+        return self._store.interval_at(time) != self._store.interval_at(self._time)
+
+    def last_write(self, vaddr: int, size: int) -> Write | None:
+        """The latest write before now to the frames behind these bytes, through any mapping.
+
+        >>> machine.last_write(0x40000000, 8)
+        Write(time=7361520, rip=1053092, old=100, new=150, by=<Writer.CPU: 'cpu'>)
+        """
+        Trigger(StopReason.WRITE, vaddr, whole_number(size, "a size"))
+        starts = [vaddr, *range(vaddr - vaddr % _PAGE + _PAGE, vaddr + size, _PAGE)]
+        pieces = [
+            (self.physical_address(start), end - start)
+            for start, end in zip(starts, [*starts[1:], vaddr + size], strict=True)
+        ]
+        return self.last_write_phys(pieces)
+
+    def last_write_phys(self, pieces: Sequence[tuple[int, int]]) -> Write | None:
+        """The same for the bytes in some pieces of physical memory, each an address and a size."""
+
+        def value() -> int:
+            return int.from_bytes(b"".join(self.read_phys(*piece) for piece in pieces), "little")
+
+        now, _in_ram = self._time, value()
+        try:
+            watches = [Trigger(StopReason.WRITE, *piece, physical=True) for piece in pieces]
+            stop = self.run(0, watches)
+            if stop.address is None:
+                return None
+            rip, old, by = self.regs.rip, value(), Writer.CPU
+            for event in self.next_events():
+                if event.kind is EventKind.DMA:
+                    by = Writer.DMA
+                elif event.kind is EventKind.MMU and 0 <= stop.address - event.address < event.size:
+                    by = Writer.MMU
+            self.step()
+            return Write(stop.time, rip, old, value(), by)
+        finally:
+            self._time = now
+
+    def run_to(self, place: int | str, backwards: bool = False) -> Stop | None:
+        """Run to the instruction at an address or a symbol. At the recording's edge, return None.
+
+        >>> while machine.run_to("do_exit"):
+        ...     print(machine.time)
+        """
+        return self._run_until(Trigger(StopReason.BREAKPOINT, self._address(place)), backwards)
+
+    def run_to_access(
+        self, place: int | str, size: int = 1, access: str = "w", backwards: bool = False
+    ) -> Stop | None:
+        """The same for a watchpoint. `access` is "r", "w" or "rw"."""
+        reasons = {"r": StopReason.READ, "w": StopReason.WRITE, "rw": StopReason.ACCESS}
+        if access not in reasons:
+            raise ArgumentError(f'an access is "r", "w" or "rw", not {access!r}')
+        return self._run_until(Trigger(reasons[access], self._address(place), size), backwards)
+
+    def _run_until(self, trigger: Trigger, backwards: bool) -> Stop | None:
+        checked_vaddr(trigger.address, 57)  # the guest may yet turn on 5-level paging
+        self._store.refresh()
+        stop = self.run(0 if backwards else self._store.end, trigger)
+        return None if stop.reason is StopReason.LIMIT else stop
+
+    def bisect(
+        self, predicate: Callable[[Self], object], start: int = 0, end: int | None = None
+    ) -> int | None:
+        """Go to the first time at which `predicate(machine)` is true, and return it.
+
+        It must stay true up to `end`; otherwise this finds one of the times at which it turns true.
+        If it is false at `end`, the machine stays where it was, and the result is None.
+
+        >>> machine.bisect(lambda m: m.regs.cr0 >> 31)
+        5312007
+        """
+        self._store.refresh()
+        span = checked_span(start, end and checked_time(end, self._store), self._store)
+
+        def holds(time: int) -> bool:
+            self.seek(time)
+            return bool(predicate(self))
+
+        was, found = self._time, None
+        try:
+            found = first_true(holds, span.start, span.stop, self._store.checkpoints)
+        finally:
+            self.seek(was if found is None else found)
+        return found
+
+    @property
+    def symbols(self) -> Symbols:
+        """Those that the recording was opened with."""
+        return self._kernel.needed_symbols("a name")
+
+    def symbol(self, name: str) -> Symbol:
+        """Unlike `symbols`, it knows Linux's modules, and where per-CPU variables lie."""
+        return self._kernel.symbol(self, name)
+
+    def _address(self, place: int | str) -> int:
+        return self.symbol(place).address if isinstance(place, str) else place
+
+    def name_at(self, address: int) -> str | None:
+        """Such as "do_exit+0x2c". With drgn it also knows the modules that Linux has loaded now."""
+        return self._kernel.name_at(self, checked_address(address))
+
+    def disassemble(self, place: int | str | None = None, count: int = 1) -> list[Instruction]:
+        """Up to `count` instructions from an address, a symbol or the PC, in the CPU's mode now.
+
+        >>> machine.disassemble()[0].text
+        'mov qword ptr [rax], rdx'
+        """
+        if not 0 <= whole_number(count, "a count") <= MOST_INSTRUCTIONS:
+            raise ArgumentError(f"a listing has 0 to {MOST_INSTRUCTIONS} instructions, not {count}")
+        regs = self.regs
+        address = regs.pc if place is None else self._address(place)
+        code = self.peek(address, count * LONGEST_INSTRUCTION) or self.read(address, min(count, 1))
+        return decode(code, address, regs.pc - regs.rip, regs.code_bits, count)
+
+    @cached_property
+    def program(self) -> "drgn.Program":
+        """The kernel as a `drgn.Program`, which reads this machine at whatever time it stands.
+
+        >>> machine.program["init_task"].comm
+        (char [16])"swapper/0"
+        """
+        return self._kernel.program_for(self)
+
+    def stack_trace(self) -> "drgn.StackTrace":
+        """Linux's stack from the current instruction. `program.stack_trace` has sleeping tasks."""
+        return self._kernel.stack_of(self)
+
+    @property
+    def regs(self) -> Registers:
+        if not self._registers or self._registers[0] != self._time:
+            state = self._engine.ask(Request.STATE, self._time)
+            self._registers = self._time, Registers(self._engine.state_layout, state)
+        return self._registers[1]
+
+    def peek(self, address: int, size: int, physical: bool = False) -> bytes:
+        """Read up to `size` bytes, as far as they are mapped and are RAM or ROM."""
+        address = checked_address(address)
+        if not 0 <= whole_number(size, "a size") <= LARGEST_READ:
+            raise ArgumentError(f"a read has 0 to {LARGEST_READ} bytes, not {size}")
+        size = min(size, 2**64 - address)
+        return self._engine.ask(Request.READ, self._time, address, size, physical)
+
+    def read(self, vaddr: int, size: int) -> bytes:
+        """Read virtual memory through the page tables as they are now, never through the TLB."""
+        found = self.peek(vaddr, size)
+        if len(found) < size:
+            missing = self._canonical(vaddr + len(found))
+            raise AddressError(f"{missing:#x} is not mapped to RAM at time {self._time}")
+        return found
+
+    def read_phys(self, address: int, size: int) -> bytes:
+        """Read physical memory. A replay has no devices, so MMIO cannot be read."""
+        found = self.peek(address, size, physical=True)
+        if len(found) < size:
+            raise AddressError(f"physical address {address + len(found):#x} is not RAM or ROM")
+        return found
+
+    def walk(self, vaddr: int) -> list[PageTableEntry]:
+        """The entries from the root to the leaf, or to the one that is not present.
+
+        The list is empty while paging is off.
+
+        >>> [entry.level for entry in machine.walk(0x40000000)]
+        [4, 3, 2, 1]
+        """
+        rows = self._engine.ask(Request.WALK, self._time, self._canonical(vaddr))
+        return [PageTableEntry(*row) for row in struct.iter_unpack("<3Q", rows)]
+
+    def physical_address(self, vaddr: int) -> int:
+        """Where the tables in memory send an address now."""
+        self.read(vaddr, 1)
+        entries = self.walk(vaddr)
+        if not entries:
+            return vaddr
+        leaf = entries[-1]
+        page_size = _PAGE << (9 if self.regs.cr4 & _CR4_PAE else 10) * (leaf.level - 1)
+        frame = leaf.value % 2**52 & -page_size
+        if page_size == 4 << 20:  # PSE-36 keeps the frame's upper bits here
+            frame |= (leaf.value >> 13 & 0xFF) << 32
+        return frame + vaddr % page_size
+
+    def tlb(self, vaddr: int | None = None) -> list[TlbEntry]:
+        """What the TLB holds now, by address; or only the entry that serves `vaddr`.
+
+        >>> [entry.lost for entry in machine.tlb(0x40000000)]
+        [<Loss.DIRTY: 'dirty'>]
+        """
+        check_tlb_is_recorded(self._store)
+        only = [] if vaddr is None else [self._canonical(vaddr)]
+        return parse_entries(self._engine.ask(Request.TLB, self._time, *only))
+
+    def _canonical(self, vaddr: int) -> int:
+        return checked_vaddr(vaddr, 57 if self.regs.cr4 & _CR4_LA57 else 48)
+
+    def digest(self) -> bytes:
+        """A hash of the registers, all RAM and the TLB. Each time has exactly one."""
+        return self._engine.ask(Request.DIGEST, self._time)
+
+    def next_events(self) -> list[Event]:
+        """The events of the next step."""
+        if self._time == self._store.end:
+            return []
+        interval = self._store.interval_at(self._time)
+        return list(read_events(self._engine, interval, EventKind, self._time, self._time + 1))
+
+    def take_shortcuts(self, take: bool) -> None:
+        """A self-check: without them, a run replays every step, and no state is kept in memory."""
+        self._engine.ask(Request.SNAPSHOTS, bool(take))
+        self._takes_shortcuts = take
+
+    def outlive_engines(self) -> None:
+        """After an `EngineError`, go on at the same time with a new engine."""
+        self._engine.restarts = True
+
+    def scramble_blocks(self, seed: int) -> None:
+        """A self-check: translate guest code in blocks of random lengths, or normally with 0."""
+        self._engine.ask(Request.SCRAMBLE, seed % 2**32)

@@ -1,0 +1,1 @@
+"""Page-table entries, and the index of their history."""

@@ -1,0 +1,130 @@
+"""Page-table entries, their bits, and changes to them."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ..errors import ArgumentError
+
+PRESENT_BIT = 1 << 0
+ACCESSED_BIT = 1 << 5
+DIRTY_BIT = 1 << 6
+PAGE_SIZE_BIT = 1 << 7
+FRAME_BITS = 2**52 - 4096
+LEVEL_NAMES = {1: "PTE", 2: "PDE", 3: "PDPTE", 4: "PML4E", 5: "PML5E"}
+# Listed among the bits of a change that makes an entry point somewhere else.
+FRAME = "frame"
+_LARGE_PAGE_PAT_BIT = 1 << 12
+_NAMED = {0: "P", 1: "RW", 2: "US", 3: "PWT", 4: "PCD", 5: "A", 6: "D", 7: "PS", 8: "G", 63: "NX"}
+_FLAGS = {bit: _NAMED.get(bit, f"bit{bit}") for bit in (*range(12), *range(52, 64))}
+_ORDER = [*_FLAGS.values(), "PAT"]
+_WORDS = {
+    "P": "present",
+    "RW": "writable writeable write w",
+    "US": "user u",
+    "PWT": "writethrough",
+    "PCD": "cachedisable",
+    "A": "accessed young",
+    "D": "dirty",
+    "PS": "pagesize pse large huge",
+    "G": "global",
+    "NX": "noexecute noexec xd",
+}
+_SPELLINGS = (
+    {name.lower(): name for name in _ORDER}
+    | {word: name for name, words in _WORDS.items() for word in words.split()}
+    | {f"bit{bit}": name for bit, name in _FLAGS.items() if bit != 7}
+)
+
+
+def bit_name(spelling: str) -> str:
+    """The name of a bit, however it is spelled: "dirty" is "D", and "r/w" is "RW"."""
+    try:
+        return _SPELLINGS["".join(filter(str.isalnum, str(spelling))).lower()]
+    except KeyError:
+        raise ArgumentError(
+            f"{spelling!r} is not a page-table bit; the bits are {' '.join(_NAMED.values())} PAT, "
+            "bit9 to bit11 and bit52 to bit62"
+        ) from None
+
+
+def bit_or_frame(spelling: str) -> str:
+    return FRAME if spelling.lower() == FRAME else bit_name(spelling)
+
+
+def bits_in(value: int, level: int) -> frozenset[str]:
+    names = {name for bit, name in _FLAGS.items() if value >> bit & 1}
+    if "PS" in names and level == 1:
+        names ^= {"PS", "PAT"}
+    elif "PS" in names and value & _LARGE_PAGE_PAT_BIT:
+        names.add("PAT")
+    return frozenset(names)
+
+
+def mask_of(name: str) -> int:
+    """The bits of an entry on which a named one depends."""
+    if name == "PAT":
+        return PAGE_SIZE_BIT | _LARGE_PAGE_PAT_BIT
+    return sum(1 << bit for bit, flag in _FLAGS.items() if flag == name)
+
+
+def in_bit_order(names: frozenset[str]) -> list[str]:
+    return sorted(names, key=_ORDER.index)
+
+
+class Writer(StrEnum):
+    """Who changed an entry, in the order of their numbers in the file."""
+
+    CPU = "cpu"
+    MMU = "mmu"
+    DMA = "dma"
+
+
+@dataclass(frozen=True, slots=True)
+class PageTableEntry:
+    """One entry of a walk. `entry` is its guest-physical address, and level 1 is the PTE."""
+
+    entry: int
+    value: int
+    level: int
+
+    @property
+    def bits(self) -> frozenset[str]:
+        return bits_in(self.value, self.level)
+
+
+@dataclass(frozen=True, slots=True)
+class PteChange:
+    """One change to an entry. At `time` RIP is on the instruction, and memory holds `old`.
+
+    `cr3` is the address space that was active, which is not always the entry's own. An `origin`
+    filled the entry before its frame was a table, so whatever bits `old` has meant nothing.
+    """
+
+    time: int
+    rip: int
+    cr3: int
+    entry: int
+    level: int
+    old: int
+    new: int
+    by: Writer
+    origin: bool = False
+
+    def __repr__(self) -> str:
+        in_hex = (f"{name}={getattr(self, name):#x}" for name in "rip cr3 entry old new".split())
+        return (
+            f"PteChange(time={self.time}, {', '.join(in_hex)}, level={self.level}, "
+            f"by={str(self.by)!r}, origin={self.origin})"
+        )
+
+    @property
+    def _bits_before(self) -> frozenset[str]:
+        return frozenset() if self.origin else bits_in(self.old, self.level)
+
+    @property
+    def set(self) -> frozenset[str]:
+        return bits_in(self.new, self.level) - self._bits_before
+
+    @property
+    def cleared(self) -> frozenset[str]:
+        return self._bits_before - bits_in(self.new, self.level)

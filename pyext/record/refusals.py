@@ -1,0 +1,110 @@
+"""The options of QEMU's that cannot be recorded, and what to write in their place."""
+
+import math
+import re
+from pathlib import Path
+
+from ..errors import ArgumentError
+from .options import Option
+
+_NO_WINDOW = "Backwalk has no window; use -nographic, or -display none -serial stdio"
+_NO_SOUND = "there is no sound card; leave it out"
+_NO_USB = "there is no USB; leave it out, and use the PS/2 keyboard and mouse or a virtio disk"
+_NO_SCSI = "there is no SCSI; use -drive file=IMAGE,if=virtio"
+_NO_FLASH = "flash memory cannot be recorded; give the firmware with -bios"
+_NO_THREADS = "devices must run in QEMU's main thread; leave out the iothread"
+_OTHER_CARD = "the network cards are e1000, e1000e and virtio-net-pci; use one of those"
+_OPTIONS = {
+    "S|s|gdb": "leave it out; record first, then debug the recording with `backwalk gdb`",
+    "incoming|loadvm|preconfig": "the guest must boot; leave it out, and see --from-console",
+    "h|help|version": "it starts no guest; leave it out",
+    "o|timeout|force|keep|no-follow|(from|until)-console": "it is Backwalk's; put it before the --",
+    "icount|singlestep": "Backwalk counts steps by itself; leave it out",
+    "daemonize": "the recorder stays in the foreground; leave it out, and end the command with &",
+    "readconfig": "a file's options cannot be checked; give them on the command line",
+    "plugin": "TCG plugins cannot be recorded; leave it out",
+    "curses|full-screen|sdl|spice|vnc": _NO_WINDOW,
+    "audio|soundhw": _NO_SOUND,
+    "usb|usbdevice": _NO_USB,
+    "pflash": _NO_FLASH,
+    "mtdblock|sd": "a PC has no such drive; use -drive file=IMAGE,if=virtio",
+}
+_DEVICES = {
+    r"usb-.*|.*[eoux]hci.*": _NO_USB,
+    r"AC97|ac97|ES1370|sb16|.*hda.*|virtio-sound.*": _NO_SOUND,
+    r"virtio-scsi.*|scsi-.*|lsi.*|megasas.*": _NO_SCSI,
+    r"rtl8139|ne2k_.*|pcnet|i8255.*|vmxnet3|igb|tulip": _OTHER_CARD,
+    r"virtio-serial.*|virtconsole|virtserialport": "use a serial port: -serial, and console=ttyS0",
+    r"cirrus-vga|qxl.*|virtio-(gpu|vga).*|vmware-svga|bochs-display|ramfb": "use -vga std",
+    r"vhost-user-fs.*": "another process would write the guest's memory; share with -virtfs",
+    r"vfio-.*|vhost-.*|ivshmem.*": "it would write the guest's memory unseen; leave it out",
+}
+_CARDS = r"e1000(e|-.*)?|virtio(-net-pci.*)?"
+_TOPOLOGY = ("drawers", "books", "sockets", "dies", "clusters", "modules", "cores", "threads")
+
+
+def _advice(table: dict[str, str], name: str) -> str | None:
+    return next((text for names, text in table.items() if re.fullmatch(names, name)), None)
+
+
+def _about_machine(settings: dict[str, str]) -> str | None:
+    if not re.fullmatch(r"pc|q35|pc-(i440fx|q35)-.*", settings.get("type", "pc")):
+        return "the boards are pc and q35; use -machine pc or -machine q35"
+    if any(key.startswith("smp.") for key in settings):
+        return "give the number of CPUs with -smp 1"
+    if "pflash0" in settings:
+        return _NO_FLASH
+    return _NO_USB if settings.get("usb") == "on" else None
+
+
+def _about_smp(settings: dict[str, str]) -> str | None:
+    counts = {key: int(value) for key, value in settings.items() if value.isdecimal()}
+    in_topology = math.prod(counts.get(key, 1) for key in _TOPOLOGY)
+    several = max(in_topology, counts.get("cpus", 1), counts.get("maxcpus", 1)) > 1
+    return "a recording has one CPU; use -smp 1" if several else None
+
+
+def _about_network(settings: dict[str, str]) -> str | None:
+    if settings.get("vhost") == "on" or settings.get("type", "").startswith("vhost"):
+        return "the host would write the guest's memory unseen; use vhost=off, or -nic user"
+    return None if re.fullmatch(_CARDS, settings.get("model", "e1000")) else _OTHER_CARD
+
+
+def _about_device(settings: dict[str, str]) -> str | None:
+    if "pmrdev" in settings:
+        return "NVMe's persistent memory cannot be recorded; leave out pmrdev"
+    return _advice(_DEVICES, settings.get("driver", ""))
+
+
+def _objection(option: Option) -> str | None:
+    kind = option.settings("type").get("type")
+    match option.name:
+        case "machine":
+            return _about_machine(option.settings("type"))
+        case "smp":
+            return _about_smp(option.settings("cpus"))
+        case "net" | "nic" | "netdev":
+            return _about_network(option.settings("type"))
+        case "device":
+            return _about_device(option.settings("driver"))
+        case "drive":
+            return {"pflash": _NO_FLASH, "scsi": _NO_SCSI}.get(option.settings("").get("if", ""))
+        case "cpu" if option.settings("model").get("model") == "host":
+            return "a replay needs a model that TCG has; use -cpu max"
+        case "display" if kind != "none":
+            return _NO_WINDOW
+        case "vga" if kind not in ("std", "none"):
+            return "use -vga std, or -vga none"
+        case "object" if kind == "iothread":
+            return _NO_THREADS
+    return _advice(_OPTIONS, option.name)
+
+
+def check(options: list[Option]) -> None:
+    """One message names them all, so that one edit of the command line is enough."""
+    found = [f"{' '.join(one.words())}: {why}" for one in options if (why := _objection(one))]
+    if found:
+        raise ArgumentError(f"cannot record with {'. Nor with '.join(found)}")
+    for option in options:
+        if option.name == "kernel" and not Path(option.value or "").is_file():
+            raise ArgumentError(f"the kernel {option.value} does not exist, or is not a file")

@@ -1,0 +1,75 @@
+"""From a typed line to a command, and back to what is printed."""
+
+import re
+from collections.abc import Callable
+
+from ..debugger import listings
+from ..debugger.commands import COMMANDS, Command, execute
+from ..errors import ArgumentError
+from ..recording import Recording
+from . import habits, looking, moving  # noqa: F401 - they fill the table
+from .places import evaluate
+from .session import ALIASES, OWN_COMMANDS, ShellSession
+
+_DUMPS = ("x", "xp")
+_MOST_DUMPED = 256
+_WATCHING = ("watch", "rwatch", "awatch", "last")
+_STARRED_NUMBER = re.compile(r"\*([0-9$]|[0-9a-fA-F]{8,16}\b)")
+
+
+def new_session(recording: Recording) -> ShellSession:
+    commands = [*COMMANDS, *OWN_COMMANDS]
+    return ShellSession(recording, recording.replay(), recording.symbols, commands=commands)
+
+
+def split(session: ShellSession, line: str) -> tuple[Command | None, str]:
+    """The command that a line starts with, in any letter case, and the rest of the line."""
+    by_name = {one.name: one for one in session.commands}
+    for length in (2, 1):
+        words = line.split(maxsplit=length)
+        name = " ".join(words[:length]).lower()
+        if found := by_name.get(ALIASES.get(name, name)):
+            return found, "".join(words[length:])
+    return None, line
+
+
+def _with_address(
+    session: ShellSession, found: Command, text: str, note: Callable[[str], None]
+) -> str:
+    """Turn the expression at the start of the arguments into hex."""
+    expression, *rest = re.sub(r"\s*([+-])\s*", r"\1", text).split()
+    # As in gdb, a star before code or a plain number only says that this is an address.
+    if found.name == "break" or (found.name in _WATCHING and _STARRED_NUMBER.match(expression)):
+        expression = expression.removeprefix("*")
+    address, size = evaluate(session.machine, expression, note)
+    if size and not rest and found.parameters.endswith("[SIZE]"):
+        rest = [str(min(size, _MOST_DUMPED) if found.name in _DUMPS else size)]
+    return " ".join([hex(address), *rest])
+
+
+def status(session: ShellSession) -> str:
+    return f"time {session.machine.time}  {listings.place(session.machine)}"
+
+
+def run_line(session: ShellSession, line: str, note: Callable[[str], None]) -> str:
+    """What to print. After a move, that ends with the new place."""
+    line = line.strip()
+    if not line or line.startswith("#"):
+        return ""
+    found, text = split(session, habits.translated(line))
+    if not found:
+        first = line.split()[0].lower()
+        if any(one.name.split()[0] == first for one in session.commands):
+            return execute(session, first)  # which names the forms that it has
+        raise ArgumentError(f"{line.split()[0]!r} is not a command; {habits.advice(first)}")
+    if found.name == "help":
+        text = ALIASES.get(text, text)
+    elif text and found.parameters.lstrip("[").startswith("ADDR"):
+        text = _with_address(session, found, text, note)
+    before = session.machine.time
+    output = found.run(session, *found.arguments(text))
+    if session.machine.time == before:
+        return output
+    # seek answers with the time alone, which the place repeats.
+    said = [] if output in ("", f"time {session.machine.time}") else [output]
+    return "\n".join([*said, status(session)])

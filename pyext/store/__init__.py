@@ -1,0 +1,17 @@
+"""The SQLite file of a recording. db-schema/ describes it."""
+
+from .connection import connect, create, signed, unsigned, writing, writing_beside_readers
+from .files import SIDE_FILES
+from .reading import FORMAT_VERSION, Store
+
+__all__ = [
+    "FORMAT_VERSION",
+    "SIDE_FILES",
+    "Store",
+    "connect",
+    "create",
+    "signed",
+    "unsigned",
+    "writing",
+    "writing_beside_readers",
+]

@@ -1,0 +1,177 @@
+"""A recording's bytes, and the files that SQLite keeps beside it, seen without SQLite."""
+
+import fcntl
+import os
+import shutil
+import stat
+import struct
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from ..errors import ArgumentError, Error, FormatError
+from .connection import writing
+
+SIDE_FILES = ("-wal", "-shm", "-journal")
+_JOURNAL_MAGIC = bytes.fromhex("d9d505f920a163d7")
+_WAL_MODE = 2
+# SQLite changes the mode in the header and makes or removes the -wal in two steps.
+_MODE_CHANGE_SECONDS = 0.2
+# struct flock: its type, whence, start, length and pid. SQLite's own locks lie at 1 GiB.
+_FLOCK = struct.Struct("hhqqi4x")
+_FIRST_BYTE = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 1, 0)
+
+# Closing any descriptor of a file drops all of this process's locks on it, SQLite's too.
+_descriptors: dict[tuple[int, int], int] = {}
+_users: Counter[tuple[int, int]] = Counter()
+_lock = threading.Lock()
+
+
+def is_writable(path: Path) -> bool:
+    """SQLite needs the folder too. The modes count for root as well, who may write anywhere."""
+    return all(os.access(p, os.W_OK) and p.stat().st_mode & 0o222 for p in (path, path.parent))
+
+
+def lock_as_recorder(path: Path) -> BinaryIO:
+    """The recording is live until the returned file is closed, or this process dies."""
+    file = path.open("r+b")
+    fcntl.fcntl(file, fcntl.F_OFD_SETLK, _FIRST_BYTE)
+    return file
+
+
+class RawFile:
+    """Keep it open for as long as any connection to the file is."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self.path = path
+        self.name = name
+        try:
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode):
+                raise FormatError(f"{name} is not a Backwalk recording: it is not a file")
+            self._key = status.st_dev, status.st_ino
+            with _lock:
+                if self._key not in _descriptors:
+                    _descriptors[self._key] = os.open(path, os.O_RDONLY)
+                _users[self._key] += 1
+                self._descriptor = _descriptors[self._key]
+        except OSError as error:
+            raise FormatError(f"cannot open {name}: {error.strerror}") from error
+
+    def close(self) -> None:
+        with _lock:
+            _users[self._key] -= 1
+            if not _users[self._key]:
+                del _users[self._key]
+                os.close(_descriptors.pop(self._key))
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Fewer bytes at the end of the file, and none from a bad sector."""
+        try:
+            return os.pread(self._descriptor, size, offset)
+        except OSError:
+            return b""
+
+    def _number(self, offset: int, size: int) -> int:
+        return int.from_bytes(self.read(offset, size), "big")
+
+    def _side(self, suffix: str) -> Path:
+        return Path(f"{self.path}{suffix}")
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
+    @property
+    def page_size(self) -> int:
+        stated = self._number(16, 2)
+        return 1 << 16 if stated == 1 else stated
+
+    @property
+    def stated_size(self) -> int:
+        return self._number(28, 4) * self.page_size
+
+    @property
+    def format_version(self) -> int:
+        return self._number(60, 4)
+
+    @property
+    def version(self) -> tuple[object, ...]:
+        """It changes whenever the recording does."""
+        found = [p.stat() for p in map(self._side, ("", "-wal", "-journal")) if p.exists()]
+        return self.path, self.read(0, 100), *((s.st_size, s.st_mtime_ns) for s in found)
+
+    def check(self) -> None:
+        """Look before SQLite does, which would touch the side files of a foreign database."""
+        if self.read(0, 16) != b"SQLite format 3\0" or self.read(68, 4) != b"BWLK":
+            raise FormatError(f"{self.name} is not a Backwalk recording")
+        for side in map(self._side, SIDE_FILES):
+            with suppress(FileNotFoundError):
+                if not stat.S_ISREG(side.lstat().st_mode):
+                    raise FormatError(f"cannot open {self.name}: {side} is not a regular file")
+        # A journal of a commit to several databases ends with a path, which SQLite would delete.
+        with suppress(OSError), self._side("-journal").open("rb") as journal:
+            journal.seek(-len(_JOURNAL_MAGIC), os.SEEK_END)
+            if journal.read() == _JOURNAL_MAGIC:
+                raise FormatError(f"cannot open {self.name}: its -journal names another file")
+
+    def has_recorder(self) -> bool:
+        with suppress(OSError):  # a file system with no locks has no recorder either
+            found = fcntl.fcntl(self._descriptor, fcntl.F_OFD_GETLK, _FIRST_BYTE)
+            kind, _whence, start, length, _pid = _FLOCK.unpack(found)
+            return (kind, start, length) == (fcntl.F_WRLCK, 0, 1)
+        return False
+
+    def await_wal(self) -> None:
+        """A recorder is without one for its first and its last moment."""
+        while self.has_recorder() and not self._side("-wal").exists():
+            time.sleep(_MODE_CHANGE_SECONDS / 10)
+
+    def has_side_data(self) -> bool:
+        return self._side("-wal").exists() or self._side("-journal").exists()
+
+    def needs_writing(self) -> bool:
+        """SQLite reads a -wal only through a -shm, which it would make."""
+        return self._side("-wal").exists() and not self._side("-shm").exists()
+
+    def lacks_wal(self) -> bool:
+        def seems_to() -> bool:
+            return not self.has_side_data() and self._number(18, 1) == _WAL_MODE
+
+        if seems_to():
+            time.sleep(_MODE_CHANGE_SECONDS)
+            return seems_to()
+        return False
+
+    def settle(self) -> None:
+        """Take in the -wal of a killed recorder, or roll back the -journal of a killed indexer."""
+        if self.has_side_data() and is_writable(self.path) and not self.has_recorder():
+            with suppress(Error), writing(self.path) as db:
+                db.executescript("PRAGMA busy_timeout = 0; PRAGMA user_version")
+
+    def copy_to(self, copy: Path) -> None:
+        """Make a single file of it, with what its side files hold."""
+        copy.touch(mode=0o600)
+        with copy.open("wb") as out:
+            while os.sendfile(out.fileno(), self._descriptor, out.tell(), 1 << 30):
+                out.seek(0, os.SEEK_END)
+        for suffix in ("-wal", "-journal"):
+            if self._side(suffix).exists():
+                Path(f"{copy}{suffix}").touch(mode=0o600)
+                shutil.copyfile(self._side(suffix), f"{copy}{suffix}")
+        with writing(copy) as db:
+            db.execute("PRAGMA user_version")
+
+
+def check_overwrite(paths: Iterable[Path], force: bool) -> None:
+    for path in filter(os.path.lexists, paths):
+        if path.is_file():
+            with suppress(FormatError), closing(RawFile(path, str(path))) as file:
+                if file.has_recorder():
+                    raise ArgumentError(f"{path} is still being recorded; give another name")
+        if not force:
+            raise ArgumentError(f"{path} already exists; use --force to overwrite it")

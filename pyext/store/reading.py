@@ -1,0 +1,350 @@
+"""A recording opened for reading. It is untrusted, and may be damaged or on read-only media."""
+
+import os
+import sqlite3
+from bisect import bisect_right
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from itertools import chain, pairwise, repeat
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import Error, FileDamageError, FormatError
+from . import cache, schema
+from .connection import connect, uri
+from .files import RawFile, is_writable
+from .salvage import salvage
+
+FORMAT_VERSION = 1
+MOST_CHECKPOINTS = 2**24
+# An interval ends after 100 ms. Hardware does tens of iterations of a `rep` in a nanosecond.
+MOST_STEPS = {"tcg": 2**32, "kvm": 2**36}
+
+_TEXT_FACTS = "accel arguments created backwalk qemu processes_key".split()
+_NUMBER_FACTS = (
+    "complete end indexed_until patched_bytes diverged_intervals keep_ns keep_bytes".split()
+)
+_FACT_TYPES = dict.fromkeys(_TEXT_FACTS, str) | dict.fromkeys(_NUMBER_FACTS, int)
+
+# In one statement, since a flight recorder changes both.
+_TIMES = (
+    "SELECT id, time, (SELECT value FROM facts WHERE name = 'first_checkpoint') FROM checkpoints"
+)
+
+# Forged pages can make a table of a small file endless. So a query may take SQLite this many
+# instructions for each byte of the file, and may give one row.
+_INSTRUCTIONS_PER_BYTE = 20
+_INSTRUCTIONS_PER_LOOK = 100_000
+_LEAST_BYTES = 1 << 20
+# A seal cannot show that a page version has vanished. Looking for that takes 0.25 s a gigabyte.
+_LARGEST_CHECKED = 1 << 30
+_SIDE_FILE_ERRORS = (
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_FULL,
+)
+
+
+class _OutOfReachError(Error):
+    """SQLite cannot read the file where it is, for want of writing beside it."""
+
+
+class _Checkpoints(NamedTuple):
+    """The times of the checkpoints from number `first` on."""
+
+    first: int
+    times: list[int]
+
+
+class Store:
+    """A recording as it stood at the last `refresh`. `live` says whether its recorder still ran.
+
+    `original` is the user's file. `path` is the one that is read, which may be a copy in the cache.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(path)
+        self.path = self.original = Path(os.path.realpath(path))
+        # Why SQLite could not read the original, and whether that may have lost its last moments.
+        self.fault: str | None = None
+        self.lacks_wal = False
+        self.live = False
+        self._adopted_index: Path | None = None
+        self._closing, self._disconnecting = ExitStack(), ExitStack()
+        self._file = self._hold(self.original)
+        try:
+            self._open_what_there_is()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._disconnecting.close()
+        self._closing.close()
+
+    def _hold(self, path: Path) -> RawFile:
+        file = RawFile(path, self.name)
+        self._closing.callback(file.close)
+        return file
+
+    def _open_what_there_is(self) -> None:
+        file = self._file
+        file.check()
+        if file.format_version > FORMAT_VERSION:
+            raise FormatError(
+                f"{self.name} has format version {file.format_version}, which is newer than this "
+                f"Backwalk's {FORMAT_VERSION}: upgrade Backwalk to open it"
+            )
+        file.await_wal()
+        self.live = file.has_recorder()
+        if file.lacks_wal():
+            self._open_without_wal()
+            return
+        file.settle()
+        # The last reader of a recording that has ended meanwhile makes it a single file.
+        self._closing.callback(file.settle)
+        try:
+            if file.size % max(file.page_size, 1) and not file.has_side_data():
+                raise FileDamageError("the file ends in the middle of a page")
+            try:
+                if file.needs_writing() and not is_writable(self.original):
+                    raise _OutOfReachError
+                self._open(self.original)
+            except _OutOfReachError:
+                self._open_copy(file.copy_to)
+        except FileDamageError as damage:
+            self.fault = damage.detail
+            if file.size < file.stated_size:
+                self.fault = f"the file is cut short, to {file.size} of {file.stated_size} bytes"
+            try:
+                self._open_copy(self.salvage_to, "salvaged")
+            except FileDamageError as worse:
+                raise FileDamageError(f"{self.fault}, and {worse.detail}") from damage
+
+    def _open_without_wal(self) -> None:
+        """The file must stay as it is, or its -wal would no longer fit it."""
+        try:
+            self._open_copy(self.salvage_to, "salvaged")
+        except FileDamageError:
+            raise FormatError(
+                f"{self.name} was copied without {self.original.name}-wal, "
+                "which holds the recording: put that beside it"
+            ) from None
+        self.lacks_wal = not self.fact("complete")
+
+    def salvage_to(self, output: Path) -> None:
+        salvage(self._file, output)
+
+    def _open_copy(self, fill: Callable[[Path], None], name: str = "copy") -> None:
+        self.live = False
+        copy = cache.entry(cache.folder_for(self._file.version) / f"{name}.db", fill)
+        self._hold(copy)
+        self._open(copy)
+
+    def _connect(self, path: Path) -> None:
+        self._disconnecting.close()
+        self._db = self._disconnecting.enter_context(closing(connect(path, "ro")))
+
+    def _open(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._connect(path)
+        except sqlite3.Error as error:
+            raise self._explained(error) from error
+        self._bytes = _LEAST_BYTES
+        if fault := schema.fault_in(self.rows(schema.LISTING)):
+            raise FormatError(f"{self.name} is damaged or was altered: {fault}")
+        [(self.format_version,)] = self.rows("PRAGMA user_version")
+        self.read_checkpoints()
+        if path == self.original and not self.live and self._file.size <= _LARGEST_CHECKED:
+            self.check_structure("page_versions")
+
+    def check_structure(self, table: str | None = None) -> None:
+        """SQLite's own check of a table's pages, or of the whole file's. It reads all of them."""
+        [(verdict,), *_more] = self.rows(f"PRAGMA quick_check({table or 1})")
+        if verdict != "ok":
+            raise FileDamageError(f"SQLite says: {verdict.splitlines()[-1]}")
+
+    def make_writable(self) -> None:
+        """Go on with a copy in the cache if the file is read-only."""
+        if not is_writable(self.path):
+            self._open_copy(self._file.copy_to)
+
+    @property
+    def is_writable(self) -> bool:
+        """Whether what is written goes into the user's own file."""
+        return self.path == self.original and is_writable(self.path)
+
+    def read_checkpoints(self) -> None:
+        """Take stock of the checkpoints that have a time, and count those that have none yet."""
+        self._measure()
+        found = self.rows(f"{_TIMES} ORDER BY time LIMIT ?", MOST_CHECKPOINTS + 1)
+        if len(found) > MOST_CHECKPOINTS:
+            raise FormatError(f"{self.name} is past the limit of {MOST_CHECKPOINTS} checkpoints")
+        timed = [(number, time) for number, time, _first in found if time is not None]
+        first = found[0][2] if found else None
+        start = 0 if first is None or not timed else timed[0][1]
+        if timed[:1] != [(first or 0, start)] or type(start) is not int or not 0 <= start < 2**58:
+            raise FileDamageError(f"checkpoint {first if type(first) is int else 0} is missing")
+        most_steps = MOST_STEPS.get(self.fact("accel"))
+        if not most_steps:
+            raise FileDamageError("the fact 'accel' is missing or malformed")
+        for (number, since), (following, until) in pairwise(timed):
+            if following != number + 1 or type(until) is not int or until <= since:
+                raise FileDamageError(f"checkpoint {number + 1} is missing or out of order")
+            if until - since > most_steps:
+                self._refuse_interval(number, until, most_steps)
+        self.untimed = len(found) - len(timed)
+        self._known = _Checkpoints(timed[0][0], [time for _number, time in timed])
+
+    def refresh(self) -> None:
+        """See what the recorder has added and dropped since."""
+        if not self.live:
+            return
+        self.rows("SELECT 1")  # raises if the store is closed, and its descriptor with it
+        if not self._file.has_recorder():
+            self.read_checkpoints()
+            self.live = False
+            return
+        first, times = self._known
+        if new := self.rows(f"{_TIMES} WHERE time > ? ORDER BY time", times[-1]):
+            now_first = new[0][2] or 0
+            kept = times[now_first - first :]
+            self._known = _Checkpoints(now_first, kept + [time for _, time, _ in new])
+
+    @property
+    def is_dropping(self) -> bool:
+        """Whether a flight recorder is at work on it."""
+        return self.live and bool(self.fact("keep_ns") or self.fact("keep_bytes"))
+
+    def _refuse_interval(self, interval: int, until: int, most_steps: int) -> None:
+        if self.rows("SELECT time FROM checkpoints WHERE id = ?", interval + 1) != [(until,)]:
+            raise FileDamageError(f"checkpoint {interval + 1} has two times")
+        raise FormatError(
+            f"interval {interval} of {self.name} is past the limit of {most_steps} steps"
+        )
+
+    @property
+    def damage(self) -> FileDamageError | None:
+        """What is known without replaying."""
+        lost = range(self.end, self.fact("end") or 0)
+        if not self.fault and not lost:
+            return None
+        fault = self.fault or "its last checkpoints are missing"
+        if lost:
+            return FileDamageError(f"{fault}; times {lost.start} to {lost.stop} are lost", lost)
+        if self.fact("end") is None:
+            return FileDamageError(f"{fault}; whatever came after time {self.end} is lost")
+        return FileDamageError(f"{fault}; it still reaches its end")
+
+    def cache_folder(self) -> Path:
+        """For what is derived from this recording. Bookmarks and growth leave it the same."""
+        first = self.rows("SELECT pause_ns, elapsed_ns FROM checkpoints ORDER BY id LIMIT 2")
+        return cache.folder_for(self.path, self.fact("created"), first)
+
+    @property
+    def cached_index(self) -> Path:
+        return self.cache_folder() / f"index-{self.end}.db"
+
+    def adopt_cached_index(self) -> bool:
+        """Read the index from the cache if it is there. Its tables hide those of the file."""
+        if (index := self.cached_index) != self._adopted_index and index.exists():
+            self._connect(index)
+            self.rows("ATTACH ? AS recording", uri(self.path, "ro"))
+            self._adopted_index = index
+        return self._adopted_index == index
+
+    def _measure(self) -> bool:
+        """Return whether there are more bytes than there were."""
+        files = [Path(name) for _, _, name in self.rows("PRAGMA database_list") if name]
+        files += [self.path, Path(f"{self.path}-wal")]
+        before = self._bytes
+        for path in set(files):
+            try:
+                self._bytes = max(self._bytes, _LEAST_BYTES + 2 * path.stat().st_size)
+            except OSError:
+                continue
+        return self._bytes > before
+
+    def _fetch(self, query: str, parameters: tuple[int | str, ...]) -> list[Any] | None:
+        """None if it is more than the file can hold."""
+        looks = self._bytes * _INSTRUCTIONS_PER_BYTE // _INSTRUCTIONS_PER_LOOK
+        # A handler written in Python would swallow a KeyboardInterrupt.
+        handler = chain(repeat(0, looks), repeat(1)).__next__
+        self._db.set_progress_handler(handler, _INSTRUCTIONS_PER_LOOK)
+        cursor = self._db.cursor()
+        try:
+            most = min(self._bytes, 2**31 - 1)
+            found = cursor.execute(query, parameters).fetchmany(most)
+            return found if len(found) < most else None
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_INTERRUPT:
+                return None
+            raise
+        finally:
+            cursor.close()
+
+    def rows(self, query: str, *parameters: int | str) -> list[Any]:
+        try:
+            try:
+                found = self._fetch(query, parameters)
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_READONLY_ROLLBACK:
+                    raise
+                self._file.settle()
+                found = self._fetch(query, parameters)
+        except sqlite3.ProgrammingError as error:
+            raise Error(f"{self.name} is closed") from error
+        except (sqlite3.DatabaseError, UnicodeDecodeError, MemoryError) as error:
+            raise self._explained(error) from error
+        if found is not None:
+            return found
+        if self._measure():
+            return self.rows(query, *parameters)
+        raise FileDamageError("a table has more rows than the file has room for")
+
+    def _explained(self, error: Exception) -> Error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_BUSY:
+            return Error(f"another program keeps {self.name} locked")
+        if code in _SIDE_FILE_ERRORS and self._file.has_side_data():
+            return _OutOfReachError(f"cannot read {self.name}: {error}")
+        return FileDamageError(f"SQLite says: {error}")
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.rows(f"PRAGMA table_info({name})"))
+
+    def fact(self, name: str) -> Any:
+        """A row of the facts table, or None."""
+        for (value,) in self.rows("SELECT value FROM facts WHERE name = ?", name):
+            if not isinstance(value, _FACT_TYPES.get(name, object)):
+                raise FileDamageError(f"the fact {name!r} is malformed")
+            return value
+        return None
+
+    @property
+    def checkpoints(self) -> list[int]:
+        return self._known.times
+
+    @property
+    def start(self) -> int:
+        return self.checkpoints[0]
+
+    @property
+    def end(self) -> int:
+        return self.checkpoints[-1]
+
+    @property
+    def intervals(self) -> range:
+        first, times = self._known
+        return range(first, first + len(times) - 1)
+
+    def span_of(self, interval: int) -> range:
+        first, times = self._known
+        return range(times[interval - first], times[interval - first + 1])
+
+    def interval_at(self, time: int) -> int:
+        """The interval that holds the step from `time`."""
+        first, times = self._known
+        return first + bisect_right(times, time) - 1

@@ -1,0 +1,1 @@
+"""The life of some pages as one self-contained HTML page."""

@@ -1,0 +1,207 @@
+"""Copies a span of a recording into a file that stands alone. Times keep their numbers.
+
+Whole intervals are copied in one transaction, so a flight recorder cannot drop them meanwhile.
+A replay of the copy then makes new checkpoints where the span starts and ends.
+"""
+
+import sqlite3
+import struct
+import tempfile
+import zlib
+from contextlib import closing
+from pathlib import Path
+
+from .engine.client import Engine, Request, sections
+from .errors import ArgumentError, DroppedError, Error, FileDamageError
+from .installed import SCHEMA
+from .store import SIDE_FILES, Store, connect, create, writing
+from .store.connection import note_end
+from .store.files import check_overwrite
+from .store.salvage import seal
+
+# The others are about derived tables, or about the recorder's own file.
+_LEFT_OUT_FACTS = "'end', 'indexed_until', 'processes_key', 'keep_ns', 'keep_bytes'"
+# What is copied of each table, for the checkpoints from :first to :last.
+_ROWS = {
+    "facts": f"SELECT * FROM facts WHERE name NOT IN ({_LEFT_OUT_FACTS})",
+    "checkpoints": "SELECT * FROM checkpoints WHERE id BETWEEN :first AND :last",
+    "event_chunks": "SELECT * FROM event_chunks WHERE interval >= :first AND interval < :last",
+    "summaries": "SELECT * FROM summaries WHERE interval >= :first AND interval < :last",
+    "console": "SELECT * FROM console WHERE time >= :since AND time < :until",
+    "page_versions": """
+        SELECT page, max(checkpoint), content, seal FROM page_versions WHERE checkpoint <= :first
+            GROUP BY page
+        UNION ALL SELECT * FROM page_versions WHERE checkpoint > :first AND checkpoint <= :last""",
+    "root_sightings": """
+        SELECT max(interval), address, paging, exit_page FROM root_sightings
+        WHERE interval < :first GROUP BY address
+        UNION ALL SELECT * FROM root_sightings WHERE interval >= :first AND interval < :last""",
+}
+_EDGES = """
+    SELECT first.id, last.id, first.time, last.time FROM
+        (SELECT id, time FROM checkpoints
+            WHERE time <= coalesce(?1, (SELECT min(time) FROM checkpoints))
+            ORDER BY time DESC LIMIT 1) AS first,
+        (SELECT id, time FROM checkpoints WHERE time >= ?2 ORDER BY time LIMIT 1) AS last
+"""
+_FORGET_UNUSED = """
+    DELETE FROM page_contents WHERE id NOT IN (
+        SELECT content FROM page_versions
+        UNION SELECT base FROM page_versions JOIN page_contents ON id = content WHERE base)
+"""
+
+
+def _copy_rows(
+    source: sqlite3.Connection, target: sqlite3.Connection, start: int | None, end: int
+) -> None:
+    source.execute("BEGIN")
+    edges = source.execute(_EDGES, (start, end)).fetchone()
+    if not edges or edges[0] > edges[1] or (start is None and edges[2] > end):
+        raise DroppedError(
+            f"time {start or end} has been dropped: the recorder keeps only the recent past"
+        )
+    named = dict(zip(("first", "last", "since", "until"), edges, strict=True))
+    target.execute("BEGIN")
+    for table, query in _ROWS.items():
+        rows = source.execute(query, named)
+        marks = ", ".join("?" * len(rows.description))
+        target.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
+    for wanted in ("content FROM page_versions", "base FROM page_contents WHERE base"):
+        for numbered in target.execute(f"SELECT DISTINCT {wanted} ORDER BY 1").fetchall():
+            target.executemany(
+                "INSERT OR IGNORE INTO page_contents VALUES (?, ?, ?, ?)",
+                source.execute("SELECT * FROM page_contents WHERE id = ?", numbered),
+            )
+    facts = {"complete": 1, "first_checkpoint": named["first"]}
+    target.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", facts.items())
+    target.commit()
+
+
+def copy_intervals(store: Store, path: Path, start: int | None, end: int) -> None:
+    """Make a recording of the intervals that hold a span. None is the start as it is by then."""
+    create(path, {})
+    with closing(connect(store.path, "ro")) as source, writing(path) as target:
+        target.execute("PRAGMA synchronous = OFF")
+        try:
+            _copy_rows(source, target, start, end)
+        except sqlite3.OperationalError:
+            raise
+        except sqlite3.DatabaseError as error:
+            raise FileDamageError(f"SQLite says: {error}") from error
+
+
+def _replace_checkpoint(
+    db: sqlite3.Connection, number: int, time: int, state: bytes
+) -> dict[int, int]:
+    """Return the contents of the pages that differ from the checkpoint before that time."""
+    versions: dict[int, int] = {}
+    cpu, tlb, memory_map, *pages = sections(state)
+    db.execute(
+        "UPDATE checkpoints SET time = ?, cpu = ?, tlb = ?, memory_map = ? WHERE id = ?",
+        (time, cpu, tlb, memory_map, number),
+    )
+    for page, digest, data in zip(pages[::3], pages[1::3], pages[2::3], strict=True):
+        if data:
+            db.execute(
+                "INSERT OR IGNORE INTO page_contents (hash, data) VALUES (?, ?)", (digest, data)
+            )
+        query = "SELECT coalesce(max(id), 0) FROM page_contents WHERE hash = ?"
+        [(versions[int.from_bytes(page, "little")],)] = db.execute(query, (digest,))
+    return versions
+
+
+def _put_versions(db: sqlite3.Connection, number: int, versions: dict[int, int]) -> None:
+    db.execute("DELETE FROM page_versions WHERE checkpoint = ?", (number,))
+    db.executemany(
+        "INSERT INTO page_versions VALUES (?, ?, ?, ?)",
+        (
+            (page, number, content, seal(page, number, content))
+            for page, content in versions.items()
+        ),
+    )
+    listed = b"".join(struct.pack("<2q", *version) for version in versions.items())
+    db.execute("UPDATE checkpoints SET pages = ? WHERE id = ?", (zlib.compress(listed, 1), number))
+
+
+def _take_first_versions(db: sqlite3.Connection, first: int) -> dict[int, int]:
+    """Each page's content at the first checkpoint, whose list is to have them all."""
+    rows = db.execute("DELETE FROM page_versions WHERE checkpoint <= ? RETURNING *", (first,))
+    versions = {}
+    for page, checkpoint, content, sealed in rows.fetchall():
+        if {type(page), type(checkpoint), type(content)} != {int} or seal(
+            page, checkpoint, content
+        ) != sealed:
+            raise FileDamageError(f"a version of page {page} fails its checksum")
+        versions[page] = content
+    return versions
+
+
+def _cut_edges(path: Path, start: int | None, end: int) -> None:
+    with closing(Store(path)) as copy, closing(Engine(path)) as engine:
+        start = copy.start if start is None else start
+        first, last = copy.intervals.start, copy.intervals.stop
+        states = {
+            number: (time, engine.ask(Request.CUT_CHECKPOINT, time))
+            for number, time, has in ((first, start, copy.start), (last, end, copy.end))
+            if time != has
+        }
+        spans = {
+            interval: copy.span_of(interval)
+            for interval in copy.intervals[:: last - first - 1 or 1]
+        }
+        logs = {
+            interval: sections(
+                engine.ask(Request.CUT_LOG, max(span.start, start), min(span.stop, end))
+            )
+            for interval, span in spans.items()
+        }
+    with writing(path) as db:
+        db.execute("BEGIN")
+        versions = {first: _take_first_versions(db, first)}
+        for number, (time, state) in states.items():
+            versions.setdefault(number, {}).update(_replace_checkpoint(db, number, time, state))
+        for number, contents in versions.items():
+            _put_versions(db, number, contents)
+        for interval, (count, log) in logs.items():
+            db.execute("DELETE FROM event_chunks WHERE interval = ?", (interval,))
+            row = interval, int.from_bytes(count, "little"), log
+            db.execute("INSERT INTO event_chunks VALUES (?, 0, ?, ?)", row)
+        db.execute("DELETE FROM console WHERE time < ? OR time >= ?", (start, end))
+        db.execute(_FORGET_UNUSED)
+        note_end(db)
+        db.commit()
+
+
+def _check_output(store: Store, output: Path, force: bool) -> None:
+    if output.exists() and output.samefile(store.path):
+        raise ArgumentError(f"cannot write {output}: it is the recording itself")
+    if output.exists() and not output.is_file():
+        raise ArgumentError(f"cannot write {output}: it exists, and is not a regular file")
+    check_overwrite((Path(f"{output}{suffix}") for suffix in ("", *SIDE_FILES)), force)
+
+
+def trim(
+    store: Store, output: Path, start: int | None, end: int, marks: dict[str, int], force: bool
+) -> None:
+    """`output` appears whole or not at all, with the bookmarks that lie in the span."""
+    if end <= (first := store.start if start is None else start):
+        raise ArgumentError(f"the span from time {first} to {end} has no step: it must end later")
+    _check_output(store, output, force)
+    try:
+        with tempfile.TemporaryDirectory(dir=output.absolute().parent, prefix=".trim") as folder:
+            draft = Path(folder, output.name)
+            copy_intervals(store, draft, start, end)
+            _cut_edges(draft, start, end)
+            with writing(draft) as db:
+                db.executescript((SCHEMA / "bookmarks.sql").read_text())
+                db.executemany(
+                    "INSERT INTO bookmarks SELECT ?1, ?2 "
+                    f"WHERE ?2 BETWEEN (SELECT min(time) FROM checkpoints) AND {end}",
+                    marks.items(),
+                )
+                db.execute("VACUUM")
+            for suffix in SIDE_FILES:
+                Path(f"{output}{suffix}").unlink(missing_ok=True)
+            draft.replace(output)
+    except OSError as error:
+        raise Error(f"cannot write {output}: {error.strerror}") from error

@@ -1,0 +1,80 @@
+"""Builds the engine, and maps the top-level folders into the one package `backwalk`."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from setuptools import Distribution, find_packages, setup
+from setuptools.command.bdist_wheel import bdist_wheel
+from setuptools.command.build_py import build_py
+
+ROOT = Path(__file__).resolve().parent
+sys.path.insert(0, str(ROOT / "replay"))
+
+from builder import BuildError, guests, qemu, requirements  # noqa: E402
+
+FOLDERS = {"backwalk": "pyext", "backwalk.gdbstub": "gdbstub"}
+KBUILD_OUTPUT = shutil.ignore_patterns(
+    ".*", "*.o", "*.ko", "*.mod", "*.mod.c", "Module.symvers", "modules.order"
+)
+
+
+def add_built_files(package: Path) -> None:
+    requirements.check_requirements()
+    for folder in ("libexec", "firmware", "schema"):
+        (package / folder).mkdir()
+    with qemu.built_engine() as engine:
+        subprocess.run(["objcopy", "-g", engine, package / "libexec/backwalk-engine"], check=True)
+    for name in requirements.FIRMWARE:
+        shutil.copyfile(str(requirements.find_firmware(name)), package / "firmware" / name)
+    for schema in (ROOT / "db-schema").glob("*.sql"):
+        shutil.copy(schema, package / "schema")
+    # The lab builds the module from this copy, and `doctor` names it for DKMS.
+    shutil.copytree(ROOT / "recorder-kmod", package / "recorder-kmod", ignore=KBUILD_OUTPUT)
+    demo = ROOT / "examples" / "lost-write"
+    copy = shutil.copytree(demo, package / "examples" / demo.name)
+    guests.build_kernel([demo / "kernel.c", demo / "boot.S"], copy / "kernel.elf")
+
+
+class BuildWithEngine(build_py):
+    def run(self) -> None:
+        if self.editable_mode:
+            sys.exit("error: Backwalk has no editable install; run `make install` after a change")
+        package = Path(self.build_lib) / "backwalk"
+        shutil.rmtree(package, ignore_errors=True)
+        super().run()
+        try:
+            add_built_files(package)
+        except BuildError as error:
+            sys.exit(f"error: {error}")
+
+
+class PlatformWheel(bdist_wheel):
+    """The engine is a program and no extension module, so the wheel suits any Python 3."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
+class BinaryDistribution(Distribution):
+    def has_ext_modules(self) -> bool:
+        return True
+
+
+setup(
+    packages=[
+        ".".join([package, *below])
+        for package, folder in FOLDERS.items()
+        for below in [[], *([name] for name in find_packages(folder))]
+    ],
+    package_dir=FOLDERS,
+    package_data={
+        "backwalk": ["py.typed"],
+        "backwalk.lab": ["init.sh"],
+        "backwalk.timeline": ["*.html", "*.css", "*.js"],
+    },
+    include_package_data=False,
+    cmdclass={"build_py": BuildWithEngine, "bdist_wheel": PlatformWheel},
+    distclass=BinaryDistribution,
+)

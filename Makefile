@@ -1,0 +1,95 @@
+# Each target does all of its own set-up. Downloads and QEMU's objects go to ~/.cache/backwalk.
+
+# Debian's own Python comes first, since python3-venv belongs to it.
+PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
+BIN := $(CURDIR)/.venv/bin
+
+BUILD_PACKAGES := python3-venv build-essential ninja-build pkg-config flex bison libglib2.0-dev \
+	zlib1g-dev libzstd-dev libsqlite3-dev libxxhash-dev libpixman-1-dev libslirp-dev seabios \
+	qemu-system-data ipxe-qemu ca-certificates gdb
+TEST_PACKAGES := git cpio sqlite3 shellcheck clang-format fakeroot xz-utils chromium chromium-driver
+GUEST_PACKAGES := qemu-utils grub-common grub-pc-bin xorriso
+C_FILES = $(shell find replay bench examples tests -name '*.[ch]')
+SHELL_FILES = .ci/run $(shell find replay bench examples pyext tests -name '*.sh')
+
+.PHONY: demo install tools linux test test-long test-hardware kept-recording fuzz lint format \
+	bench bench-long soak bench-kvm clean
+
+demo: install
+	@$(BIN)/backwalk demo
+
+install:
+	@sh replay/builder/system-packages.sh $(BUILD_PACKAGES)
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@echo "Building Backwalk. The first time, this compiles QEMU and takes a few minutes." >&2
+	@$(BIN)/pip install --quiet '.[linux]'
+
+tools: install
+	@sh replay/builder/system-packages.sh $(TEST_PACKAGES) $(GUEST_PACKAGES)
+	@$(BIN)/pip install --quiet -r requirements-dev.txt
+
+# Debian's kernel, its symbols and an initrd, in build/linux.
+linux: install
+	@sh replay/builder/system-packages.sh cpio
+	@mkdir -p build
+	folder=$$($(BIN)/python examples/linux/linux_guest.py) && ln -sfn "$$folder" build/linux
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadfile
+
+test-long: tools
+	@sh replay/builder/system-packages.sh debootstrap fakechroot e2fsprogs
+	$(BIN)/pytest -n 2 -m long
+
+fuzz: tools
+	$(BIN)/pytest -n 2 -m long tests/test_wire_fuzz.py tests/test_decoders.py
+
+# The KVM tests, on this host's own KVM. Install the module first: recorder-kmod/README.md.
+test-hardware: tools
+	BACKWALK_TEST_ON_HARDWARE=1 $(BIN)/pytest -m '' tests/test_kmod.py $(wildcard tests/test_kvm*.py)
+
+# Only until the format is released.
+kept-recording: tools
+	PYTHONPATH=tests:replay $(BIN)/python -m rig.kept
+
+lint: tools
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	rm -rf build/typed && mkdir -p build/typed
+	cp -r pyext build/typed/backwalk && cp -r gdbstub build/typed/backwalk/
+	MYPYPATH=build/typed:replay:examples/linux:tests $(BIN)/mypy \
+		build/typed/backwalk replay/builder setup.py examples/linux examples/working-set bench
+	shellcheck $(SHELL_FILES)
+	@clang-format --dry-run --Werror $(C_FILES)
+	cd replay && $(BIN)/python -m builder.strict
+
+format: tools
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	@clang-format -i $(C_FILES)
+
+bench: linux
+	@sh replay/builder/system-packages.sh qemu-utils chromium chromium-driver
+	@$(BIN)/pip install --quiet distributed drgn pyarrow selenium
+	$(BIN)/python bench/against_qemu.py
+	$(BIN)/python bench/scaling.py
+	$(BIN)/python bench/forensics.py
+	$(BIN)/python bench/debugging.py
+	$(BIN)/python bench/tracing.py
+	$(BIN)/python bench/cluster.py
+	$(BIN)/python bench/live.py
+	$(BIN)/python bench/flight.py
+
+# Ten minutes beside a follower, and thirty under a flight recorder.
+bench-long: linux
+	$(BIN)/python bench/live.py --rounds 0 --half-seconds 600
+	$(BIN)/python bench/flight.py --keep 30s --seconds 1800 --load tenth
+
+soak: linux
+	$(BIN)/python bench/soak.py
+
+bench-kvm: linux
+	$(BIN)/python bench/under_kvm.py
+
+clean:
+	rm -rf .venv build *.egg-info

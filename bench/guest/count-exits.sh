@@ -1,0 +1,17 @@
+#!/bin/sh
+# Runs a VM on the lab's host. After each mark on its console come the host's uptime and KVM's counts.
+counters() {
+    read -r uptime _ </proc/uptime
+    printf '%s' "$uptime"
+    for name in exits io_exits mmio_exits pf_taken irq_exits irq_window_exits halt_exits invlpg; do
+        read -r count <"/sys/kernel/debug/kvm/$name"
+        printf ' %s:%s' "$name" "$count"
+    done
+}
+
+echo "@start | $(counters)"
+"$@" | while read -r line; do
+    case $line in
+    *@*) echo "@$(echo "${line##*@}" | tr -d '\r') | $(counters)" ;;
+    esac
+done

@@ -1,0 +1,178 @@
+/* `workloads NAME COUNT` prints "@begin", does the job COUNT times, and prints "@NAME SECONDS". */
+#include <err.h>
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <termios.h>
+#include <time.h>
+#include <unistd.h>
+
+#define PAGE 4096
+#define MEGABYTE (1 << 20)
+#define LARGE_FILE "/tmp/large"
+#define LARGE_FILE_SIZE (32 * MEGABYTE)
+#define AGED_SIZE (16 * MEGABYTE)
+
+static volatile char *aged;
+
+static void run(char *const *command)
+{
+    int status;
+
+    if (!fork()) {
+        dup2(open("/dev/null", O_WRONLY), STDOUT_FILENO);
+        execv(command[0], command);
+        _exit(1);
+    }
+    if (wait(&status) < 0 || status) {
+        errx(1, "%s failed", command[0]);
+    }
+}
+
+static volatile char *map_and_touch(size_t size)
+{
+    volatile char *memory =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (memory == MAP_FAILED || madvise((void *)memory, size, MADV_NOHUGEPAGE)) {
+        err(1, "mmap");
+    }
+    for (size_t at = 0; at < size; at += PAGE) {
+        memory[at] = 1;
+    }
+    return memory;
+}
+
+static void write_large_file(void)
+{
+    FILE *file = fopen(LARGE_FILE, "w");
+
+    for (size_t size = 0; file && size < LARGE_FILE_SIZE;) {
+        size += fprintf(file, "%-4095zu\n", size);
+    }
+    if (!file || fclose(file)) {
+        err(1, LARGE_FILE);
+    }
+}
+
+static void hash(void)
+{
+    run((char *[]){"/bin/sha256sum", LARGE_FILE, NULL});
+}
+
+static void fork_and_exec(void)
+{
+    run((char *[]){"/bin/true", NULL});
+}
+
+static void map_touch_and_unmap(void)
+{
+    munmap((void *)map_and_touch(MEGABYTE), MEGABYTE);
+}
+
+static void map_for_ageing(void)
+{
+    aged = map_and_touch(AGED_SIZE);
+}
+
+static void age(void)
+{
+    int file = open("/proc/self/clear_refs", O_WRONLY);
+
+    if (write(file, "1", 1) != 1 || close(file)) {
+        err(1, "clear_refs");
+    }
+    for (size_t at = 0; at < AGED_SIZE; at += PAGE) {
+        aged[at];
+    }
+}
+
+static void compute(void)
+{
+    static volatile uint64_t state = 1;
+
+    for (int i = 0; i < 1000000; i++) {
+        state = state * 6364136223846793005 + 1;
+    }
+}
+
+static double seconds(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+static void work_for(double duration)
+{
+    for (double start = seconds(); seconds() - start < duration;) {
+        fork_and_exec();
+        map_touch_and_unmap();
+    }
+}
+
+static void busy_second(void)
+{
+    work_for(1);
+}
+
+static void half_busy_second(void)
+{
+    work_for(0.5);
+    usleep(500000);
+}
+
+static void light_second(void)
+{
+    work_for(0.1);
+    usleep(900000);
+}
+
+static void drain_console(void)
+{
+    fflush(stdout);
+    tcdrain(STDOUT_FILENO);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        void (*prepare)(void), (*work)(void);
+    } jobs[] = {
+        {"hash", write_large_file, hash},
+        {"fork", NULL, fork_and_exec},
+        {"mmap", NULL, map_touch_and_unmap},
+        {"age", map_for_ageing, age},
+        {"cpu", NULL, compute},
+        {"busy", NULL, busy_second},
+        {"half", NULL, half_busy_second},
+        {"tenth", NULL, light_second},
+    };
+
+    for (size_t i = 0; argc == 3 && i < sizeof(jobs) / sizeof(jobs[0]); i++) {
+        double start;
+
+        if (strcmp(argv[1], jobs[i].name)) {
+            continue;
+        }
+        if (jobs[i].prepare) {
+            jobs[i].prepare();
+        }
+        puts("@begin");
+        drain_console();
+        start = seconds();
+        for (int count = atoi(argv[2]); count > 0; count--) {
+            jobs[i].work();
+        }
+        printf("@%s %f\n", jobs[i].name, seconds() - start);
+        drain_console();
+        return 0;
+    }
+    errx(2, "usage: workloads NAME COUNT");
+}

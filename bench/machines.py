@@ -1,0 +1,48 @@
+"""The guest that the benchmarks run, and the commands that run it."""
+
+import sys
+from pathlib import Path
+
+BENCH = Path(__file__).resolve().parent
+sys.path[:0] = [str(BENCH.parent / "replay"), str(BENCH.parent / "examples" / "linux")]
+
+import linux_guest  # noqa: E402
+from backwalk.installed import FIRMWARE  # noqa: E402
+from builder.qemu import built_stock_qemu  # noqa: E402
+
+BACKWALK = str(Path(sys.executable).with_name("backwalk"))
+# What Backwalk turns off, so that both run the same machine.
+SAME_BOARD = ["-machine", "smm=off,vmport=off", "-global", "apic-common.vapic=off"]
+TITLES = {
+    "boot": "boot",
+    "hash": "`sha256sum`",
+    "fork": "fork+exec",
+    "mmap": "mmap loop",
+    "age": "page ageing",
+    "cpu": "CPU loop",
+}
+
+
+class Guest:
+    """Debian's kernel, with an initrd of the workloads in `scratch`."""
+
+    def __init__(self, scratch: Path) -> None:
+        debian = linux_guest.prepare()
+        self.kernel, self.symbols = debian / "bzImage", debian / "vmlinux"
+        self.initrd = scratch / "initrd.cpio"
+        programs = [BENCH / "guest" / "workloads.c", linux_guest.HERE / "story.c"]
+        linux_guest.build_initrd(debian, BENCH / "guest" / "init.sh", programs, self.initrd)
+
+    def machine(self, parameters: str = "", megabytes: int = 256) -> list[str]:
+        files = ["-kernel", str(self.kernel), "-initrd", str(self.initrd)]
+        line = ["-append", f"console=ttyS0 nokaslr panic=-1 {parameters}"]
+        rest = f"-m {megabytes} -no-reboot -nic none -display none -serial stdio".split()
+        return [*files, *line, *rest]
+
+
+def stock_qemu(firmware: Path = FIRMWARE) -> list[str]:
+    return [str(built_stock_qemu()), "-L", str(firmware), *SAME_BOARD]
+
+
+def record(output: Path) -> list[str]:
+    return [BACKWALK, "record", "--force", "-o", str(output), "--"]

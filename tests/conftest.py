@@ -1,0 +1,97 @@
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import backwalk
+import linux_guest
+from rig.kernels import Run, compiled, recorded, recorded_linux
+from rig.lldb import Lldb
+from rig.log_format import alter
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("guests")
+
+
+@pytest.fixture(scope="session")
+def calls(folder):
+    return recorded("calls", 4, folder)
+
+
+@pytest.fixture(scope="session")
+def busy(folder):
+    # A prime, so that checkpoints fall on every kind of step.
+    return recorded("busy", 4, folder, "-device", "edu,addr=5", checkpoint_steps=4999)
+
+
+@pytest.fixture(scope="session")
+def moments(folder):
+    return recorded("moments", 4, folder)
+
+
+@pytest.fixture(scope="session", params=[14, 19], ids="lldb-{}".format)
+def lldb(request):
+    return Lldb(request.param)
+
+
+@pytest.fixture(scope="session")
+def endings(folder):
+    return compiled("endings", 2, folder)
+
+
+@pytest.fixture(scope="session")
+def endless(folder):
+    return compiled("endless", 4, folder)
+
+
+@pytest.fixture(scope="session")
+def debian():
+    return linux_guest.prepare()
+
+
+@pytest.fixture(scope="session")
+def linux(debian, folder):
+    return recorded_linux(debian, folder / "kaslr.db")
+
+
+@pytest.fixture(scope="session")
+def linux_at_fixed_address(debian, folder):
+    return recorded_linux(debian, folder / "nokaslr.db", "nokaslr")
+
+
+@pytest.fixture
+def cache(tmp_path_factory, monkeypatch):
+    """The recordings' part of a cache folder that is the test's own."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("BACKWALK_CACHE", str(folder))
+    return folder / "recordings"
+
+
+@pytest.fixture
+def recording(calls):
+    with backwalk.open(calls.path) as opened:
+        yield opened
+
+
+@pytest.fixture
+def copy(calls, tmp_path):
+    """A recording that the test may change."""
+    return shutil.copyfile(calls.path, tmp_path / "copy.db")
+
+
+@pytest.fixture
+def forged(calls, copy):
+    """A recording in which the firmware's first port read gave another value, and that event."""
+    altered = alter(copy, "port", 0, lambda event: setattr(event, "value", event.value ^ 0x40))
+    return Run(copy, calls.kernel, calls.console), altered

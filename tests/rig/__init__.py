@@ -1,0 +1,1 @@
+"""What the tests share: guests, the command, gdb, and readers that owe nothing to the product."""

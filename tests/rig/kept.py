@@ -1,0 +1,72 @@
+"""The recordings that are kept of each format, and what they must go on saying.
+
+`make kept-recording` runs this to write those of the current format, until that is released.
+"""
+
+import json
+import lzma
+import tempfile
+from pathlib import Path
+
+import backwalk as api
+from backwalk.store import FORMAT_VERSION
+
+from .command import ROOT, backwalk
+from .kernels import firmware_machine
+from .kvm import record_line
+from .lab import lab_output
+
+FOLDER = ROOT / "tests" / "recordings"
+# Each page that the firmware maps, and the directory's entry above them.
+_ENTRIES = [(0x5000, 1), (0xF0000, 1), (0x5000, 2)]
+
+
+def unpacked(accel, folder):
+    """A copy of the current format's recording. That made under KVM has no times yet."""
+    path = folder / f"{accel}.db"
+    packed = FOLDER / f"format-{FORMAT_VERSION}-{accel}.db.xz"
+    path.write_bytes(lzma.decompress(packed.read_bytes()))
+    return path
+
+
+def record_firmware(folder, accel="tcg"):
+    """Its command line, which the file stores, has no path of this host."""
+    machine = [getattr(word, "name", word) for word in firmware_machine(folder)]
+    if accel == "kvm":
+        lab_output(record_line("new", machine, "--no-follow"), folder)
+        return folder / "new.db"
+    options = ["-o", "new.db", "--timeout", 60, "--checkpoint-steps", 20]
+    done = backwalk("record", *options, "--", *machine, cwd=folder)
+    assert done.returncode == 1, done.stderr
+    return folder / "new.db"
+
+
+def answers_of(path):
+    with api.open(path) as recording, recording.replay() as machine:
+        digests = {}
+        for time in range(recording.end + 1):
+            machine.seek(time)
+            digests[str(time)] = machine.digest().hex()
+        history = {
+            f"{vaddr:#x}, level {level}": [
+                f"time {c.time}: {c.by} at {c.rip:#x} changes {c.entry:#x} "
+                f"from {c.old:#x} to {c.new:#x}, with CR3 {c.cr3:#x}"
+                for c in recording.pte_history(vaddr, level=level)
+            ]
+            for vaddr, level in _ENTRIES
+        }
+        return {"pte_history": history, "digests": digests}
+
+
+def main():
+    for accel in ("tcg", "kvm"):
+        stem = FOLDER / f"format-{FORMAT_VERSION}-{accel}"
+        with tempfile.TemporaryDirectory() as folder:
+            path = record_firmware(Path(folder), accel)
+            # Before an open adds the times, and a question the index.
+            Path(f"{stem}.db.xz").write_bytes(lzma.compress(path.read_bytes()))
+            Path(f"{stem}.json").write_text(json.dumps(answers_of(path), indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""Builds the module and its test program, with the kernels that the lab keeps."""
+
+import os
+import shutil
+import subprocess
+
+from backwalk.installed import MODULE_SOURCE
+from backwalk.lab import cache, kernel, tools
+from backwalk.lab.debian import Archive
+
+from .command import ROOT
+
+
+def lab_kernel(series):
+    with cache.scratch() as lists:
+        return kernel.prepare(series, Archive(lists, print))
+
+
+def copy_of_source(folder):
+    return shutil.copytree(MODULE_SOURCE, folder / "source")
+
+
+def kbuild(source, linux, *settings):
+    """Make backwalk.ko in `source`. The result has stdout, stderr and returncode."""
+    make = ["make", f"-j{os.cpu_count()}", "-C", linux.headers, f"M={source}"]
+    return subprocess.run(
+        [*make, "CONFIG_DEBUG_INFO_BTF_MODULES=", *settings, "modules"],
+        env=tools.environment(linux.unpacked),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+
+def build_programs(folder):
+    """`cases`, from tests/kmod, and `vmm`, which runs a guest that nobody records."""
+    cc = ["cc", "-O1", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-pthread"]
+    sources = sorted((ROOT / "tests/kmod").glob("*.[cS]"))
+    subprocess.run([*cc, f"-I{MODULE_SOURCE}", *sources, "-o", folder / "cases"], check=True)
+    subprocess.run([*cc, ROOT / "tests/guests/tiny_vmm.c", "-o", folder / "vmm"], check=True)

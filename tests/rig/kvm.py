@@ -1,0 +1,48 @@
+"""Records guests under KVM, in the lab."""
+
+import shlex
+import shutil
+
+from .kernels import Run, compiled, firmware_machine, linux_machine, small_machine
+from .lab import lab_output
+
+# Each byte on the console and each word of video memory is an exit, and the lab's are slow.
+_QUIET_LINUX = "quiet no_timer_check"
+
+
+def record_command(name, machine, *options):
+    """It records NAME.db, and keeps the guest's console in NAME.txt."""
+    record = ["backwalk", "record", "--accel", "kvm", "--timeout", 600, *options]
+    command = shlex.join(map(str, [*record, "-o", f"{name}.db", "--", *machine, "-vga", "none"]))
+    return f"{command} >{name}.txt"
+
+
+def record_line(name, machine, *options, status=1):
+    return (
+        f"status=0; {record_command(name, machine, *options)} || status=$?; [ $status = {status} ]"
+    )
+
+
+def _run(folder, name, kernel):
+    return Run(folder / f"{name}.db", kernel, (folder / f"{name}.txt").read_text(errors="replace"))
+
+
+def small_guests(folder, cpu, guests, more_lines=()):
+    """The firmware, with the follower beside it, and each (name, paging) without. Runs by name."""
+    lines, kernels = [record_line("firmware", firmware_machine(folder))], {"firmware": None}
+    for name, paging in guests:
+        kernel = kernels[f"{name}{paging}"] = compiled(name, paging, folder)
+        lines.append(
+            record_line(kernel.stem, [*small_machine(kernel), "-nodefaults"], "--no-follow")
+        )
+    lab_output("\n".join([*lines, *more_lines]), folder, cpu=cpu, timeout=800)
+    return {name: _run(folder, name, kernel) for name, kernel in kernels.items()}
+
+
+def linux_story(debian, folder, *lab_options, parameters="", **lab_settings):
+    for name in ("bzImage", "initrd.cpio"):
+        shutil.copy(debian / name, folder)
+    machine = linux_machine(folder, f"{_QUIET_LINUX} {parameters}")
+    line = record_line("linux", machine, "--no-follow", status=0)
+    lab_output(line, folder, *lab_options, **{"timeout": 800} | lab_settings)
+    return _run(folder, "linux", debian / "vmlinux")

@@ -1,0 +1,99 @@
+"""QEMU command lines in the forms that kernel how-tos and courses give."""
+
+import shlex
+import subprocess
+
+import pytest
+
+from rig.command import backwalk, output_of
+
+EXIT = "-device isa-debug-exit,iobase=0xf4"
+QUIET = "-nic user,restrict=on"
+
+
+@pytest.fixture
+def record(calls, tmp_path):
+    (tmp_path / "kernel").write_bytes(calls.kernel.read_bytes())
+    (tmp_path / "a,b.img").write_bytes(bytes(1 << 20))
+    (tmp_path / "disk.img").write_bytes(bytes(1 << 20))
+    subprocess.run(["qemu-img", "create", "-qf", "qcow2", tmp_path / "d.qcow2", "8M"], check=True)
+
+    def run(line):
+        words = ["-o", "run.db", "--timeout", 100, "--", *shlex.split(line)]
+        return backwalk("record", *words, cwd=tmp_path)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        f"-hda disk.img -serial mon:stdio -smp 1 -boot c {QUIET}",
+        f"d.qcow2 -snapshot -nographic -rtc base=localtime -no-hpet {QUIET}",
+        "-drive file=a,,b.img,index=0,media=disk,format=raw -nographic -net none -D log",
+        "-machine accel=kvm:tcg -nographic -nic none",
+        "-net nic,model=e1000 -net user,restrict=on -nographic -pidfile vm.pid -vga std",
+        "-machine q35,accel=tcg,smm=on -nic user,restrict=on,model=virtio-net-pci -nographic",
+        "-nodefaults -blockdev driver=file,filename=disk.img,node-name=d "
+        "-device virtio-blk-pci,drive=d -object memory-backend-memfd,id=m,size=128M,share=on "
+        "-machine memory-backend=m -chardev stdio,id=c,mux=on -serial chardev:c -mon c",
+    ],
+)
+def test_a_line_that_records(record, tmp_path, options):
+    done = record(f"/usr/bin/qemu-system-x86_64 -kernel kernel -cpu max {EXIT} {options}")
+    assert done.returncode == 1, done.stderr
+    assert "finished" in done.stdout
+    assert output_of("verify", tmp_path / "run.db").startswith("ok")
+
+
+@pytest.mark.parametrize(
+    ("option", "advice"),
+    [
+        ("-s", "`backwalk gdb`"),
+        ("-S", "`backwalk gdb`"),
+        ("-gdb tcp::26000", "`backwalk gdb`"),
+        ("-cpu host,migratable=no", "use -cpu max"),
+        ("-smp 4", "use -smp 1"),
+        ("-smp cpus=1,maxcpus=2", "use -smp 1"),
+        ("-machine microvm", "use -machine pc or -machine q35"),
+        ("-display sdl", "use -nographic"),
+        ("-curses", "use -nographic"),
+        ("-vga virtio", "use -vga std"),
+        ("-drive if=pflash,format=raw,file=OVMF.fd", "-bios"),
+        ("-device virtio-scsi-pci", "if=virtio"),
+        ("-device qemu-xhci", "leave it out"),
+        ("-net nic,model=rtl8139", "e1000"),
+        ("-netdev tap,id=n,vhost=on", "vhost=off"),
+        ("-object iothread,id=t", "leave out the iothread"),
+        ("-device virtio-serial", "console=ttyS0"),
+        ("-device intel-iommu", "leave it out"),
+        ("-loadvm booted", "--from-console"),
+        ("-timeout 2", "before the --"),
+    ],
+)
+def test_a_refusal_names_the_option_and_what_to_write(record, tmp_path, option, advice):
+    done = record(f"qemu-system-x86_64 -kernel kernel -nographic -nic none {option}")
+    [message] = done.stderr.splitlines()
+    assert done.returncode == 2
+    assert f"{option}: " in message
+    assert advice in message.partition(f"{option}: ")[2]
+    assert not (tmp_path / "run.db").exists()
+
+
+def test_one_refusal_names_every_option(record):
+    [message] = record("-kernel kernel -nic none -s -smp 4 -cpu host").stderr.splitlines()
+    assert all(f"with {option}: " in message for option in ("-s", "-smp 4", "-cpu host"))
+
+
+def test_a_warning_does_not_bury_the_cause(record):
+    [message] = record("-hda disk.img -nic none -nographic -serial stdio").stderr.splitlines()
+    assert "stdio" in message
+    assert "raw" not in message
+
+
+def test_the_timeout_ends_a_guest_that_must_not_shut_down(tmp_path):
+    (tmp_path / "disk.img").write_bytes(bytes(1 << 20))
+    machine = "-hda disk.img -nic none -display none -no-shutdown".split()
+    done = backwalk("record", "-o", "run.db", "--timeout", 0.5, "--", *machine, cwd=tmp_path)
+    assert done.returncode == 0
+    assert output_of("verify", tmp_path / "run.db").startswith("ok")

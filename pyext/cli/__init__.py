@@ -12,10 +12,13 @@ from .debugging import gdb, lldb, serve
 from .demo import demo
 from .doctor import doctor
 from .drgn import drgn
-from .inspecting import events, index, info, pte, verify
+from .events import events
+from .index import index
+from .info import info
 from .lab import lab
 from .memory import diff, mappings, ps, space, working_set
 from .output import EXIT_INTERRUPTED, EXIT_REFUSED, quote, say
+from .pte import pte
 from .recording import record
 from .salvage import salvage
 from .shell import shell
@@ -23,6 +26,7 @@ from .stale import stale
 from .timeline import timeline
 from .trace import trace
 from .trim import trim
+from .verify import verify
 
 
 class _Commands(click.Group):

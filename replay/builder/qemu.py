@@ -48,9 +48,17 @@ def built_engine() -> Iterator[Path]:
         _apply(PATCHES, tree)
         for path in (REPLAY / "engine").rglob("*"):
             if path.is_file():
-                _update(tree / "source" / path.relative_to(REPLAY), path.read_bytes())
+                _update(tree / "source" / path.relative_to(REPLAY), _as_built(path))
         _update(tree / "source" / MODULE_HEADER, (REPLAY.parent / MODULE_HEADER).read_bytes())
         yield _compile(tree)
+
+
+def _as_built(path: Path) -> bytes:
+    """Meson has no wildcards, so its file gets the list of sources here."""
+    if path.name != "meson.build":
+        return path.read_bytes()
+    sources = sorted(str(source.relative_to(path.parent)) for source in path.parent.rglob("*.c"))
+    return f"{path.read_text()}specific_ss.add(files({sources}))\n".encode()
 
 
 def built_stock_qemu() -> Path:

@@ -30,8 +30,6 @@ def main() -> int:
     with built_engine() as binary, ThreadPoolExecutor(os.cpu_count()) as pool:
         entries = json.loads((binary.parent / "compile_commands.json").read_text())
         ours = [entry for entry in entries if entry["file"].startswith("../source/engine/")]
-        if len(ours) != len(list((REPLAY / "engine").rglob("*.c"))):
-            sys.exit("engine/meson.build does not list exactly the engine's C files")
         return not all(list(pool.map(_compiles, ours)))
 
 

@@ -1,0 +1,36 @@
+"""`backwalk index`."""
+
+from pathlib import Path
+
+import click
+
+from ..engine.pools import NO_FOLLOWING
+from ..following import await_recording
+from ..recording import Recording
+from .options import (
+    follow_option,
+    jobs_option,
+    recording_argument,
+    scheduler_option,
+)
+from .output import say
+
+
+@click.command()
+@recording_argument
+@jobs_option
+@scheduler_option
+@follow_option
+def index(path: str, jobs: int | None, scheduler: str | None, follow: bool) -> None:
+    """Build the PTE index now, and not at the first query."""
+    if follow and scheduler is not None:
+        raise click.UsageError(NO_FOLLOWING)
+    if follow:
+        await_recording(Path(path))
+    with Recording(path) as recording:
+        if follow:
+            for _reached in recording.follow_index(jobs):
+                pass
+        else:
+            recording.build_index(jobs, scheduler)
+    say(f"{path} is indexed")

@@ -1,0 +1,39 @@
+"""`last`: the last write of some bytes."""
+
+from ...errors import ArgumentError
+from ...machine import LARGEST_WATCH, Machine
+from ...notation import parse_address, parse_size
+from .. import isolation, listings
+from .table import Session, command, since_start
+
+_PAGE = 4096
+
+
+def _frames(machine: Machine, vaddr: int, size: int) -> list[tuple[int, int]]:
+    if not 1 <= size <= LARGEST_WATCH:
+        raise ArgumentError(f"last looks at 1 to {LARGEST_WATCH} bytes, not {size}")
+    pieces, end = [], vaddr + size
+    while vaddr < end:
+        hidden = isolation.physical_address(machine, vaddr)
+        paddr = machine.physical_address(vaddr) if hidden is None else hidden
+        pieces.append((paddr, min(end - vaddr, _PAGE - vaddr % _PAGE)))
+        vaddr += pieces[-1][1]
+    return pieces
+
+
+@command("last", "ADDR [SIZE]", "init_task.tasks.next")
+def _last(session: Session, address: str, size: str = "1") -> str:
+    """Go to the last write of a variable, or of the byte at an address.
+
+    A write through another mapping of the frame counts, and so does one by DMA or by the MMU.
+    The machine stops before the write, so another `last` goes on to the one before that.
+    """
+    vaddr, count = parse_address(address), parse_size(size)
+    what = f"the {count} bytes at {vaddr:#x}" if count > 1 else f"the byte at {vaddr:#x}"
+    write = session.machine.last_write_phys(_frames(session.machine, vaddr, count))
+    if not write:
+        raise ArgumentError(f"nothing has written {what} before now{since_start(session)}")
+    session.travel(write.time)
+    values = f": {write.old:#x} -> {write.new:#x}" if count <= 16 else ""
+    where = listings.code_address(write.rip, session.machine.name_at(write.rip))
+    return f"last write at time {write.time} by {write.by}, RIP {where}\n{what}{values}"

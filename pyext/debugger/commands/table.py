@@ -1,0 +1,149 @@
+"""What a command is, and how a line becomes a call of one."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ...errors import ArgumentError, CutOffWarning
+from ...machine import Machine
+from ...notation import printable
+from ...recording import Recording
+from ...tlb import listings as tlb_listings
+from .. import listings
+from ..symbols import Symbols
+
+_BITS = "present writable user accessed dirty global frame P RW US PWT PCD A D PS PAT G NX".split()
+# Parameters that take the rest of the line.
+_PHRASES = ("TEXT", "NAME", "TIME")
+
+
+@dataclass
+class Session:
+    """What a debugger is attached to."""
+
+    recording: Recording
+    machine: Machine
+    symbols: Symbols | None = None
+    enter_handlers: bool = False
+    # Where the machine stood before each command that moved it.
+    departures: list[int] = field(default_factory=list)
+    commands: list["Command"] = field(default_factory=lambda: COMMANDS)
+
+    def __post_init__(self) -> None:
+        self.machine.outlive_engines()
+
+    @cached_property
+    def stale_report(self) -> str:
+        return tlb_listings.stale_report(self.recording.stale_uses(), self.recording)
+
+    @cached_property
+    def scout(self) -> Machine:
+        """A second machine, to look at other times without moving the debugger's."""
+        scout = self.recording.replay()
+        scout.outlive_engines()
+        return scout
+
+    def travel(self, time: int) -> None:
+        """Move the machine so that `seek undo` brings it back."""
+        departure = self.machine.time
+        self.machine.seek(time)
+        self.departures.append(departure)
+
+
+@dataclass(frozen=True)
+class Command:
+    """`run` takes the session and a string for each parameter given, and returns what to print."""
+
+    name: str
+    # Such as "ADDR [SIZE]".
+    parameters: str
+    # Arguments as they are typed in a debugger.
+    example: str
+    run: Callable[..., str]
+
+    @property
+    def usage(self) -> str:
+        return f"{self.name} {self.parameters}".strip()
+
+    @property
+    def description(self) -> str:
+        return inspect.getdoc(self.run) or ""
+
+    def arguments(self, text: str) -> list[str]:
+        kinds = self.parameters.split()
+        is_phrase = len(kinds) == 1 and kinds[0].strip("[]") in _PHRASES
+        words = text.strip().split(maxsplit=0 if is_phrase else -1)
+        if not sum(not kind.startswith("[") for kind in kinds) <= len(words) <= len(kinds):
+            raise ArgumentError(f"usage: {self.usage}")
+        return words
+
+
+COMMANDS: list[Command] = []
+
+
+def command(
+    name: str, parameters: str = "", example: str = ""
+) -> Callable[[Callable[..., str]], Callable[..., str]]:
+    """Add a command. Its docstring is its help, and the first line of that is its summary."""
+
+    def register(run: Callable[..., str]) -> Callable[..., str]:
+        COMMANDS.append(Command(name, parameters, example, run))
+        return run
+
+    return register
+
+
+def _run(session: Session, found: Command, arguments: list[str]) -> str:
+    """Warnings go to the debugger with the output, and not to where the stub runs."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", CutOffWarning)
+        output = found.run(session, *arguments)
+    notes = dict.fromkeys(f"warning: {warning.message}" for warning in caught)
+    return "\n".join([*notes, output])
+
+
+def since_start(session: Session) -> str:
+    start = session.recording.start
+    return f" and since the recording's start at time {start}" if start else ""
+
+
+def execute(session: Session, line: str) -> str:
+    """Run a command line, and return what to print."""
+    for found in sorted(session.commands, key=lambda one: -len(one.name)):
+        name = found.name.split()
+        words = line.split(maxsplit=len(name))
+        if words[: len(name)] == name:
+            return _run(session, found, found.arguments("".join(words[len(name) :])))
+    if not line.strip():
+        return _help(session)
+    family = [one.usage for one in session.commands if one.name.split()[0] == line.split()[0]]
+    if family:
+        raise ArgumentError(f"usage: {' | '.join(family)}")
+    raise ArgumentError(f"{line.strip()!r} is not a command; try `monitor help`")
+
+
+def choices(session: Session, parameter: str) -> list[str]:
+    """The words with which to complete a parameter."""
+    kind = parameter.strip("[]")
+    if kind in ("TIME", "NAME"):
+        marks = [printable(name) for name in session.recording.bookmarks]
+        return ["start", "end", "undo", *marks] if kind == "TIME" else marks
+    return _BITS if kind == "BIT" else kind.split("|") if "|" in kind else []
+
+
+@command("help", "[TEXT]", "pte when")
+def _help(session: Session, name: str = "") -> str:
+    """List the commands, or explain one."""
+    listed = [
+        one for one in session.commands if one.name.split()[: len(name.split())] == name.split()
+    ]
+    if not listed:
+        raise ArgumentError(f"{name!r} is not a command")
+    listed = [one for one in listed if one.name.split() == name.split()] or listed
+    if len(listed) == 1:
+        [one] = listed
+        return f"{one.description}\nUsage: {one.usage}\nExample: {one.name} {one.example}".strip()
+    rows = [(one.usage, one.description.partition("\n")[0]) for one in listed]
+    return listings.table(("command", "what it does"), rows)

@@ -1,0 +1,28 @@
+"""The `tlb` commands."""
+
+from ...notation import parse_address
+from ...tlb import listings as tlb_listings
+from .table import Session, command
+
+
+@command("tlb", "[ADDR]", "$sp")
+def _tlb(session: Session, address: str = "") -> str:
+    """Show what the TLB holds now, or its entry for one address, and which entries are stale.
+
+    `tlb stale` finds the accesses that went through such entries.
+    """
+    vaddr = parse_address(address) if address else None
+    entries = session.machine.tlb(vaddr)
+    if not entries:
+        return "the TLB is empty" if vaddr is None else f"the TLB has no entry for {vaddr:#x}"
+    listing = tlb_listings.tlb_table(entries)
+    return f"{listing}\n{tlb_listings.tlb_count(entries)}" if vaddr is None else listing
+
+
+@command("tlb stale")
+def _tlb_stale(session: Session) -> str:
+    """Find each access through a stale TLB entry, and the store that was never flushed.
+
+    The first time, this replays the whole recording.
+    """
+    return session.stale_report

@@ -14,6 +14,7 @@ PRAGMA user_version = 1;           -- the format's version
 --   ram_size      bytes of RAM and ROM together: the range of page numbers
 --   cpu_model     blob: the CPU's features
 --   complete      1 once the recorder has ended in good order
+--   ended_by      why the recorder ended. A copy that stops before that moment leaves it out
 --   end           a time that it is known to reach, which tells how much a cut file has lost
 --   first_checkpoint    the first checkpoint's id, if the recording's beginning has been cut off
 --   keep_ns, keep_bytes  how much a flight recorder keeps

@@ -20,7 +20,7 @@ from .store.files import check_overwrite
 from .store.salvage import seal
 
 # The others are about derived tables, or about the recorder's own file.
-_LEFT_OUT_FACTS = "'end', 'indexed_until', 'processes_key', 'keep_ns', 'keep_bytes'"
+_LEFT_OUT_FACTS = "'indexed_until', 'processes_key', 'keep_ns', 'keep_bytes'"
 # What is copied of each table, for the checkpoints from :first to :last.
 _ROWS = {
     "facts": f"SELECT * FROM facts WHERE name NOT IN ({_LEFT_OUT_FACTS})",
@@ -43,6 +43,11 @@ _EDGES = """
             WHERE time <= coalesce(?1, (SELECT min(time) FROM checkpoints))
             ORDER BY time DESC LIMIT 1) AS first,
         (SELECT id, time FROM checkpoints WHERE time >= ?2 ORDER BY time LIMIT 1) AS last
+"""
+# It says why the recorder ended, which is not why a copy of an earlier span does.
+_FORGET_ENDING = """
+    DELETE FROM facts
+    WHERE name = 'ended_by' AND ? IS NOT (SELECT value FROM facts WHERE name = 'end')
 """
 _FORGET_UNUSED = """
     DELETE FROM page_contents WHERE id NOT IN (
@@ -72,6 +77,7 @@ def _copy_rows(
                 "INSERT OR IGNORE INTO page_contents VALUES (?, ?, ?, ?)",
                 source.execute("SELECT * FROM page_contents WHERE id = ?", numbered),
             )
+    target.execute("DELETE FROM facts WHERE name = 'end' AND value > :until", named)
     facts = {"complete": 1, "first_checkpoint": named["first"]}
     target.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", facts.items())
     target.commit()
@@ -168,6 +174,8 @@ def _cut_edges(path: Path, start: int | None, end: int) -> None:
             db.execute("INSERT INTO event_chunks VALUES (?, 0, ?, ?)", row)
         db.execute("DELETE FROM console WHERE time < ? OR time >= ?", (start, end))
         db.execute(_FORGET_UNUSED)
+        db.execute(_FORGET_ENDING, (end,))
+        db.execute("DELETE FROM facts WHERE name = 'end'")
         note_end(db)
         db.commit()
 

@@ -30,6 +30,7 @@ def salvage(path: str, output: Path) -> None:
                     "DELETE FROM facts WHERE name = 'end' AND value > ?", (end,)
                 ).rowcount:
                     db.execute("UPDATE facts SET value = 0 WHERE name = 'complete'")
+                    db.execute("DELETE FROM facts WHERE name = 'ended_by'")
             draft.rename(output)
     except OSError as error:
         raise Error(f"cannot write {output}: {error.strerror}") from error

@@ -20,7 +20,7 @@ MOST_CHECKPOINTS = 2**24
 # An interval ends after 100 ms. Hardware does tens of iterations of a `rep` in a nanosecond.
 MOST_STEPS = {"tcg": 2**32, "kvm": 2**36}
 
-_TEXT_FACTS = "accel arguments created backwalk qemu processes_key".split()
+_TEXT_FACTS = "accel arguments created backwalk qemu ended_by processes_key".split()
 _NUMBER_FACTS = (
     "complete end indexed_until patched_bytes diverged_intervals keep_ns keep_bytes".split()
 )

@@ -134,9 +134,8 @@ BwWalk bw_walk(BwRoot root, uint64_t vaddr, bool nx_allowed)
     }
 }
 
-bool bw_translate(uint64_t vaddr, uint64_t *paddr)
+bool bw_translate_in(BwRoot root, uint64_t vaddr, uint64_t *paddr)
 {
-    BwRoot root = bw_current_root();
 
     *paddr = vaddr;
     if (root.paging != BW_PAGING_OFF) {
@@ -149,4 +148,9 @@ bool bw_translate(uint64_t vaddr, uint64_t *paddr)
     }
     *paddr &= x86_get_a20_mask(bw_env);
     return true;
+}
+
+bool bw_translate(uint64_t vaddr, uint64_t *paddr)
+{
+    return bw_translate_in(bw_current_root(), vaddr, paddr);
 }

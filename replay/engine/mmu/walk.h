@@ -55,3 +55,6 @@ BwWalk bw_walk(BwRoot root, uint64_t vaddr, bool nx_allowed);
 
 /* Translates through the tables in memory now. False if the address is not mapped. */
 bool bw_translate(uint64_t vaddr, uint64_t *paddr);
+
+/* The same through the tables of any root. */
+bool bw_translate_in(BwRoot root, uint64_t vaddr, uint64_t *paddr);

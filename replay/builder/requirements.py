@@ -22,6 +22,7 @@ LIBRARIES = {
     "libzstd": "libzstd-dev",
     "sqlite3": "libsqlite3-dev",
     "libxxhash": "libxxhash-dev",
+    "libseccomp": "libseccomp-dev",
     "pixman-1": "libpixman-1-dev",
     "slirp": "libslirp-dev",
 }

@@ -15,6 +15,7 @@
 #include "engine/play/board.h"
 #include "engine/play/requests.h"
 #include "engine/record/recorder.h"
+#include "engine/sandbox.h"
 
 bool bw_active, bw_on_hardware;
 uint64_t bw_cache_size;
@@ -58,12 +59,21 @@ void bw_parse_arguments(int *argc, char ***argv)
     }
 }
 
+/* QEMU has made its threads and read its own files, and the vCPU has not served a request yet. */
+static void on_player_start(void *opaque G_GNUC_UNUSED, bool running, RunState state G_GNUC_UNUSED)
+{
+    if (running) {
+        bw_sandbox_enter(played_path);
+    }
+}
+
 void bw_vcpu_thread(CPUState *cpu)
 {
     bw_jumps_init();
     bw_cpu = cpu;
     bw_env = cpu_env(cpu);
     if (played_path) {
+        qemu_add_vm_change_state_handler(on_player_start, NULL);
         bw_serve(played_path, channel_fd);
     }
     bw_recorder_thread();

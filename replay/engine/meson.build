@@ -1,5 +1,6 @@
 # The builder adds a line with every C file under this folder.
 specific_ss.add(
+  dependency('libseccomp'),
   dependency('libxxhash'),
   dependency('libzstd'),
   dependency('sqlite3'),

@@ -11,6 +11,8 @@
 /* An interval replays in 0.1 s. A condition on a hot breakpoint takes some hundred times that. */
 #define DEFAULT_SECONDS 300
 
+/* Opened at the start, since a confined replay can open neither. */
+static int parent_process, own_sizes;
 static int parent_socket;
 static unsigned grace;
 static uint64_t most_bytes = UINT64_MAX, most_seconds;
@@ -34,10 +36,10 @@ static void check_time(void)
 
 static void check_memory(void)
 {
-    g_autofree char *sizes = NULL;
+    char sizes[128] = "";
     uint64_t pages, most = qatomic_read(&most_bytes);
 
-    if (qatomic_read(&work) && g_file_get_contents("/proc/self/statm", &sizes, NULL, NULL) &&
+    if (qatomic_read(&work) && pread(own_sizes, sizes, sizeof(sizes) - 1, 0) > 0 &&
         sscanf(sizes, "%*u %" SCNu64, &pages) == 1 && pages * qemu_real_host_page_size() > most) {
         fprintf(stderr, "the replay takes over %" PRIu64 " MiB of memory\n", most / MiB);
         _exit(EXIT_FAILURE);
@@ -50,7 +52,7 @@ static void *watch(void *opaque G_GNUC_UNUSED)
      */
     struct pollfd ends[] = {
         {.fd = parent_socket},
-        {.fd = syscall(SYS_pidfd_open, getppid(), 0), .events = POLLIN},
+        {.fd = parent_process, .events = POLLIN},
     };
 
     while (poll(ends, ARRAY_SIZE(ends), TICK_MS) <= 0) {
@@ -67,6 +69,8 @@ void bw_watchdog_start(int socket, unsigned grace_seconds)
     static QemuThread thread;
 
     parent_socket = socket;
+    parent_process = syscall(SYS_pidfd_open, getppid(), 0);
+    own_sizes = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
     grace = grace_seconds;
     most_seconds = g_ascii_strtoull(getenv(SETTING) ?: "", NULL, 10) ?: DEFAULT_SECONDS;
     qemu_thread_create(&thread, "watchdog", watch, NULL, QEMU_THREAD_DETACHED);

@@ -1,6 +1,5 @@
 """`backwalk lab`."""
 
-import math
 import signal
 import sys
 from pathlib import Path
@@ -9,9 +8,8 @@ import click
 
 from ..errors import ArgumentError
 from ..installed import MODULE_SOURCE
+from .options import Seconds
 from .output import say
-
-_LONGEST_TIMEOUT = 10**9
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -26,7 +24,7 @@ _LONGEST_TIMEOUT = 10**9
 )
 @click.option(
     "--timeout",
-    type=click.FloatRange(0, _LONGEST_TIMEOUT, min_open=True),
+    type=Seconds(),
     default=1800,
     metavar="SECONDS",
     help="Give up this long after power-on. The default is 1800.",
@@ -62,8 +60,6 @@ def lab(
     # Imported here, since every other command would pay for it, and dearly so inside a lab.
     from ..lab import host
 
-    if math.isnan(timeout):
-        raise ArgumentError("--timeout must be a number of seconds")
     if no_module and module_source:
         raise ArgumentError("--no-module and --module-source exclude each other")
     source = None if no_module else module_source or MODULE_SOURCE

@@ -1,19 +1,50 @@
 """The arguments and options that several commands share."""
 
+import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 
 from ..errors import ArgumentError
-from ..notation import parse_address, parse_time
+from ..notation import parse_address, parse_count, parse_time
 from ..recording import Recording
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
 _SYMBOLS = "backwalk.symbols"
+_LONGEST_TIMEOUT = 10**9
+
+
+class Count(click.IntRange):
+    """A number in a range, which may be written as 1,000 or 4K."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        try:
+            number = parse_count(value) if isinstance(value, str) else value
+        except ArgumentError as error:
+            self.fail(str(error), param, ctx)
+        return int(super().convert(number, param, ctx))
+
+
+class Seconds(click.FloatRange):
+    """A timeout, which may be written as 0.5 or 3,600."""
+
+    def __init__(self) -> None:
+        super().__init__(0, _LONGEST_TIMEOUT, min_open=True)
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        if isinstance(value, str):
+            value = re.sub(r"(?<=[0-9]),(?=[0-9]{3}\b)", "", value)
+        seconds = float(super().convert(value, param, ctx))
+        if math.isnan(seconds):
+            self.fail("it must be a number of seconds", param, ctx)
+        return seconds
+
 
 recording_argument = click.argument("path", metavar="RECORDING")
 symbols_option = click.option(
@@ -29,7 +60,7 @@ follow_option = click.option(
 jobs_option = click.option(
     "-j",
     "--jobs",
-    type=click.IntRange(1),
+    type=Count(1),
     metavar="N",
     help="Replays at once. [default: all cores]",
 )

@@ -4,7 +4,7 @@ import re
 
 from ..errors import ArgumentError
 
-_EXAMINE = re.compile(r"x */([0-9]{0,9})([a-z]*)\s*(.*)", re.IGNORECASE)
+_EXAMINE = re.compile(r"x */([0-9][0-9,_]*k?|)([a-z]*)\s*(.*)", re.IGNORECASE)
 _UNITS = {"b": 1, "h": 2, "w": 4, "g": 8}
 _STRING = 256
 _OF_GDB = "finish reverse-finish until advance tbreak up down frame list display".split()

@@ -4,7 +4,7 @@ from ..debugger import isolation, listings
 from ..errors import AddressError, ArgumentError
 from ..linux.listings import process_table
 from ..machine import Machine
-from ..notation import parse_address, parse_size, printable
+from ..notation import parse_address, parse_count, parse_size, printable
 from ..paging.listings import regions_table
 from .places import register
 from .session import ShellSession, command
@@ -38,7 +38,7 @@ def _regs(session: ShellSession, name: str = "") -> str:
 def _disassemble(session: ShellSession, address: str = "", count: str = "10") -> str:
     """Show instructions from an address, or from the next one to run."""
     machine = session.machine
-    found = machine.disassemble(parse_address(address) if address else None, parse_size(count))
+    found = machine.disassemble(parse_address(address) if address else None, parse_count(count))
     places = [
         listings.code_address(one.address, machine.name_at(one.address)) + ":" for one in found
     ]
@@ -89,7 +89,7 @@ def _words(session: ShellSession, address: str, count: str = "8", width: str = "
     start, unit = parse_address(address), parse_size(width)
     if unit not in _WIDTHS:
         raise ArgumentError(f"a word has 1, 2, 4 or 8 bytes, not {unit}")
-    data, missing = _read(session.machine, start, parse_size(count) * unit, physical=False)
+    data, missing = _read(session.machine, start, parse_count(count) * unit, physical=False)
     words = [f"0x{data[at : at + unit][::-1].hex()}" for at in range(0, len(data) - unit + 1, unit)]
     in_row = min(_BYTES_IN_ROW // unit, 8)
     lines = [

@@ -1,13 +1,12 @@
 """The shell's commands that run the machine, and its breakpoints."""
 
-import re
 import select
 from collections.abc import Callable
 
 from ..debugger import calls, listings
 from ..errors import ArgumentError
 from ..machine import Stop, StopReason, Trigger
-from ..notation import parse_address, parse_size
+from ..notation import parse_address, parse_count, parse_size
 from .session import ShellSession, command, interruption
 
 _KINDS = {
@@ -68,12 +67,11 @@ def _over_call(session: ShellSession, backwards: bool, stop_on: int) -> str:
 def _repeat(
     session: ShellSession, move: Callable[[ShellSession, bool, int], str], count: str, back: bool
 ) -> str:
-    if not re.fullmatch(r"-?[0-9]{1,18}", count):
-        raise ArgumentError(f"{count!r} is not a number of steps")
+    steps = parse_count(count.removeprefix("-"))
     backwards = back != count.startswith("-")
     edge, at_edge = _edge(session, backwards)
     with interruption() as stop_on:
-        for _ in range(abs(int(count))):
+        for _ in range(steps):
             if session.machine.time == edge:
                 return at_edge
             if select.select([stop_on], [], [], 0)[0]:

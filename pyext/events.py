@@ -1,5 +1,6 @@
 """The log: everything that entered the CPU or RAM from outside, and the MMU's own writes."""
 
+import re
 import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -36,6 +37,12 @@ class EventKind(StrEnum):
 
 
 _KINDS = list(EventKind)
+WITH_VECTOR = {EventKind.EXCEPTION, EventKind.INTERRUPT, EventKind.NMI, EventKind.TRAP}
+
+_MNEMONICS = "DE DB NMI BP OF BR UD NM DF - TS NP SS GP PF - MF AC MC XM VE CP".split()
+_VECTORS = {name: vector for vector, name in enumerate(_MNEMONICS) if name != "-"}
+_NAMES = {vector: f"#{name}" for name, vector in _VECTORS.items() if name != "NMI"}
+_WITH_ERROR_CODE = {_VECTORS[name] for name in "DF TS NP SS GP PF AC CP".split()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +56,40 @@ class Event:
     value: int
     size: int
 
+    @property
+    def vector(self) -> int | None:
+        """That of an exception, an interrupt, an NMI or a trap."""
+        return self.value % 2**32 if self.kind in WITH_VECTOR else None
+
+    @property
+    def error_code(self) -> int | None:
+        """That of an exception which has one."""
+        has_one = self.kind is EventKind.EXCEPTION and self.vector in _WITH_ERROR_CODE
+        return self.value >> 32 if has_one else None
+
+    @property
+    def cr2(self) -> int | None:
+        """The address that caused a page fault. No other exception sets CR2."""
+        is_page_fault = self.kind is EventKind.EXCEPTION and self.vector == _VECTORS["PF"]
+        return self.address if is_page_fault else None
+
+
+def exception_name(vector: int) -> str:
+    return _NAMES.get(vector, f"vector {vector:#x}")
+
+
+def vector_number(given: object) -> int:
+    """From such as 13, "13", "0xd", "GP" or "#gp"."""
+    word = str(given).strip().upper()
+    if re.fullmatch("[0-9]{1,3}|0X[0-9A-F]{1,2}", word):
+        if (number := int(word, 16 if "X" in word else 10)) < 256:
+            return number
+    elif word.removeprefix("#") in _VECTORS:
+        return _VECTORS[word.removeprefix("#")]
+    raise ArgumentError(
+        f"{given!r} is no vector; give a number up to 255, or one of {', '.join(_VECTORS)}"
+    )
+
 
 def event_kind(name: str) -> EventKind:
     try:
@@ -60,9 +101,17 @@ def event_kind(name: str) -> EventKind:
 
 
 def read_events(
-    engine: Engine, interval: int, kinds: Iterable[EventKind], start: int, end: int
+    engine: Engine,
+    interval: int,
+    kinds: Iterable[EventKind],
+    start: int,
+    end: int,
+    with_exceptions: bool = False,
 ) -> Iterator[Event]:
+    """Those in the log. `with_exceptions` replays the interval, to add the exceptions it lacks."""
     mask = sum(2 << _KINDS.index(kind) for kind in set(kinds))
-    rows = engine.ask(Request.EVENTS, interval, mask, start, end)
-    for time, kind, rip, address, value, size in struct.iter_unpack("<6Q", rows):
-        yield Event(time, _KINDS[kind - 1], rip, address, value, size)
+    rows = engine.ask(Request.EVENTS, interval, mask, start, end, with_exceptions)
+    return (
+        Event(time, _KINDS[kind - 1], rip, address, value, size)
+        for time, kind, rip, address, value, size in struct.iter_unpack("<6Q", rows)
+    )

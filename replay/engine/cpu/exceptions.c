@@ -10,6 +10,24 @@ static struct {
 } chain[8];
 static unsigned length;
 
+static void (*listener)(const BwEvent *exception);
+/* How many links the listener has seen. */
+static unsigned told;
+
+void bw_exceptions_listen(void (*on_delivery)(const BwEvent *exception))
+{
+    listener = on_delivery;
+}
+
+static BwEvent link_at(unsigned index)
+{
+    BwEvent link = bw_event_here(BW_EXCEPTION, 0);
+
+    link.address = chain[index].address;
+    link.value = chain[index].value;
+    return link;
+}
+
 void bw_on_exception(int vector, int error_code)
 {
     if (bw_active && length < ARRAY_SIZE(chain)) {
@@ -20,14 +38,25 @@ void bw_on_exception(int vector, int error_code)
 
 void bw_exceptions_delivering(void)
 {
-    if (bw_env->exception_is_int || bw_cpu->exception_index == EXCP08_DBLE) {
-        bw_on_exception(bw_cpu->exception_index, 0);
+    int vector = bw_cpu->exception_index;
+
+    if (bw_env->exception_is_int || vector == EXCP08_DBLE) {
+        bw_on_exception(vector, 0);
+    }
+    /* INT3 and INTO raise exceptions. Any other INT n is a call. */
+    if (bw_env->exception_is_int && vector != EXCP03_INT3 && vector != EXCP04_INTO) {
+        told = length;
+    }
+    for (; listener && told < length; told++) {
+        BwEvent link = link_at(told);
+
+        listener(&link);
     }
 }
 
 void bw_exceptions_forget(void)
 {
-    length = 0;
+    length = told = 0;
 }
 
 bool bw_on_triple_fault(void)
@@ -39,11 +68,8 @@ bool bw_on_triple_fault(void)
     }
     shutdown = bw_event_here(BW_TRIPLE_FAULT, 0);
     for (unsigned i = 0; i < length; i++) {
-        BwEvent link = shutdown;
+        BwEvent link = link_at(i);
 
-        link.kind = BW_EXCEPTION;
-        link.address = chain[i].address;
-        link.value = chain[i].value;
         bw_driver->note(&link);
     }
     bw_driver->note(&shutdown);

@@ -4,17 +4,15 @@ import os
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from . import trim
+from . import event_search, trim
 from .bookmarks import Bookmarks
 from .debugger import placement
 from .debugger.listings import code_address
 from .debugger.symbols import Symbols
-from .engine.client import Engine
 from .errors import (
     AddressError,
     ArgumentError,
@@ -22,7 +20,7 @@ from .errors import (
     DamageWarning,
     ReplayError,
 )
-from .events import Event, EventKind, event_kind, read_events
+from .events import Event
 from .info import info_of, loss_of
 from .linux.kernel import Kernel
 from .linux.processes import Process, life_of, scope_of
@@ -200,22 +198,22 @@ class Recording:
         trim.trim(self._store, Path(output), first, last, dict(self.bookmarks), force)
 
     def events(
-        self, kinds: str | Iterable[str] = EventKind, start: int = 0, end: int | None = None
+        self,
+        kinds: event_search.Kinds = None,
+        start: int = 0,
+        end: int | None = None,
+        vector: event_search.Vectors = None,
+        jobs: int | None = None,
     ) -> Iterator[Event]:
-        """The events with `start <= time < end`, oldest first.
+        """The events with `start <= time < end`, oldest first; by default, of every kind.
 
-        >>> next(rec.events("interrupt"))
-        Event(time=5312011, kind=<EventKind.INTERRUPT: 'interrupt'>, rip=47033, ...)
+        Exceptions are found by replaying, `jobs` intervals at once. `vector` is a number, a name
+        or several, and by itself picks among the exceptions.
+
+        >>> [(event.time, event.error_code, hex(event.cr2)) for event in rec.events(vector="PF")]
+        [(5312011, 2, '0x40001000')]
         """
-        wanted = [event_kind(kind) for kind in ([kinds] if isinstance(kinds, str) else kinds)]
-        return self._events(wanted, self._span(start, end))
-
-    def _events(self, kinds: list[EventKind], span: range) -> Iterator[Event]:
-        if span:
-            first, last = self._store.interval_at(span[0]), self._store.interval_at(span[-1])
-            with closing(Engine(self._store.path)) as engine:
-                for interval in range(first, last + 1):
-                    yield from read_events(engine, interval, kinds, span.start, span.stop)
+        return event_search.search(self._store, self._span(start, end), kinds, vector, jobs)
 
     def build_index(self, jobs: int | None = None, scheduler: str | None = None) -> None:
         """Build the PTE index unless the file has it. A query that needs it calls this."""

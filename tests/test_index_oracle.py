@@ -104,8 +104,10 @@ def test_a_span_or_a_last_flip_is_a_part_of_the_whole_history(world):
                 assert recording.pte_history(vaddr, root, end=time) == before
                 assert recording.pte_history(vaddr, root, start=time) == whole[len(before) :]
                 for bit in ("P", "A", "D", "PS"):
-                    sets = [None, *(change for change in before if bit in change.set)]
-                    clears = [None, *(change for change in before if bit in change.cleared)]
+                    # A split takes PS away. The other bits of the new link are no page's.
+                    own = [c for c in before if bit == "PS" or c.level == 1 or c.new & 0x81 != 1]
+                    sets = [None, *(change for change in own if bit in change.set)]
+                    clears = [None, *(change for change in own if bit in change.cleared)]
                     assert recording.when_set(vaddr, bit, root, time) == sets[-1]
                     assert recording.when_cleared(vaddr, bit, root, time) == clears[-1]
 
@@ -122,6 +124,14 @@ def test_two_changes_in_one_step_keep_their_order(world):
     _mapped, walked, stored = recording.pte_history(WINDOW)[:3]
     assert (walked.by, walked.set) == ("mmu", {"A", "D"})
     assert (stored.by, stored.set, stored.time) == ("cpu", {"bit10"}, walked.time)
+
+
+def test_what_is_stored_in_an_absent_entry_is_no_bits(world):
+    _, recording, oracle = world
+    absent = {change.entry for change in oracle.changes if change.new and not change.new & 1}
+    changes = [change for entry in absent for change in recording.entry_history(entry)]
+    assert {change.set for change in changes if not change.new & 1} == {frozenset()}
+    assert {change.cleared for change in changes if not change.old & 1} == {frozenset()}
 
 
 def test_a_store_from_before_the_link_sets_all_of_the_entrys_bits(world):

@@ -1,13 +1,20 @@
 """`backwalk pte`."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from warnings import catch_warnings
 
 import click
 
-from ..debugger.listings import history_table, moves_frame
+from ..debugger.listings import history_table
+from ..errors import CutOffWarning, ReplayError, TimeError
+from ..linux.absent import AbsentEntries
+from ..linux.callers import Callers
 from ..notation import parse_address, parse_time
 from ..paging import questions
-from ..paging.entries import FRAME, bit_or_frame
+from ..paging.entries import FRAME, PRESENT_BIT, PteChange, bit_or_frame, frame_moves
 from ..recording import Recording
 from .options import (
     address_in,
@@ -17,6 +24,23 @@ from .options import (
     space_options,
 )
 from .output import as_json_object, print_json_list, say
+
+
+def _json_objects(
+    changes: list[PteChange], moves: set[PteChange], recording: Recording
+) -> Iterator[dict[str, object]]:
+    absent, callers = AbsentEntries(recording.symbols), Callers(recording.replay())
+    for change in changes:
+        meaning, caller, task = absent.decode(change.new, change.level), None, None
+        with suppress(TimeError):  # a flight recorder may have dropped it by now
+            caller, task = callers.behind(change)
+        yield as_json_object(change) | {
+            "present": bool(change.new & PRESENT_BIT),
+            "moved": change in moves,
+            "absent": meaning and as_json_object(meaning),
+            "caller": caller,
+            "process": task and task._asdict(),
+        }
 
 
 @click.command()
@@ -52,21 +76,27 @@ def pte(
     name = None if bit is None else bit_or_frame(bit)
     with Recording(path, symbols) as recording:
         number = parse_address(address) if entry else address_in(address, recording)
-        span = parse_time(start, recording), parse_time(end, recording)
+        first, last = parse_time(start, recording), parse_time(end, recording)
         if entry:
             questions.check_entry(recording.paging_modes, number)
-            changes = recording.entry_history(number, *span)
+            history = partial(recording.entry_history, number)
         else:
             questions.check_address(recording.paging_modes, number, level, name)
-            changes = recording.pte_history(number, cr3, level, *span, pid=pid)
+            history = partial(recording.pte_history, number, cr3, level, pid=pid)
+        changes, earlier = history(start=first, end=last), []
+        if first > recording.start and any("P" in change.set for change in changes):
+            # Whether such an entry has moved depends on where it pointed before.
+            with suppress(ReplayError), catch_warnings(action="ignore", category=CutOffWarning):
+                earlier = history(end=first)
+        moves = set(frame_moves(earlier + changes))
         if name == FRAME:
-            changes = list(filter(moves_frame, changes))
+            changes = [change for change in changes if change in moves]
         elif name:
             changes = [change for change in changes if name in change.set | change.cleared]
         if as_json:
-            print_json_list(map(as_json_object, changes))
+            print_json_list(_json_objects(changes, moves, recording))
         elif changes:
-            print(history_table(changes, recording.replay()))
+            print(history_table(changes, recording.replay(), recording.symbols, moves))
         else:
             where = "" if cr3 is None else f" under CR3 {cr3:#x}"
             where += "" if pid is None else f" in process {pid}"

@@ -1,16 +1,26 @@
 """Places, walks and histories as text that a person can read."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 
 from ..errors import TimeError
 from ..events import EventKind
+from ..linux.absent import AbsentEntries
+from ..linux.callers import Callers
 from ..machine import Machine
-from ..paging.entries import FRAME, LEVEL_NAMES, PageTableEntry, PteChange, in_bit_order
+from ..paging.entries import (
+    FRAME,
+    LEVEL_NAMES,
+    PRESENT_BIT,
+    PageTableEntry,
+    PteChange,
+    frame_moves,
+    in_bit_order,
+)
 from ..progress import progress_bar
+from .symbols import Symbols
 
-_FRAME = 0x000F_FFFF_FFFF_F000
 _FOLD_INDENT = "    "
 
 
@@ -59,33 +69,53 @@ def place(machine: Machine) -> str:
     return f"{where}: {next_step(machine)}"
 
 
-def changed_bits(change: PteChange) -> str:
-    """Such as "+A +D", or "-RW frame" when the entry also points somewhere else."""
+def absence(value: int, level: int, absent: AbsentEntries) -> str:
+    """Such as "not present: swap entry, type 0, offset 0x2a"."""
+    meaning = absent.decode(value, level)
+    return f"not present: {meaning}" if meaning else "not present"
+
+
+def changed_bits(
+    change: PteChange, moves: bool | None = None, absent: AbsentEntries | None = None
+) -> str:
+    """Such as "+A +D", or "-RW frame" when the entry also points somewhere else.
+
+    `moves` says that it does, for a caller who knows where a cleared entry pointed before.
+    """
     words = [f"+{name}" for name in in_bit_order(change.set)]
     words += [f"-{name}" for name in in_bit_order(change.cleared)]
-    if change.old and change.new and (change.old ^ change.new) & _FRAME:
+    if frame_moves([change]) if moves is None else moves:
         words.append(FRAME)
-    return " ".join(words) or FRAME
+    if not change.new & PRESENT_BIT and (change.new or not words):
+        words.append(absence(change.new, change.level, absent or AbsentEntries(None)))
+    return " ".join(words)
 
 
-def moves_frame(change: PteChange) -> bool:
-    return FRAME in changed_bits(change).split()
+def history_table(
+    changes: Sequence[PteChange],
+    machine: Machine,
+    symbols: Symbols | None = None,
+    moves: Container[PteChange] | None = None,
+) -> str:
+    """`machine` is moved to each change, to read its instruction and its stack as they were.
 
-
-def history_table(changes: Sequence[PteChange], machine: Machine) -> str:
-    """`machine` is moved to each change, to read its instruction as it was then."""
-    rows = []
+    `moves` are the `frame_moves` of the whole history, if `changes` are only a part of it.
+    """
+    moves = set(frame_moves(changes)) if moves is None else moves
+    rows, absent, callers = [], AbsentEntries(symbols), Callers(machine)
     with progress_bar("Disassembling", len(changes)) as advance:
         for change in changes:
-            code = ("", "")
+            code = ("", "", "", "")
             with suppress(TimeError):  # a flight recorder may have dropped it by now
                 machine.seek(change.time)
-                code = machine.name_at(machine.regs.pc) or "", next_step(machine)
+                caller, task = callers.behind(change)
+                symbol = machine.name_at(machine.regs.pc) or ""
+                code = symbol, caller or "", str(task or ""), next_step(machine)
             rows.append(
                 (
                     str(change.time),
                     change.by,
-                    changed_bits(change),
+                    changed_bits(change, change in moves, absent),
                     f"{LEVEL_NAMES[change.level]} {change.entry:#x}",
                     f"{change.new:#x}",
                     f"{change.cr3:#x}",
@@ -94,17 +124,18 @@ def history_table(changes: Sequence[PteChange], machine: Machine) -> str:
                 )
             )
             advance(1)
-    header = ("time", "who", "bits", "entry", "new value", "cr3", "rip", "symbol", "instruction")
-    return table(header, rows)
+    header = ("time", "who", "bits", "entry", "new value", "cr3", "rip")
+    return table((*header, "symbol", "caller", "process", "instruction"), rows)
 
 
-def walk_table(entries: Sequence[PageTableEntry]) -> str:
+def walk_table(entries: Sequence[PageTableEntry], symbols: Symbols | None = None) -> str:
+    absent = AbsentEntries(symbols)
     rows = [
         (
             f"{entry.level} {LEVEL_NAMES[entry.level]}",
             f"{entry.entry:#x}",
             f"{entry.value:#018x}",
-            " ".join(in_bit_order(entry.bits)) if "P" in entry.bits else "not present",
+            " ".join(in_bit_order(entry.bits)) or absence(entry.value, entry.level, absent),
         )
         for entry in entries
     ]

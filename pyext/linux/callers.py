@@ -2,14 +2,18 @@
 
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from ..debugger import isolation
+from ..debugger.symbols import Symbols
 from ..errors import ArgumentError, Error, SymbolWarning
 from ..machine import Machine
 from ..notation import printable
+from ..paging.entries import PteChange, Writer
 from .program import import_drgn
 
 if TYPE_CHECKING:
@@ -22,11 +26,15 @@ _ACCESSOR_FILES = re.compile(
 )
 
 
+_Route = tuple[tuple[int, int], ...]
+
+
 class Frame(NamedTuple):
     """`pc` is a return address in all but the innermost function. `file` is "" if unknown."""
 
     function: str
     pc: int
+    sp: int
     file: str
     line: int
     is_inline: bool
@@ -60,14 +68,21 @@ class Callers:
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
+        # By RIP: the return addresses that led to a caller, each with its distance from RSP.
+        self._callers: defaultdict[int, dict[_Route, str | None]] = defaultdict(dict)
 
     @cached_property
-    def _program(self) -> "drgn.Program | None":
+    def symbols(self) -> Symbols | None:
+        """The machine's, if they are those of Linux on x86-64."""
         try:
             symbols = self._machine.symbols
         except ArgumentError:
             return None
-        if not (symbols.linux_text and symbols.bits == 64):
+        return symbols if symbols.linux_text and symbols.bits == 64 else None
+
+    @cached_property
+    def _program(self) -> "drgn.Program | None":
+        if not self.symbols:
             return None
         try:
             return self._machine.program
@@ -91,17 +106,65 @@ class Callers:
                 file, line = "", 0
                 with suppress(LookupError):
                     file, line, _column = frame.source()
-                frames.append(Frame(printable(frame.name), frame.pc, file, line, frame.is_inline))
+                name = printable(frame.name)
+                frames.append(Frame(name, frame.pc, frame.sp, file, line, frame.is_inline))
         return frames
+
+    def _number(self, address: int, size: int = 8) -> int:
+        return int.from_bytes(isolation.peek(self._machine, address, size), "little")
+
+    def caller(self) -> str | None:
+        """The function for which a page-table helper runs, or None outside of such a helper.
+
+        Unwinding takes milliseconds, so it is done once for each chain of return addresses.
+        """
+        if not self.are_known:
+            return None
+        regs = self._machine.regs
+        for route, name in self._callers[regs.pc].items():
+            if all(self._number(regs.rsp + distance) == pc for distance, pc in route):
+                return name
+        stack = self.stack()
+        beyond = beyond_accessors(stack)
+        passed = stack[: len(stack) - len(beyond) + 1]
+        route = tuple({f.sp - 8 - regs.rsp: f.pc for f in passed if f.sp != regs.rsp}.items())
+        name = beyond[0].function if beyond and route else None
+        if stack:
+            self._callers[regs.pc][route] = name
+        return name
+
+    @cached_property
+    def _task_layout(self) -> tuple[int, int, int, int]:
+        """The offsets of the running task in the per-CPU data, and of its tgid, pid and comm."""
+        program, offsetof = self._machine.program, import_drgn().offsetof
+        current = program["runqueues"].curr.address_ or 0
+        task = program.type("struct task_struct")
+        return current, offsetof(task, "tgid"), offsetof(task, "pid"), offsetof(task, "comm")
+
+    @cached_property
+    def _per_cpu_offsets(self) -> int:
+        return self._machine.symbols.address_of("__per_cpu_offset")
 
     def task(self) -> Task | None:
         """The one that is on the CPU, or None before Linux has a scheduler."""
-        if self._program is None:
+        if not self.are_known:
             return None
-        from drgn.helpers.linux.sched import cpu_curr
+        current, pid, tid, comm = self._task_layout
+        task = self._number((self._number(self._per_cpu_offsets) + current) % 2**64)
+        if not task >> 63 or task + comm >= 2**64:
+            return None
+        name = isolation.peek(self._machine, task + comm, 16).partition(b"\0")[0]
+        text = printable(name.decode(errors="backslashreplace"))
+        return Task(self._number(task + pid, 4), self._number(task + tid, 4), text)
 
-        with suppress(import_drgn().FaultError):
-            if (task := cpu_curr(self._program, 0).read_()).value_() >> 63:
-                name = printable(task.comm.string_().decode(errors="backslashreplace"))
-                return Task(task.tgid.value_(), task.pid.value_(), name)
-        return None
+    def behind(self, change: PteChange) -> tuple[str | None, Task | None]:
+        """The caller and the task that made a change. A device has neither."""
+        if not self.are_known or change.by is Writer.DMA:
+            return None, None
+        self._machine.seek(change.time)
+        return self.caller() if change.by is Writer.CPU else None, self.task()
+
+    def words_for(self, change: PteChange) -> str:
+        """What follows its place, such as ", called by do_swap_page, in cat[93]"."""
+        caller, task = self.behind(change)
+        return f", called by {caller}" * bool(caller) + f", in {task}" * bool(task)

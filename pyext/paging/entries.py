@@ -1,5 +1,6 @@
 """Page-table entries, their bits, and changes to them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -29,6 +30,19 @@ _WORDS = {
     "G": "global",
     "NX": "noexecute noexec xd",
 }
+_MEANINGS = {
+    "P": "present",
+    "RW": "writable",
+    "US": "user",
+    "PWT": "write-through",
+    "PCD": "uncached",
+    "A": "accessed",
+    "D": "dirty",
+    "PS": "large page",
+    "PAT": "cache type",
+    "G": "global",
+    "NX": "no-execute",
+}
 _SPELLINGS = (
     {name.lower(): name for name in _ORDER}
     | {word: name for name, words in _WORDS.items() for word in words.split()}
@@ -47,6 +61,11 @@ def bit_name(spelling: str) -> str:
         ) from None
 
 
+def meaning_of(name: str) -> str:
+    """Such as "dirty" for "D"."""
+    return _MEANINGS.get(name, "protection key" if "bit59" <= name <= "bit62" else "software")
+
+
 def bit_or_frame(spelling: str) -> str:
     return FRAME if spelling.lower() == FRAME else bit_name(spelling)
 
@@ -60,11 +79,24 @@ def bits_in(value: int, level: int) -> frozenset[str]:
     return frozenset(names)
 
 
+def bits_of_entry(value: int, level: int) -> frozenset[str]:
+    """An entry that is not present has none: the CPU ignores it, and a kernel keeps data there."""
+    return bits_in(value, level) if value & PRESENT_BIT else frozenset()
+
+
+def frame_in(value: int, level: int) -> int | None:
+    """Where an entry points, or None if it is not present."""
+    if not value & PRESENT_BIT:
+        return None
+    is_large = level > 1 and value & PAGE_SIZE_BIT
+    return value & FRAME_BITS & ~(_LARGE_PAGE_PAT_BIT if is_large else 0)
+
+
 def mask_of(name: str) -> int:
     """The bits of an entry on which a named one depends."""
     if name == "PAT":
-        return PAGE_SIZE_BIT | _LARGE_PAGE_PAT_BIT
-    return sum(1 << bit for bit, flag in _FLAGS.items() if flag == name)
+        return PRESENT_BIT | PAGE_SIZE_BIT | _LARGE_PAGE_PAT_BIT
+    return PRESENT_BIT | sum(1 << bit for bit, flag in _FLAGS.items() if flag == name)
 
 
 def in_bit_order(names: frozenset[str]) -> list[str]:
@@ -89,7 +121,7 @@ class PageTableEntry:
 
     @property
     def bits(self) -> frozenset[str]:
-        return bits_in(self.value, self.level)
+        return bits_of_entry(self.value, self.level)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +130,7 @@ class PteChange:
 
     `cr3` is the address space that was active, which is not always the entry's own. An `origin`
     filled the entry before its frame was a table, so whatever bits `old` has meant nothing.
+    A value that is not present has no bits, so clearing P clears them all.
     """
 
     time: int
@@ -119,12 +152,34 @@ class PteChange:
 
     @property
     def _bits_before(self) -> frozenset[str]:
-        return frozenset() if self.origin else bits_in(self.old, self.level)
+        return frozenset() if self.origin else bits_of_entry(self.old, self.level)
 
     @property
     def set(self) -> frozenset[str]:
-        return bits_in(self.new, self.level) - self._bits_before
+        return bits_of_entry(self.new, self.level) - self._bits_before
 
     @property
     def cleared(self) -> frozenset[str]:
-        return self._bits_before - bits_in(self.new, self.level)
+        return self._bits_before - bits_of_entry(self.new, self.level)
+
+
+def flips_in_leaf(change: PteChange, bit: str, to_set: bool) -> bool:
+    """When a large page is split, the bits of the link that replaces it are no page's."""
+    if change.level > 1 and change.new & (PRESENT_BIT | PAGE_SIZE_BIT) == PRESENT_BIT:
+        return bit == "PS" and not to_set
+    return bit in (change.set if to_set else change.cleared)
+
+
+def frame_moves(changes: Iterable[PteChange]) -> list[PteChange]:
+    """Those that make an entry point elsewhere than it last did, even if it was cleared between."""
+    last: dict[int, int | None] = {}
+    moves = []
+    for change in changes:
+        old, new = frame_in(change.old, change.level), frame_in(change.new, change.level)
+        if change.origin or old is not None:
+            last[change.entry] = None if change.origin else old
+        if new is not None:
+            if last.get(change.entry) not in (None, new):
+                moves.append(change)
+            last[change.entry] = new
+    return moves

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..store import Store, signed, unsigned
-from .entries import PAGE_SIZE_BIT, PteChange, Writer, mask_of
+from .entries import PAGE_SIZE_BIT, PRESENT_BIT, PteChange, Writer, flips_in_leaf, mask_of
 from .paths import Path, paths_of, time_of_recent_tables
 from .scope import Scope, overlap
 
@@ -52,7 +52,9 @@ def _origin(store: Store, path: Path) -> list[tuple[int, PteChange]]:
 
 def _on(path: Path, change: PteChange) -> PteChange | None:
     """The change as one of the address, if it is one."""
-    if path.large and not (change.old | change.new) & PAGE_SIZE_BIT:
+    # While a large page is away, its entry is not present, and then has no PS bit.
+    present = [value for value in (change.old, change.new) if value & PRESENT_BIT]
+    if path.large and present and not any(value & PAGE_SIZE_BIT for value in present):
         return None
     return change if change.level == path.level else replace(change, level=path.level)
 
@@ -96,7 +98,7 @@ def last_flip(
                 break
             for turn, change in _flips(store, path, mask, before):
                 own, key = _on(path, change), (change.time, turn, change.entry)
-                if own and bit in (own.set if to_set else own.cleared):
+                if own and flips_in_leaf(own, bit, to_set):
                     best = best if best and best[0] > key else (key, own)
                     break
         if not since or (best and best[1].time >= since):

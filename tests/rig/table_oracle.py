@@ -74,7 +74,9 @@ class Oracle:
 
     def _note(self, change, vaddr, root, level):
         self.histories[vaddr, root, level].add(change._replace(level=level))
-        if level == 1 or (self._may_be_large(level) and (change.old | change.new) & PAGE_SIZE):
+        present = [value for value in (change.old, change.new) if value & PRESENT]
+        only_links = present and not any(value & PAGE_SIZE for value in present)
+        if level == 1 or (self._may_be_large(level) and not only_links):
             self.histories[vaddr, root, None].add(change._replace(level=level))
 
     def _note_step(self, time, before, memory):

@@ -1,11 +1,17 @@
 """The `pte` commands."""
 
+from collections.abc import Iterator
+
 from ...errors import ArgumentError
+from ...linux.callers import Callers
 from ...notation import parse_address
 from ...paging import questions
-from ...paging.entries import FRAME, PteChange, bit_or_frame
+from ...paging.causes import Causes
+from ...paging.entries import FRAME, PteChange, bit_or_frame, flips_in_leaf, frame_moves
 from .. import listings
 from .table import Session, command, since_start
+
+_WRITE, _FETCH = 1 << 1, 1 << 4  # in a page fault's error code
 
 
 @command("pte walk", "ADDR", "$sp")
@@ -13,7 +19,9 @@ def _walk(session: Session, address: str) -> str:
     """Show the page-table walk for an address now, with decoded bits."""
     vaddr = parse_address(address)
     entries = session.machine.walk(vaddr)
-    return listings.walk_table(entries) if entries else f"no page table covers {vaddr:#x} now"
+    if not entries:
+        return f"no page table covers {vaddr:#x} now"
+    return listings.walk_table(entries, session.recording.symbols)
 
 
 @command("pte history", "ADDR", "&jiffies_64")
@@ -24,11 +32,11 @@ def _history(session: Session, address: str) -> str:
     changes = session.recording.pte_history(vaddr)
     if not changes:
         return f"no page-table entry of {vaddr:#x} ever changes"
-    return listings.history_table(changes, session.scout)
+    return listings.history_table(changes, session.scout, session.recording.symbols)
 
 
 def _past(session: Session, vaddr: int, bit: str) -> list[PteChange]:
-    """The history up to now, newest first: of this address space, if it maps the address."""
+    """The history up to now, oldest first: of this address space, if it maps the address."""
     questions.check_address(session.recording.paging_modes, vaddr, bit=bit)
     machine = session.machine
     changes = session.recording.pte_history(vaddr, end=machine.time)
@@ -38,48 +46,82 @@ def _past(session: Session, vaddr: int, bit: str) -> list[PteChange]:
         # A shared table is older than the address space, so go by the entries.
         entries = {change.entry for change in own}
         changes = [change for change in changes if change.entry in entries] or changes
-    return changes[::-1]
+    return changes
 
 
-def _summary(session: Session, what: str, change: PteChange | None) -> str:
-    if not change:
-        return f"never {what} before now"
+def _when_and_who(session: Session, change: PteChange) -> str:
     where = session.recording.code_place(change.rip, change.time)
-    return f"last {what} at time {change.time} by {change.by}, RIP {where}"
+    author = Callers(session.scout).words_for(change)
+    return f"at time {change.time} by {change.by}, RIP {where}{author}"
+
+
+def _summary(session: Session, name: str, what: str, change: PteChange | None) -> str:
+    if not change:
+        return f"{name} never {what} before now"
+    return f"{name} last {what} {_when_and_who(session, change)}"
 
 
 def _last_set(past: list[PteChange], name: str) -> PteChange | None:
     if name == FRAME:
-        return next(filter(listings.moves_frame, past), None)
-    return next((change for change in past if name in change.set), None)
+        return next(reversed(frame_moves(past)), None)
+    return next((change for change in reversed(past) if flips_in_leaf(change, name, True)), None)
+
+
+def _causes(
+    session: Session, vaddr: int, past: list[PteChange], change: PteChange, name: str
+) -> Iterator[str]:
+    """The lines that lead from a store which set a bit to the access behind it."""
+    causes, first = Causes(session.recording, session.scout, vaddr), change
+    if restoration := causes.restoration(past, change, name):
+        cleared = restoration.cleared.time
+        yield f"  that store only restored it: the entry was cleared at time {cleared}"
+        if not restoration.first:
+            yield f"  {name} was first set before the recording's start"
+            return
+        first = restoration.first
+        yield f"  {name} first set {_when_and_who(session, first)}"
+    if fault := causes.fault_served_by(first):
+        code = fault.value >> 32
+        access = "write" if code & _WRITE else "fetch" if code & _FETCH else "read"
+        where = session.recording.code_place(fault.rip, fault.time)
+        yield f"  for the page fault of a {access} at time {fault.time}, RIP {where}"
+
+
+def _set_report(session: Session, vaddr: int, past: list[PteChange], name: str) -> str:
+    change = _last_set(past, name)
+    if name == FRAME:
+        return _summary(session, name, "changed", change)
+    causes = _causes(session, vaddr, past, change, name) if change else ()
+    return "\n".join([_summary(session, name, "set", change), *causes])
 
 
 @command("pte when", "ADDR BIT", "0x401000 dirty")
 def _when_bit(session: Session, address: str, bit: str) -> str:
     """Show when a bit of an address's leaf entry was last set and last cleared, and by whom.
 
+    If the store only restored an entry that was cleared, it also shows what first set the bit.
     In place of a bit, `frame` asks when the entry was last made to point somewhere else.
     """
-    name = bit_or_frame(bit)
-    past = _past(session, parse_address(address), name)
+    name, vaddr = bit_or_frame(bit), parse_address(address)
+    past = _past(session, vaddr, name)
+    report = _set_report(session, vaddr, past, name)
     if name == FRAME:
-        return f"{name} {_summary(session, 'changed', _last_set(past, name))}"
-    last_cleared = next((change for change in past if name in change.cleared), None)
-    return (
-        f"{name} {_summary(session, 'set', _last_set(past, name))}\n"
-        f"{name} {_summary(session, 'cleared', last_cleared)}"
-    )
+        return report
+    last_cleared = next((one for one in reversed(past) if flips_in_leaf(one, name, False)), None)
+    return f"{report}\n{_summary(session, name, 'cleared', last_cleared)}"
 
 
 @command("pte goto", "ADDR BIT", "0x401000 dirty")
 def _goto(session: Session, address: str, bit: str) -> str:
     """Go to the instruction that last set a bit of an address's leaf entry, or its frame."""
     name, vaddr = bit_or_frame(bit), parse_address(address)
-    change = _last_set(_past(session, vaddr, name), name)
-    what = "changed" if name == FRAME else "set"
+    past = _past(session, vaddr, name)
+    change = _last_set(past, name)
     if not change:
+        what = "changed" if name == FRAME else "set"
         raise ArgumentError(
             f"{name} of {vaddr:#x} was never {what} before now{since_start(session)}"
         )
+    report = _set_report(session, vaddr, past, name)
     session.travel(change.time)
-    return f"{name} {_summary(session, what, change)}"
+    return report

@@ -1,0 +1,114 @@
+"""What Linux on x86-64 keeps in an entry that is not present.
+
+The layout is that of arch/x86/include/asm/pgtable_64.h since Linux 4.18, which stores frames and
+offsets inverted, so that a speculative load through them finds no memory.
+"""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+from elftools.elf.elffile import ELFFile
+
+from ..debugger.symbols import Symbols
+from ..paging.entries import FRAME_BITS, PAGE_SIZE_BIT, PRESENT_BIT
+
+_PROT_NONE_BIT = 1 << 8
+_CLEAR_IN_SWAP_ENTRIES = 0b1_1111_0001
+_TYPE_SHIFT, _OFFSET_SHIFT = 59, 9
+_OFFSETS = 1 << _TYPE_SHIFT - _OFFSET_SHIFT
+# Linux has at most 46 bits of RAM under 4-level paging. A migration entry has flags above them.
+_FRAME_NUMBERS = 1 << 34
+_MIGRATION_FLAGS_END = 1 << 42
+
+
+class AbsentKind(StrEnum):
+    SWAP = "swap"
+    MIGRATION = "migration"
+    POISONED = "poisoned"
+    # A marker, or a page in a device's memory.
+    SPECIAL = "special"
+    # NUMA balancing hides a page in the same way as mprotect does.
+    PROT_NONE = "prot-none"
+    # For a moment, a huge page that is being split or protected; or a page of the kernel's own.
+    INVALIDATED = "invalidated"
+
+
+_WORDS = {
+    AbsentKind.SWAP: "swap entry",
+    AbsentKind.MIGRATION: "migration entry",
+    AbsentKind.POISONED: "hardware-poison entry",
+    AbsentKind.SPECIAL: "marker or device entry",
+    AbsentKind.PROT_NONE: "PROT_NONE or NUMA entry",
+    AbsentKind.INVALIDATED: "invalidated entry",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class AbsentEntry:
+    """It has a swap `type` and an `offset` in pages, or else the physical address of a `frame`."""
+
+    kind: AbsentKind
+    type: int | None = None
+    offset: int | None = None
+    frame: int | None = None
+
+    def __str__(self) -> str:
+        if self.frame is not None:
+            return f"{_WORDS[self.kind]}, frame {self.frame:#x}"
+        return f"{_WORDS[self.kind]}, type {self.type}, offset {self.offset:#x}"
+
+
+def _release(symbols: Symbols) -> tuple[int, ...] | None:
+    """None if the file has only debug information, and so no banner."""
+    banner = symbols.find("linux_banner")
+    with symbols.path.open("rb") as file:
+        for at in ELFFile(file).address_offsets(banner.address - symbols.offset) if banner else ():
+            file.seek(at)
+            if found := re.match(rb"Linux version (\d+)\.(\d+)", file.read(32)):
+                return tuple(map(int, found.groups()))
+    return None
+
+
+class AbsentEntries:
+    """Reads the entries of one kernel. With no symbols, or another kernel's, it knows none."""
+
+    def __init__(self, symbols: Symbols | None) -> None:
+        self._symbols = symbols if symbols and symbols.linux_text and symbols.bits == 64 else None
+
+    @cached_property
+    def _kinds(self) -> list[AbsentKind]:
+        """By type. include/linux/swap.h numbers them according to the kernel's configuration."""
+        symbols = self._symbols
+        areas = symbols and symbols.find("swap_info")
+        if not symbols or not areas:
+            return []
+        kinds = [AbsentKind.SWAP] * min(areas.size // 8, 32)
+        if symbols.find("memory_failure_queue"):
+            kinds.append(AbsentKind.POISONED)
+        if symbols.find("migration_entry_wait"):
+            is_old = (release := _release(symbols)) and release < (5, 19)
+            kinds += [AbsentKind.MIGRATION] * (2 if is_old else 3)
+        return kinds + [AbsentKind.SPECIAL] * (32 - len(kinds))
+
+    def decode(self, value: int, level: int) -> AbsentEntry | None:
+        """None for an entry that is present or empty, and for one that Linux would not write."""
+        if not self._symbols or not value or value & PRESENT_BIT:
+            return None
+        if not value & _CLEAR_IN_SWAP_ENTRIES:
+            return self._swap_entry(value)
+        frame = ~value & FRAME_BITS & -(4096 << 9 * (level - 1))
+        if frame >> 12 >= _FRAME_NUMBERS or (level > 1 and not value & PAGE_SIZE_BIT):
+            return None
+        kind = AbsentKind.PROT_NONE if value & _PROT_NONE_BIT else AbsentKind.INVALIDATED
+        return AbsentEntry(kind, frame=frame)
+
+    def _swap_entry(self, value: int) -> AbsentEntry | None:
+        number, offset = value >> _TYPE_SHIFT, (~value >> _OFFSET_SHIFT) % _OFFSETS
+        if not self._kinds or offset >= _MIGRATION_FLAGS_END:
+            return None
+        kind = self._kinds[number]
+        if kind in (AbsentKind.MIGRATION, AbsentKind.POISONED):
+            return AbsentEntry(kind, frame=offset % _FRAME_NUMBERS << 12)
+        return AbsentEntry(kind, number, offset)

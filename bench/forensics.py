@@ -129,28 +129,54 @@ def questions_table(folder: Path, rounds: int) -> None:
     print_table(["", "rows in the answers", sizes[0], f"{sizes[1]}, against that"], rows)
 
 
+def record_ageing(path: Path, changes: int) -> list[str | Path]:
+    """Returns the arguments that give its symbols."""
+    kernel, guests = path.with_suffix(".elf"), BENCH.parent / "tests" / "guests"
+    flags = "-m64", "-DPAGING=4", f"-DROUNDS={changes // 2}"
+    build_kernel([guests / "ageing.c", guests / "boot.S"], kernel, *flags)
+    machine = "-m 32 -nic none -display none -serial null -device isa-debug-exit,iobase=0xf4"
+    command = [*record(path), "-kernel", str(kernel), *machine.split()]
+    subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    return ["--symbols", kernel]
+
+
+def record_protecting(path: Path, changes: int) -> list[str | Path]:
+    """On Linux, each change also has its caller and its process looked up."""
+    sources = BENCH / "protecting"
+    guest = linux_guest.prepare_other(linux_guest.prepare(), sources, path.with_suffix(""))
+    files = "-kernel", guest / "bzImage", "-initrd", guest / "initrd.cpio"
+    line = f"quiet panic=-1 cryptomgr.notests changes={changes}"
+    machine = "-m 256 -nic none -display none -serial null -no-reboot".split()
+    seconds_to_run(*record(path), *files, "-append", line, *machine)
+    return ["--symbols", guest / "vmlinux"]
+
+
 def timeline_table(folder: Path, rounds: int) -> None:
-    samples, guests = Samples(), BENCH.parent / "tests" / "guests"
-    pages = {changes: folder / f"ageing{changes}.html" for changes in (1_000, 100_000)}
-    for changes, page in pages.items():
-        kernel, path = page.with_suffix(".elf"), page.with_suffix(".db")
-        flags = "-m64", "-DPAGING=4", f"-DROUNDS={changes // 2}"
-        build_kernel([guests / "ageing.c", guests / "boot.S"], kernel, *flags)
-        machine = "-m 32 -nic none -display none -serial null -device isa-debug-exit,iobase=0xf4"
-        command = [*record(path), "-kernel", str(kernel), *machine.split()]
-        subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-        seconds_to_run(BACKWALK, "timeline", path, "40000000", "-o", page)
+    samples = Samples()
+    commands: dict[str, tuple[list[str | Path], Path]] = {}
+    for guest, make in (("a bare kernel", record_ageing), ("Linux", record_protecting)):
+        for changes in (1_000, 100_000):
+            path = folder / f"timeline{len(commands)}.db"
+            symbols = make(path, changes)
+            seconds_to_run(BACKWALK, "index", path)
+            command = [BACKWALK, "timeline", path, "40000000", *symbols]
+            commands[f"{changes:,}, {guest}"] = command, path.with_suffix(".html")
     with chromium() as browser:
-        for changes, page in [*pages.items()] * rounds:
-            load = seconds_for(partial(browser.get, page.as_uri()))
+        for title, (command, page) in [*commands.items()] * rounds:
+            found = {"make": seconds_to_run(*command, "-o", page)}
+            found["load"] = seconds_for(partial(browser.get, page.as_uri()))
             frames = browser.execute_script(FRAMES)
-            found = {"load": load, "frame": statistics.median(frames), "worst": max(frames)}
-            samples.add(((f"{changes} {name}", value) for name, value in found.items()), report)
+            found |= {"frame": statistics.median(frames), "worst": max(frames)}
+            samples.add(((f"{title} {name}", value) for name, value in found.items()), report)
     print_table(
-        ["changes", "loading the page", "a frame, median", "the slowest frame"],
+        ["changes", "making the page", "loading it", "a frame, median", "the slowest frame"],
         [
-            [f"{n:,}", *(samples.of(f"{n} {x}", " ms", 1e3) for x in ("load", "frame", "worst"))]
-            for n in pages
+            [
+                title,
+                samples.of(f"{title} make"),
+                *(samples.of(f"{title} {x}", " ms", 1e3) for x in ("load", "frame", "worst")),
+            ]
+            for title in commands
         ],
     )
 

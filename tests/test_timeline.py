@@ -62,6 +62,15 @@ class Page:
     def show(self, start, end):
         self.value(f"(view.show({start}, {end}), viewMoved())")
 
+    def written(self):
+        """The words on the canvases."""
+        noting = "chart.text = (...a) => (words.push(a[1]), Chart.prototype.text.apply(chart, a))"
+        return self.value(f"(() => {{ const words = []; {noting}; draw(); return words; }})()")
+
+    def resize(self, width, height):
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+
     def spot(self, page, lane, time):
         """On the lanes' canvas."""
         row = f"chart.rows.find((r) => r.track.title == '{page:#x}' && r.lane?.name == '{lane}')"
@@ -94,6 +103,7 @@ class Page:
 def page(browser, html):
     browser.get(html.as_uri())
     yield Page(browser)
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
     assert [entry for entry in browser.get_log("browser") if entry["level"] == "SEVERE"] == []
 
 
@@ -125,8 +135,9 @@ def test_a_lane_shows_its_bit_and_who_changed_it(page, recording):
 
 def test_a_click_copies_the_seek_to_that_change(page, recording):
     dirtied = recording.when_set(OTHER, "D", before=recording.when_set(OTHER, "PCD").time)
+    page.show(dirtied.time - 500, dirtied.time + 500)
     page.pointing_at(OTHER, "D", dirtied.time).move_by_offset(3, 0).perform()
-    assert f"time {dirtied.time}: +A +D by mmu" in page.element("tip").text
+    assert f"time {dirtied.time}: +A +D by mmu\nnow accessed, dirty" in page.element("tip").text
     ActionChains(page.driver).click().perform()
     assert page.value("document.querySelector('.current').textContent") == "half way"
     assert page.pasted() == f"seek {dirtied.time}"
@@ -135,6 +146,95 @@ def test_a_click_copies_the_seek_to_that_change(page, recording):
 def test_the_keys_go_from_change_to_change(page, recording):
     page.press("nnnp")
     assert page.pasted() == f"seek {recording.pte_history(PAGE)[1].time}"
+
+
+def test_the_keys_stay_in_the_view_that_one_has_zoomed_into(page, recording):
+    history = recording.pte_history(PAGE)
+    page.press("n")
+    for key, number in (("n", 7000), ("p", 9010)):
+        first = number - 10 * (key == "p")
+        page.show(history[first].time - 0.5, history[first + 10].time + 0.5)
+        before = page.value("[view.start, view.end]")
+        page.press(key)
+        assert page.value("[view.start, view.end]") == before
+        assert page.element("command").get_attribute("value") == f"seek {history[number].time}"
+
+
+def test_changes_of_one_step_are_each_visited(page):
+    steps = page.value(
+        """[true, false].map((forwards) => {
+          const kind = { kinds: [{}], kindNumbers: [0, 0, 0] };
+          const tracks = [{ times: [5, 5, 9], ...kind }, { times: [2, 5], ...kind }], seen = [];
+          for (let at = { time: forwards ? 0 : 9 }; (at = neighbourOf(tracks, at, forwards)); ) {
+            seen.push([tracks.indexOf(at.track), at.number]);
+          }
+          return seen;
+        })"""
+    )
+    in_order = [[1, 0], [0, 0], [0, 1], [1, 1], [0, 2]]
+    assert steps == [in_order, in_order[::-1]]
+
+
+def test_up_and_down_scroll_before_any_click(page):
+    page.resize(1000, 560)
+    page.press(Keys.DOWN * 2)
+    lower = page.value("lanesPane.scrollTop")
+    page.press(Keys.UP)
+    assert lower > page.value("lanesPane.scrollTop") > 0
+
+
+@pytest.mark.parametrize("control", ["copy", "command"])
+def test_the_footer_copies_a_seek_before_any_choice(page, recording, control):
+    page.element(control).click()
+    assert page.pasted() == f"seek {recording.pte_history(PAGE)[0].time}"
+
+
+@pytest.mark.parametrize("width", [320, 700, 1280])
+def test_nothing_is_cut_off(page, recording, width):
+    page.resize(width, 760)
+    page.press("nnn")
+    change = recording.pte_history(PAGE)[2]
+    page.show(change.time - 4, change.time + 4)
+    page.pointing_at(PAGE, "entry", change.time).perform()
+    assert "under CR3" in page.element("tip").text
+    cut = """["details", "tip", "legend"].filter((id) => {
+      const range = document.createRange(), own = element(id).getBoundingClientRect();
+      range.selectNodeContents(element(id));
+      const text = range.getBoundingClientRect();
+      const right = Math.min(own.right + 1, innerWidth);
+      return text.left < 0 || text.right > right || text.bottom > innerHeight;
+    })"""
+    assert page.value(cut) == []
+
+
+def test_a_mark_says_how_many_changes_it_hides_and_a_click_parts_them(page, recording):
+    mapped, dirtied, *_ = recording.pte_history(OTHER)
+    page.value("(lanesPane.scrollTop = chart.height)")
+    assert {f"\u00d7{count:,}" for count in (2, len(recording.pte_history(PAGE)))} <= {
+        *page.written()
+    }
+    page.pointing_at(OTHER, "entry", mapped.time).perform()
+    assert page.element("tip").text.splitlines()[:2] == [
+        "2 changes here; click to zoom in",
+        f"time {mapped.time}: +P +RW by cpu",
+    ]
+    ActionChains(page.driver).click().perform()
+    assert [page.colour(OTHER, "entry", one.time) for one in (mapped, dirtied)] == ["cpu", "mmu"]
+
+
+def test_each_bit_is_named_in_words(page):
+    written = page.written()
+    assert [written[written.index(bit) + 1] for bit in ("A", "D")] == ["accessed", "dirty"]
+
+
+def test_a_console_line_brings_its_changes_closer(page, recording):
+    page.press("a")
+    whole = page.value("view.span")
+    page.driver.find_element("xpath", "//div[text()='done']").click()
+    start, end = page.value("[view.start, view.end]")
+    first, *_, last = recording.pte_history(PAGE)
+    assert first.time < start <= recording.pte_history(OTHER)[0].time < last.time < end
+    assert end - start < whole / 2
 
 
 def test_a_console_line_has_its_time(page, recording):

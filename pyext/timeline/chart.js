@@ -1,42 +1,15 @@
 // Draws the time axis, the working set and the lanes.
 
-const WRITERS = ["cpu", "mmu", "dma"];
 const TITLE_HEIGHT = 28;
 const LANE_HEIGHT = 22;
 const PLOTS = { overview: 4, axis: 28, workingSet: 54, workingSetEnd: 124, console: 132, end: 150 };
 const WINDOWS = 120;
-
-const grouped = (number) => number.toLocaleString("en-US");
+const SMALL_FONT = "11px system-ui, sans-serif";
 
 /** The least of 1, 2, 5, 10, 20 and so on that is at least `number`. */
 function roundUp(number) {
   const power = 10 ** Math.floor(Math.log10(Math.max(number, 1)));
   return [1, 2, 5, 10].map((factor) => factor * power).find((round) => round >= number);
-}
-
-class Lane {
-  constructor(track, { name, flips }) {
-    this.track = track;
-    this.name = name;
-    this.flips = flips;
-    this.times = flips.map((_, at) => track.times[this.changeAt(at)]);
-    // For each writer, how many of the flips before each one are its own.
-    this.tallies = WRITERS.map((writer) => {
-      const tally = new Uint32Array(flips.length + 1);
-      flips.forEach((_, at) => {
-        tally[at + 1] = tally[at] + (track.kinds[track.kindNumbers[this.changeAt(at)]][0] === writer);
-      });
-      return tally;
-    });
-  }
-
-  changeAt(at) {
-    return this.flips[at] < 0 ? ~this.flips[at] : this.flips[at];
-  }
-
-  isSetAfter(at) {
-    return this.flips[at] >= 0;
-  }
 }
 
 class Chart {
@@ -84,10 +57,16 @@ class Chart {
     this.pen.fillRect(x, y, width, height);
   }
 
-  text(colour, words, x, y, align = "left", font = "11px system-ui, sans-serif") {
+  text(colour, words, x, y, align = "left", font = SMALL_FONT) {
     Object.assign(this.pen, { fillStyle: this.colour(colour), textAlign: align, font });
-    this.pen.fillText(words, x, y);
+    // What would run off the canvas is drawn narrower.
+    this.pen.fillText(words, x, y, Math.max((align === "left" ? this.view.width - x : x) - 2, 1));
     return x + this.pen.measureText(words).width;
+  }
+
+  widthOf(words) {
+    this.pen.font = SMALL_FONT;
+    return this.pen.measureText(words).width;
   }
 
   eachTick(visit) {
@@ -143,12 +122,7 @@ class Chart {
     this.text("faint", grouped(most), LABEL_WIDTH - 10, PLOTS.workingSet + 4, "right");
     this.text("faint", "0", LABEL_WIDTH - 10, PLOTS.workingSetEnd - 2, "right");
     this.text("ink", "pages", LABEL_WIDTH - 10, PLOTS.workingSet + room / 2, "right");
-    const y = PLOTS.workingSet - 9;
-    let x = this.text("ink", `Working set per ${grouped(this.windows[0].steps)} steps:`, LABEL_WIDTH, y);
-    for (const [what, words] of [["accessed", "gained A or D"], ["dirtied", "gained D"]]) {
-      this.box(what, x + 10, y - 5, 9, 9);
-      x = this.text("faint", words, x + 23, y);
-    }
+    this.text("ink", `Working set per ${counted(this.windows[0].steps, "step")}`, LABEL_WIDTH, PLOTS.workingSet - 9);
   }
 
   drawPlots(canvas, chosen) {
@@ -156,42 +130,78 @@ class Chart {
     const width = view.width - LABEL_WIDTH - RIGHT_MARGIN;
     this.begin(canvas, PLOTS.end);
     this.box("rule", LABEL_WIDTH, PLOTS.overview + 4, width, 4);
-    const shown = Math.max((width * view.span) / view.last, 3);
-    this.box("faint", LABEL_WIDTH + ((width - 3) * view.start) / view.last, PLOTS.overview + 2, shown, 8);
+    const shown = Math.max((width * view.span) / (view.last - view.first), 3);
+    this.box("faint", LABEL_WIDTH + ((width - 3) * (view.start - view.first)) / (view.last - view.first), PLOTS.overview + 2, shown, 8);
     this.text("faint", "recording", LABEL_WIDTH - 10, PLOTS.overview + 6, "right");
     this.text("ink", "time", LABEL_WIDTH - 10, PLOTS.axis, "right");
+    let labels = 0;
     this.eachTick((x, time) => {
       this.box("rule", x, PLOTS.axis - 7, 1, 14);
       this.box("rule", x, PLOTS.workingSet, 1, PLOTS.end - PLOTS.workingSet);
-      if (x + 7 * grouped(time).length < view.width) this.text("faint", grouped(time), x + 4, PLOTS.axis);
+      if (x + 6 + this.widthOf(grouped(time)) > view.width) return;
+      this.text("faint", grouped(time), x + 4, PLOTS.axis);
+      labels++;
     });
+    if (!labels) this.text("faint", `from ${grouped(Math.ceil(view.start))}`, LABEL_WIDTH, PLOTS.axis);
     this.drawWorkingSet();
     this.text("ink", "console", LABEL_WIDTH - 10, PLOTS.console + 7, "right");
     view.eachColumn(this.data.console.times, (x) => this.box("faint", x, PLOTS.console + 1, 1, 12));
     this.markChosen(chosen, PLOTS.workingSet, PLOTS.end);
   }
 
+  /** Writes the first wording that fits after a mark. A bare count may also go on it or before it. */
+  caption(wordings, mark, free, until, y) {
+    const write = (words, x) => {
+      this.box("paper", x - 2, y - 6, this.widthOf(words) + 4, 12);
+      return this.text("ink", words, x, y + 0.5);
+    };
+    const fitting = wordings.find((words) => mark.right + 10 + this.widthOf(words) < until);
+    if (fitting) return write(fitting, mark.right + 6);
+    if (mark.end - mark.first > 1) {
+      const count = wordings.at(-1);
+      const width = this.widthOf(count);
+      if (mark.right - mark.left > width + 12) write(count, (mark.left + mark.right - width) / 2);
+      else if (mark.left - 10 - width > free) write(count, mark.left - 5 - width);
+    }
+    return mark.right;
+  }
+
   drawLane(lane, top) {
     const { view } = this;
-    const y = top + 3;
-    const height = LANE_HEIGHT - 6;
-    const marks = [];
-    let left = LABEL_WIDTH;
-    let isSet = lane.isSetAfter(firstFrom(lane.times, view.start) - 1);
-    const fillTo = (x) => this.box("set", left, isSet ? y : y + height - 1, x - left, isSet ? height : 1);
-    this.text("ink", lane.name, LABEL_WIDTH - 10, top + LANE_HEIGHT / 2, "right", "12px ui-monospace, monospace");
-    view.eachColumn(lane.times, (x, first, end) => {
+    const [y, height, middle] = [top + 4, LANE_HEIGHT - 6, top + 1 + LANE_HEIGHT / 2];
+    const edge = view.width - RIGHT_MARGIN;
+    const font = "12px ui-monospace, monospace";
+    this.text("ink", lane.name, LABEL_WIDTH - 10, middle, "right", font);
+    this.text("faint", lane.meaning, LABEL_WIDTH - 16 - this.pen.measureText(lane.name).width, middle, "right");
+
+    const marks = lane.marksIn(view);
+    const columns = marks.flatMap((mark) => mark.columns);
+    const before = firstFrom(lane.times, view.start);
+    let [left, fill] = [LABEL_WIDTH, lane.fillAfter(before - 1)];
+    const fillTo = (x) => this.box(fill ?? "set", left, fill ? y : y + height - 1, x - left, fill ? height : 1);
+    for (const { x, end } of columns) {
       if (x > left) fillTo(x);
-      left = x + 1;
-      isSet = lane.isSetAfter(end - 1);
-      marks.push([x, WRITERS.filter((_, at) => lane.tallies[at][end] > lane.tallies[at][first])]);
-    });
-    fillTo(view.width - RIGHT_MARGIN);
+      [left, fill] = [x + 1, lane.fillAfter(end - 1)];
+    }
+    fillTo(edge);
     // Writers that share a column share its height.
-    for (const [x, writers] of marks) {
+    for (const { x, first, end } of columns) {
+      const writers = lane.writersOf(first, end);
       const share = height / writers.length;
       writers.forEach((writer, at) => this.box(writer, x - 1, y + at * share, 3, share));
     }
+
+    let free = LABEL_WIDTH;
+    if (before) {
+      const earlier = { left: free - 2, right: free - 2, first: before - 1, end: before };
+      free = this.caption(lane.captionsOf(earlier), earlier, free, marks[0]?.left ?? edge, middle);
+    }
+    marks.forEach((mark, at) => {
+      const width = mark.right - mark.left + 7;
+      if (mark.end - mark.first > 1) this.box("ink", mark.left - 3, y - 2, width, 2);
+      if (lane.absenceIn(mark.first, mark.end) >= 0) this.box("absent", mark.left - 3, y + height - 4, width, 5);
+      free = this.caption(lane.captionsOf(mark), mark, free, marks[at + 1]?.left ?? edge, middle);
+    });
   }
 
   drawLanes(canvas, scrolled, height, chosen) {
@@ -206,8 +216,7 @@ class Chart {
       } else {
         this.box("shade", 0, y + 3, this.view.width, TITLE_HEIGHT - 5);
         const x = this.text("ink", track.title, 12, y + 15, "left", "bold 12px ui-monospace, monospace");
-        const changes = `${grouped(track.times.length)} change${track.times.length === 1 ? "" : "s"}`;
-        this.text("faint", track.times.length ? `${track.subtitle}, ${changes}` : track.subtitle, x + 12, y + 15);
+        this.text("faint", track.subtitle, x + 12, y + 15);
       }
     }
   }

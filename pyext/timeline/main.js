@@ -2,6 +2,7 @@
 
 const SNAP_PIXELS = 6;
 const DRAG_PIXELS = 4;
+const TIP_GAP = 14;
 
 const element = (id) => document.getElementById(id);
 const data = JSON.parse(element("data").textContent);
@@ -9,17 +10,19 @@ const view = new View(data.start, data.end);
 const chart = new Chart(data, view);
 const consolePane = new ConsolePane(data.console, view);
 const lanesPane = element("lanes-pane");
+// The target that was chosen last.
 let chosen = null;
 let drawIsDue = false;
 
 function draw() {
+  const time = chosen?.time ?? null;
   drawIsDue = false;
   view.width = lanesPane.clientWidth;
-  chart.drawPlots(element("plots"), chosen);
+  chart.drawPlots(element("plots"), time);
   const height = lanesPane.clientHeight;
   element("lanes-extent").style.height = `${Math.max(chart.height, height)}px`;
-  chart.drawLanes(element("lanes"), lanesPane.scrollTop, height, chosen);
-  consolePane.draw(chosen);
+  chart.drawLanes(element("lanes"), lanesPane.scrollTop, height, time);
+  consolePane.draw(time);
 }
 
 function redraw() {
@@ -33,24 +36,6 @@ function viewMoved() {
   redraw();
 }
 
-// A target is a time to go to, with some lines that tell of it.
-
-function changeTarget(track, number) {
-  const time = track.times[number];
-  const [by, place, cr3, before, after] = track.kinds[track.kindNumbers[number]];
-  const flips = track.lanes.flatMap(({ name, flips }) => {
-    const sign = flips.includes(number) ? "+" : flips.includes(~number) ? "-" : "";
-    return sign ? [sign + name] : [];
-  });
-  const lines = [`time ${time}: ${flips.join(" ")} by ${by}`, `at ${place}`];
-  return { time, lines: [...lines, `${before} \u2192 ${after}`, `under CR3 ${cr3}`] };
-}
-
-function lineTarget(number) {
-  const time = data.console.times[number];
-  return { time, lines: [`time ${time}`, data.console.lines[number]] };
-}
-
 function targetUnder(event) {
   const exact = view.timeAt(event.offsetX);
   const time = Math.min(Math.max(Math.round(exact), data.start), data.end);
@@ -62,10 +47,10 @@ function targetUnder(event) {
   if (event.target === element("lanes")) {
     const lane = chart.rowAt(event.offsetY + lanesPane.scrollTop)?.lane;
     const at = lane ? snapped(lane.times) : -1;
-    if (at >= 0) return changeTarget(lane.track, lane.changeAt(at));
+    if (at >= 0) return markTarget(lane, at, view);
   } else if (event.offsetY >= PLOTS.console) {
     const at = snapped(data.console.times);
-    if (at >= 0) return lineTarget(at);
+    if (at >= 0) return lineTarget(data, at);
   } else {
     const counts = chart.windows.findLast(({ start }) => start <= time);
     if (counts) lines.push(`${counts.accessed} pages accessed, ${counts.dirtied} dirtied`);
@@ -73,54 +58,70 @@ function targetUnder(event) {
   return { time, lines };
 }
 
-async function choose({ time, lines }) {
-  chosen = time;
-  element("command").value = `seek ${time}`;
-  element("details").textContent = lines.join("   ");
+async function copyCommand() {
   element("copied").textContent = "";
-  redraw();
   try {
     await navigator.clipboard.writeText(element("command").value);
     element("copied").textContent = "copied";
   } catch {
-    // A page that came over plain HTTP has no clipboard.
+    // A page that came over plain HTTP has only the older way to the clipboard.
     element("command").select();
-    element("copied").textContent = "press Ctrl-C to copy";
+    element("copied").textContent = document.execCommand("copy") ? "copied" : "press Ctrl-C to copy";
   }
+}
+
+function choose(target) {
+  chosen = target;
+  element("command").value = `seek ${target.time}`;
+  const spans = target.lines.map((textContent) => Object.assign(document.createElement("span"), { textContent }));
+  element("details").replaceChildren(...spans);
+  if (target.zoomTo) view.frame(...target.zoomTo, 1 / 8);
+  element("tip").hidden = true;
+  redraw();
+  copyCommand();
 }
 
 function showTip(event) {
   const tip = element("tip");
-  tip.textContent = targetUnder(event).lines.join("\n");
+  const target = targetUnder(event);
+  tip.textContent = (target.tip ?? target.lines).join("\n");
   tip.hidden = event.offsetX < LABEL_WIDTH - SNAP_PIXELS;
-  tip.style.left = `${Math.max(Math.min(event.clientX + 14, innerWidth - tip.offsetWidth), 0)}px`;
-  tip.style.top = `${Math.min(event.clientY + 14, innerHeight - tip.offsetHeight)}px`;
+  const { width, height } = tip.getBoundingClientRect();
+  const below = event.clientY + TIP_GAP;
+  tip.style.left = `${Math.max(Math.min(event.clientX + TIP_GAP, innerWidth - width - 4), 0)}px`;
+  tip.style.top = `${below + height <= innerHeight ? below : Math.max(event.clientY - TIP_GAP - height, 0)}px`;
 }
 
+const chosenIsInView = () => chosen !== null && view.holds(chosen.time);
+const centre = () => (chosenIsInView() ? chosen.time : view.start + view.span / 2);
+
+/** A choice that the view has left behind does not count, and the view keeps its scale. */
 function chooseNeighbour(forwards) {
-  const from = chosen ?? (forwards ? view.start - 1 : view.end + 1);
-  const neighbours = data.tracks
-    .map((track) => [track, forwards ? firstFrom(track.times, from + 1) : firstFrom(track.times, from) - 1])
-    .filter(([track, number]) => number in track.times)
-    .sort(([a, m], [b, n]) => Math.abs(a.times[m] - from) - Math.abs(b.times[n] - from));
-  if (!neighbours.length) return;
-  const [track, number] = neighbours[0];
-  choose(changeTarget(track, number));
-  if (!view.holds(chosen)) view.pan(chosen - view.start - view.span / 2);
-  const { top } = chart.rows.find((row) => row.track === track);
-  const bottom = top + TITLE_HEIGHT + track.lanes.length * LANE_HEIGHT;
+  const from = chosenIsInView() ? chosen : { time: forwards ? view.start : view.end };
+  const target = neighbourOf(data.tracks, from, forwards);
+  if (!target) return;
+  choose(target);
+  if (!chosenIsInView()) view.pan(target.time - centre());
+  const { top } = chart.rows.find((row) => row.track === target.track);
+  const bottom = top + TITLE_HEIGHT + target.track.lanes.length * LANE_HEIGHT;
   lanesPane.scrollTop = Math.min(Math.max(lanesPane.scrollTop, bottom - lanesPane.clientHeight), top);
+}
+
+/** With nothing chosen yet, it takes the view's first change, or else its middle. */
+function copyChosen() {
+  if (chosen) return copyCommand();
+  const first = neighbourOf(data.tracks, { time: view.start }, true);
+  const time = Math.round(centre());
+  choose(first && view.holds(first.time) ? first : { time, lines: [`time ${time}`] });
 }
 
 function fit() {
   const ends = data.tracks.filter(({ times }) => times.length).map(({ times }) => [times[0], times.at(-1)]);
   const first = ends.reduce((least, [time]) => Math.min(least, time), data.end);
   const last = ends.reduce((most, [, time]) => Math.max(most, time), 0);
-  const margin = (last - first) / 25;
-  if (ends.length) view.show(first - margin, last + margin);
+  if (ends.length) view.frame(first, last, 1 / 25);
 }
 
-const centre = () => (chosen !== null && view.holds(chosen) ? chosen : view.start + view.span / 2);
 const ACTIONS = [
   { button: "previous", keys: ["p"], act: () => chooseNeighbour(false) },
   { button: "next", keys: ["n"], act: () => chooseNeighbour(true) },
@@ -143,11 +144,23 @@ for (const { button, keys, act } of ACTIONS) {
   });
 }
 
+// Once the console has the focus, the browser scrolls that with these keys.
+addEventListener("keydown", (event) => {
+  const page = lanesPane.clientHeight - LANE_HEIGHT;
+  const pixels = { ArrowUp: -2 * LANE_HEIGHT, ArrowDown: 2 * LANE_HEIGHT, PageUp: -page, PageDown: page }[event.key];
+  if (!pixels || event.target === consolePane.pane) return;
+  event.preventDefault();
+  lanesPane.scrollTop += pixels;
+});
+
+for (const id of ["copy", "command"]) element(id).addEventListener("click", copyChosen);
+
 for (const canvas of [element("plots"), element("lanes")]) {
   let press = null;
   canvas.addEventListener("pointerdown", (event) => {
     press = { x: event.clientX, start: view.start, dragged: false };
     canvas.setPointerCapture(event.pointerId);
+    lanesPane.focus({ preventScroll: true });
   });
   canvas.addEventListener("pointermove", (event) => {
     if (!press || !event.buttons) return showTip(event);
@@ -160,7 +173,7 @@ for (const canvas of [element("plots"), element("lanes")]) {
   canvas.addEventListener("click", (event) => {
     if (press?.dragged || event.offsetX < LABEL_WIDTH - SNAP_PIXELS) return;
     choose(targetUnder(event));
-    consolePane.scrollTo(chosen);
+    consolePane.scrollTo(chosen.time);
   });
   canvas.addEventListener("pointerleave", () => (element("tip").hidden = true));
   canvas.addEventListener("wheel", (event) => {
@@ -177,8 +190,7 @@ for (const canvas of [element("plots"), element("lanes")]) {
 
 consolePane.list.addEventListener("click", ({ target }) => {
   if (!target.dataset.line) return;
-  choose(lineTarget(Number(target.dataset.line)));
-  if (!view.holds(chosen)) view.pan(chosen - view.start - view.span / 2);
+  choose(lineTarget(data, Number(target.dataset.line)));
 });
 consolePane.pane.addEventListener("scroll", redraw);
 lanesPane.addEventListener("scroll", redraw);

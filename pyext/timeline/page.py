@@ -9,7 +9,7 @@ from pathlib import Path
 from string import Template
 
 _HERE = Path(__file__).parent
-_SCRIPTS = ("view.js", "chart.js", "console.js", "main.js")
+_SCRIPTS = ("view.js", "lane.js", "chart.js", "console.js", "targets.js", "main.js")
 
 
 def _allowed(text: str) -> str:

@@ -1,9 +1,13 @@
 "use strict";
 // The stretch of time that is on the screen.
 
-const LABEL_WIDTH = 76;
+const LABEL_WIDTH = 116;
 const RIGHT_MARGIN = 12;
 const FEWEST_STEPS = 8;
+
+// One formatter, since toLocaleString makes a new one for each call.
+const grouped = new Intl.NumberFormat("en-US").format;
+const counted = (number, noun) => `${grouped(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 /** The number of the first of some rising times that is not before `time`. */
 function firstFrom(times, time, low = 0) {
@@ -35,6 +39,11 @@ class View {
     this.span = Math.min(Math.max(end - start, FEWEST_STEPS), this.last - this.first);
     this.start = Math.min(Math.max((start + end - this.span) / 2, this.first), this.last - this.span);
     this.end = this.start + this.span;
+  }
+
+  /** Shows two times with some room around them. */
+  frame(first, last, share) {
+    this.show(first - (last - first) * share, last + (last - first) * share);
   }
 
   /** `around` stays where it is on the screen. */

@@ -1,0 +1,3 @@
+#!/bin/sh
+/bin/protect "$changes"
+/bin/busybox poweroff -f

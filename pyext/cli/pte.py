@@ -9,7 +9,7 @@ from warnings import catch_warnings
 import click
 
 from ..debugger.listings import history_table
-from ..errors import CutOffWarning, ReplayError, TimeError
+from ..errors import CutOffWarning, ReplayError
 from ..linux.absent import AbsentEntries
 from ..linux.callers import Callers
 from ..notation import parse_address, parse_time
@@ -31,9 +31,8 @@ def _json_objects(
 ) -> Iterator[dict[str, object]]:
     absent, callers = AbsentEntries(recording.symbols), Callers(recording.replay())
     for change in changes:
-        meaning, caller, task = absent.decode(change.new, change.level), None, None
-        with suppress(TimeError):  # a flight recorder may have dropped it by now
-            caller, task = callers.behind(change)
+        meaning = absent.decode(change.new, change.level)
+        caller, task = callers.behind(change)
         yield as_json_object(change) | {
             "present": bool(change.new & PRESENT_BIT),
             "moved": change in moves,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..debugger import isolation
 from ..debugger.symbols import Symbols
-from ..errors import ArgumentError, Error, SymbolWarning
+from ..errors import ArgumentError, Error, SymbolWarning, TimeError
 from ..machine import Machine
 from ..notation import printable
 from ..paging.entries import PteChange, Writer
@@ -161,8 +161,10 @@ class Callers:
         """The caller and the task that made a change. A device has neither."""
         if not self.are_known or change.by is Writer.DMA:
             return None, None
-        self._machine.seek(change.time)
-        return self.caller() if change.by is Writer.CPU else None, self.task()
+        with suppress(TimeError):  # a flight recorder may have dropped it by now
+            self._machine.seek(change.time)
+            return self.caller() if change.by is Writer.CPU else None, self.task()
+        return None, None
 
     def words_for(self, change: PteChange) -> str:
         """What follows its place, such as ", called by do_swap_page, in cat[93]"."""

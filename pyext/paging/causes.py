@@ -38,7 +38,7 @@ class Causes:
         """Those in the entry's page, from a time up to the change."""
         size = self._page_size(change)
         for event in self._recording.events(EventKind.EXCEPTION, since, change.time):
-            if event.value % 2**32 == _PAGE_FAULT and event.address // size == self._vaddr // size:
+            if event.vector == _PAGE_FAULT and event.address // size == self._vaddr // size:
                 yield event
 
     def fault_served_by(self, change: PteChange) -> Event | None:

@@ -2,9 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 
-from ..errors import TimeError
 from ..linux.absent import AbsentEntries
 from ..linux.callers import Callers
 from ..notation import printable
@@ -27,8 +25,7 @@ def _authors(changes: Iterable[PteChange], callers: Callers) -> dict[PteChange, 
     in_order = sorted(changes, key=lambda change: change.time) if callers.are_known else []
     with progress_bar("Naming callers", len(in_order)) as advance:
         for change in in_order:
-            with suppress(TimeError):  # a flight recorder may have dropped it by now
-                authors[change] = callers.words_for(change)
+            authors[change] = callers.words_for(change)
             advance(1)
     return authors
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...errors import ArgumentError
+from ...errors import ArgumentError, ReplayError, TimeError
 from ...linux.callers import Callers
 from ...notation import parse_address
 from ...paging import questions
@@ -81,7 +81,7 @@ def _causes(
         first = restoration.first
         yield f"  {name} first set {_when_and_who(session, first)}"
     if fault := causes.fault_served_by(first):
-        code = fault.value >> 32
+        code = fault.error_code or 0
         access = "write" if code & _WRITE else "fetch" if code & _FETCH else "read"
         where = session.recording.code_place(fault.rip, fault.time)
         yield f"  for the page fault of a {access} at time {fault.time}, RIP {where}"
@@ -91,8 +91,12 @@ def _set_report(session: Session, vaddr: int, past: list[PteChange], name: str) 
     change = _last_set(past, name)
     if name == FRAME:
         return _summary(session, name, "changed", change)
-    causes = _causes(session, vaddr, past, change, name) if change else ()
-    return "\n".join([_summary(session, name, "set", change), *causes])
+    lines = [_summary(session, name, "set", change)]
+    try:
+        lines.extend(_causes(session, vaddr, past, change, name) if change else ())
+    except (ReplayError, TimeError) as error:
+        lines.append(f"  what led to that store is not known: {error}")
+    return "\n".join(lines)
 
 
 @command("pte when", "ADDR BIT", "0x401000 dirty")

@@ -6,10 +6,14 @@ from functools import cache
 
 from .registers import fields_of
 
+# The engine works this one out from RIP and the base of CS.
+_PLACE_OF_PC = slice(0xFFFF, 0xFFFF + 8)
+
 
 @cache
 def _places(layout: str, names: tuple[str, ...]) -> bytes:
-    fields = [fields_of(layout).get(name, slice(0, 0)) for name in names]
+    known = fields_of(layout) | {"pc": _PLACE_OF_PC}
+    fields = [known.get(name, slice(0, 0)) for name in names]
     places = (struct.pack("<2H", field.start, field.stop - field.start) for field in fields)
     return struct.pack("<I", len(names)) + b"".join(places)
 

@@ -12,7 +12,7 @@ from .conditions import Condition
 from .debugger.symbols import Symbol, Symbols
 from .disassembly import LONGEST_INSTRUCTION, Instruction, decode
 from .engine.client import Engine, Request
-from .engine.search import Searcher
+from .engine.search import Outcome, Searcher, outcome_of
 from .errors import AddressError, ArgumentError
 from .events import Event, EventKind, read_events
 from .paging.entries import PageTableEntry, Writer
@@ -30,7 +30,7 @@ LARGEST_READ = 1 << 30
 LARGEST_WATCH = 1 << 20
 MOST_INSTRUCTIONS = 100_000
 _PAGE = 4096
-_CR4_PAE, _CR4_LA57 = 1 << 5, 1 << 12
+_CR4_LA57 = 1 << 12
 
 
 class StopReason(Enum):
@@ -147,11 +147,7 @@ class Machine:
         >>> machine.run(0, [Trigger(StopReason.WRITE, 0x40000000, 8)])
         Stop(reason=<StopReason.WRITE: 2>, time=7361520, address=1073741824)
         """
-        self._store.refresh()
-        # Like a span's start, it may lie before the recording's.
-        return self._move(
-            Request.RUN, checked_span(limit, None, self._store).start, triggers, stop_on
-        )
+        return self._arrive(self._find(limit, triggers, stop_on))
 
     def stride(
         self,
@@ -163,27 +159,36 @@ class Machine:
 
         Triggers hit on the way as in `run`. The reason is `LIMIT` if none did.
         """
-        return self._move(Request.STRIDE, backwards, triggers, stop_on)
+        records = self._packed(triggers)
+        reply = self._engine.ask(
+            Request.STRIDE, self._time, backwards, records=records, stop_on=stop_on
+        )
+        return self._arrive(outcome_of(reply))
 
-    def _move(
-        self,
-        request: Request,
-        goal: int,
-        triggers: Trigger | Iterable[Trigger],
-        stop_on: int | None,
-    ) -> Stop:
+    def _packed(self, triggers: Trigger | Iterable[Trigger]) -> bytes:
         triggers = [triggers] if isinstance(triggers, Trigger) else triggers
-        records = b"".join(trigger.packed(self._engine.state_layout) for trigger in triggers)
-        if request is Request.RUN and self._takes_shortcuts and self._is_far(goal):
-            time, number, address = self._searcher.run(self._time, goal, records, stop_on)
-            self.seek(time)
-        else:
-            reply = self._engine.ask(request, self._time, goal, records=records, stop_on=stop_on)
-            self._time, number, address = struct.unpack("<3Q", reply)
-            self._store.refresh()  # the engine may have known a later end
-        reason = StopReason(number)
+        return b"".join(trigger.packed(self._engine.state_layout) for trigger in triggers)
+
+    def _find(
+        self, limit: int, triggers: Trigger | Iterable[Trigger], stop_on: int | None = None
+    ) -> Outcome:
+        """Where a run would end. The machine's time stays as it is."""
+        self._store.refresh()
+        # Like a span's start, it may lie before the recording's.
+        limit, records = checked_span(limit, None, self._store).start, self._packed(triggers)
+        if self._takes_shortcuts and self._is_far(limit):
+            outcome = self._searcher.run(self._time, limit, records, stop_on)
+            self._engine.ask(Request.SEEK, self._checked(outcome.time))
+            return outcome
+        return outcome_of(
+            self._engine.ask(Request.RUN, self._time, limit, records=records, stop_on=stop_on)
+        )
+
+    def _arrive(self, outcome: Outcome) -> Stop:
+        self._store.refresh()  # the engine may have known a later end
+        self._time, reason = outcome.time, StopReason(outcome.reason)
         hit = reason not in (StopReason.LIMIT, StopReason.INTERRUPTED)
-        return Stop(reason, self._time, address if hit else None)
+        return Stop(reason, self._time, outcome.address if hit else None)
 
     def _is_far(self, time: int) -> bool:
         return self._store.interval_at(time) != self._store.interval_at(self._time)
@@ -205,25 +210,17 @@ class Machine:
     def last_write_phys(self, pieces: Sequence[tuple[int, int]]) -> Write | None:
         """The same for the bytes in some pieces of physical memory, each an address and a size."""
 
-        def value() -> int:
-            return int.from_bytes(b"".join(self.read_phys(*piece) for piece in pieces), "little")
+        def value_at(time: int) -> int:
+            parts = [self._engine.ask(Request.READ, time, *piece, True) for piece in pieces]
+            return int.from_bytes(b"".join(parts), "little")
 
-        now, _in_ram = self._time, value()
-        try:
-            watches = [Trigger(StopReason.WRITE, *piece, physical=True) for piece in pieces]
-            stop = self.run(0, watches)
-            if stop.address is None:
-                return None
-            rip, old, by = self.regs.rip, value(), Writer.CPU
-            for event in self.next_events():
-                if event.kind is EventKind.DMA:
-                    by = Writer.DMA
-                elif event.kind is EventKind.MMU and 0 <= stop.address - event.address < event.size:
-                    by = Writer.MMU
-            self.step()
-            return Write(stop.time, rip, old, value(), by)
-        finally:
-            self._time = now
+        for piece in pieces:
+            self.read_phys(*piece)  # which refuses a device's memory
+        found = self._find(0, [Trigger(StopReason.WRITE, *one, physical=True) for one in pieces])
+        if found.reason != StopReason.WRITE.value:
+            return None
+        time, writer = found.time, list(Writer)[found.writer]
+        return Write(time, self._regs_at(time).rip, value_at(time), value_at(time + 1), writer)
 
     def run_to(self, place: int | str, backwards: bool = False) -> Stop | None:
         """Run to the instruction at an address or a symbol. At the recording's edge, return None.
@@ -266,11 +263,13 @@ class Machine:
             self.seek(time)
             return bool(predicate(self))
 
-        was, found = self._time, None
+        was = self._time
         try:
             found = first_true(holds, span.start, span.stop, self._store.checkpoints)
-        finally:
             self.seek(was if found is None else found)
+        except BaseException:
+            self._time = was
+            raise
         return found
 
     @property
@@ -317,10 +316,18 @@ class Machine:
 
     @property
     def regs(self) -> Registers:
-        if not self._registers or self._registers[0] != self._time:
-            state = self._engine.ask(Request.STATE, self._time)
-            self._registers = self._time, Registers(self._engine.state_layout, state)
+        return self._regs_at(self._time)
+
+    def _regs_at(self, time: int) -> Registers:
+        if not self._registers or self._registers[0] != time:
+            state = self._engine.ask(Request.STATE, time)
+            self._registers = time, Registers(self._engine.state_layout, state)
         return self._registers[1]
+
+    @property
+    def has_long_mode(self) -> bool:
+        """Whether the CPU's model can run 64-bit code."""
+        return any(self._engine.ask(Request.LONG_MODE))
 
     def peek(self, address: int, size: int, physical: bool = False) -> bytes:
         """Read up to `size` bytes, as far as they are mapped and are RAM or ROM."""
@@ -356,18 +363,21 @@ class Machine:
         rows = self._engine.ask(Request.WALK, self._time, self._canonical(vaddr))
         return [PageTableEntry(*row) for row in struct.iter_unpack("<3Q", rows)]
 
+    def translate(self, vaddr: int, root: int | None = None) -> int | None:
+        """Where the tables in memory and the A20 gate send an address now, or None if nowhere.
+
+        The result may be a device's. `root` is the address of a top table to use in place of CR3's.
+        """
+        numbers = [checked_address(vaddr), *([] if root is None else [checked_address(root)])]
+        reply = self._engine.ask(Request.TRANSLATE, self._time, *numbers)
+        return int.from_bytes(reply, "little") if reply else None
+
     def physical_address(self, vaddr: int) -> int:
-        """Where the tables in memory send an address now."""
+        """The same for an address that must lead to RAM or ROM."""
         self.read(vaddr, 1)
-        entries = self.walk(vaddr)
-        if not entries:
-            return vaddr
-        leaf = entries[-1]
-        page_size = _PAGE << (9 if self.regs.cr4 & _CR4_PAE else 10) * (leaf.level - 1)
-        frame = leaf.value % 2**52 & -page_size
-        if page_size == 4 << 20:  # PSE-36 keeps the frame's upper bits here
-            frame |= (leaf.value >> 13 & 0xFF) << 32
-        return frame + vaddr % page_size
+        paddr = self.translate(vaddr)
+        assert paddr is not None
+        return paddr
 
     def tlb(self, vaddr: int | None = None) -> list[TlbEntry]:
         """What the TLB holds now, by address; or only the entry that serves `vaddr`.

@@ -10,8 +10,7 @@ from ..machine import Machine
 
 _PAGE = 4096
 _FRAME = 0x000F_FFFF_FFFF_F000
-_PRESENT, _LARGE = 1, 1 << 7
-_LONG_MODE_ACTIVE, _CR4_LA57 = 1 << 10, 1 << 12
+_LONG_MODE_ACTIVE = 1 << 10
 
 
 def _user_half(machine: Machine, root: int) -> list[int]:
@@ -28,22 +27,10 @@ def _kernel_root(machine: Machine) -> int | None:
     return None
 
 
-def _translate(machine: Machine, table: int, vaddr: int) -> int | None:
-    for shift in range(48 if machine.regs.cr4 & _CR4_LA57 else 39, 11, -9):
-        slot = table + 8 * (vaddr >> shift & 511)
-        entry = int.from_bytes(machine.peek(slot, 8, physical=True), "little")
-        if not entry & _PRESENT:
-            break
-        table = entry & _FRAME
-        if shift == 12 or entry & _LARGE:
-            return table >> shift << shift | vaddr % (1 << shift)
-    return None
-
-
 def physical_address(machine: Machine, vaddr: int) -> int | None:
     """Where the kernel's own tables send a kernel address, if isolation has put them aside."""
     root = _kernel_root(machine) if vaddr >> 63 else None
-    return None if root is None else _translate(machine, root, vaddr)
+    return None if root is None else machine.translate(vaddr, root)
 
 
 def peek(machine: Machine, vaddr: int, size: int) -> bytes:

@@ -14,8 +14,9 @@ MOST_MEGABYTES = 4096
 
 def cache_megabytes() -> int:
     text = os.environ.get(SETTING, "").strip() or str(DEFAULT_MEGABYTES)
-    if not re.fullmatch("[0-9]{1,9}", text) or not FEWEST_MEGABYTES <= int(text) <= MOST_MEGABYTES:
+    megabytes = int(text.replace(",", "")) if re.fullmatch("([0-9],)?[0-9]{3,9}", text) else 0
+    if not FEWEST_MEGABYTES <= megabytes <= MOST_MEGABYTES:
         raise ArgumentError(
             f"{SETTING} must be a number from {FEWEST_MEGABYTES} to {MOST_MEGABYTES}, not {text!r}"
         )
-    return int(text)
+    return megabytes

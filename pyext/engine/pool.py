@@ -1,17 +1,57 @@
-"""Runs jobs on intervals in parallel. An interval replays by itself, so any engine can take it."""
+"""Runs jobs on intervals in parallel. An interval replays by itself, so any engine can take it.
 
+A KeyboardInterrupt inside `threading.Condition` can leave its lock held, or turn into a
+RuntimeError. `Thread.start`, `Future.result` and `ThreadPoolExecutor` all wait on one. So here the
+caller waits only on bare locks, and never for a thread that such a held lock may have stopped.
+"""
+
+import _thread
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from queue import SimpleQueue
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ..errors import ArgumentError, EngineError
 from .client import Engine
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+
+class _Job(Future[Result]):
+    def __init__(self, work: Callable[[Engine], Result]) -> None:
+        super().__init__()
+        self.work = work
+        self._is_over = False
+        self._until_over = threading.Lock()
+        self._until_over.acquire()
+        self.add_done_callback(_Job._end)
+
+    def _end(self: Any) -> None:
+        self._is_over = True
+        self._until_over.release()
+
+    def result(self, timeout: float | None = None) -> Result:
+        if timeout is None and not self._is_over:
+            self._until_over.acquire()
+            self._until_over.release()
+        return super().result(timeout)
+
+
+class _Worker:
+    """What a thread has. It holds `busy` while it uses the engine."""
+
+    def __init__(self) -> None:
+        self.busy = threading.RLock()
+        self.engine: Engine | None = None
+
+    def close(self) -> None:
+        with self.busy:
+            if self.engine:
+                self.engine.close()
 
 
 class EnginePool:
@@ -24,11 +64,51 @@ class EnginePool:
         if self.jobs < 1:
             raise ArgumentError(f"the number of jobs must be at least 1, not {jobs}")
         self._path = path
-        # On Linux a thread has its own niceness, which its engine inherits.
-        self._executor = ThreadPoolExecutor(self.jobs, initializer=os.nice, initargs=(niceness,))
-        self._engines: dict[int, Engine] = {}
-        self._lock = threading.Lock()
+        self._niceness = niceness
+        # None comes last, and ends the threads.
+        self._waiting: SimpleQueue[_Job[Any] | None] = SimpleQueue()
+        self._unfinished: set[_Job[Any]] = set()
+        self._workers: list[_Worker] = []
+        self._threads = 0
         self._closed = False
+
+    def _run(self, worker: _Worker, job: _Job[Result]) -> Result:
+        with worker.busy:
+            if not self._closed:
+                worker.engine = worker.engine or Engine(self._path)
+            # Again, since `close` cannot kill an engine that is still starting.
+            if self._closed or not worker.engine:
+                raise EngineError("the replay is closed")
+            try:
+                return job.work(worker.engine)
+            except EngineError:
+                worker.engine.close()
+                worker.engine = None
+                raise
+
+    def _settle(self, worker: _Worker, job: _Job[Result]) -> None:
+        try:
+            result = self._run(worker, job)
+        except BaseException as error:
+            job.set_exception(error)
+        else:
+            # First, so that a job that follows on this one starts no further thread.
+            self._unfinished.discard(job)
+            job.set_result(result)
+
+    def _serve(self) -> None:
+        # On Linux a thread has its own niceness, which its engine inherits.
+        os.nice(self._niceness)
+        self._workers.append(worker := _Worker())
+        while job := self._waiting.get():
+            if self._closed:
+                job.cancel()
+            if job.set_running_or_notify_cancel():
+                self._settle(worker, job)
+            self._unfinished.discard(job)
+            del job  # its result may be megabytes, and the next job may be long in coming
+        self._waiting.put(None)
+        worker.close()
 
     def submit(
         self,
@@ -36,20 +116,16 @@ class EnginePool:
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Future[Result]:
-        def run() -> Result:
-            worker = threading.get_ident()
-            if worker not in self._engines:
-                self._engines[worker] = Engine(self._path)
-            try:
-                return job(self._engines[worker], *args, **kwargs)
-            except EngineError:
-                self._engines.pop(worker).close()
-                raise
-
-        with self._lock:
-            if self._closed:
-                raise EngineError("the replay is closed")
-            return self._executor.submit(run)
+        future = _Job(lambda engine: job(engine, *args, **kwargs))
+        self._unfinished.add(future)
+        self._waiting.put(future)
+        if self._threads < min(len(self._unfinished), self.jobs):
+            _thread.start_new_thread(self._serve, ())
+            self._threads += 1
+        # Last, since no thread takes a job that comes after the end of the queue.
+        if self._closed:
+            raise EngineError("the replay is closed")
+        return future
 
     def submit_on(
         self,
@@ -69,11 +145,10 @@ class EnginePool:
 
     def close(self) -> None:
         """Any thread may call this. Jobs that are not done fail, or are cancelled."""
-        with self._lock:
-            self._closed = True
-            self._executor.shutdown(wait=False, cancel_futures=True)
-            for engine in list(self._engines.values()):
+        self._closed = True
+        self._waiting.put(None)
+        for worker in self._workers:
+            if engine := worker.engine:
                 engine.kill()
-            self._executor.shutdown()
-            for engine in self._engines.values():
-                engine.close()
+        for worker in self._workers:
+            worker.close()

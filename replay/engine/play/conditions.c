@@ -1,6 +1,7 @@
 #include "engine/qemu.h"
 
 #include "engine/cpu/state.h"
+#include "engine/cpu/steps.h"
 #include "engine/play/conditions.h"
 #include "engine/play/inspect.h"
 
@@ -70,6 +71,9 @@ static uint64_t read_register(Evaluation *e, uint64_t number)
 
     if (number < e->condition->register_count) {
         place = e->condition->registers[number];
+    }
+    if (place.offset == BW_PLACE_OF_PC) {
+        return bw_linear(bw_env->eip);
     }
     if (!is_power_of_2(place.size) || place.size > 8 ||
         (size_t)place.offset + place.size > g_bytes_get_size(state)) {

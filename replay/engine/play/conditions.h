@@ -1,6 +1,9 @@
 /* Breakpoint conditions, as GDB's agent expressions (GDB manual, appendix F). */
 #pragma once
 
+/* In place of an offset: the linear address of the next instruction. */
+#define BW_PLACE_OF_PC UINT16_MAX
+
 /* Where a register lies in the CPU's state. A size of 0 says that it is not there. */
 typedef struct BwRegisterPlace {
     uint16_t offset;

@@ -18,6 +18,11 @@ static G_NORETURN void fail_as_malformed(const BwEvent *event)
     bw_fail(BW_DAMAGED, event->time, "%s is malformed", bw_event_describe(event));
 }
 
+BwWriter bw_writer_of(const BwEvent *event)
+{
+    return event->kind == BW_DMA ? BW_BY_DMA : event->kind == BW_MMU ? BW_BY_MMU : BW_BY_CPU;
+}
+
 static void write_in_page(const BwEvent *event, uint64_t offset, uint64_t size)
 {
     size_t count;
@@ -28,7 +33,7 @@ static void write_in_page(const BwEvent *event, uint64_t offset, uint64_t size)
         if (offset - range->offset < range->size) {
             uint64_t paddr = range->address + offset - range->offset;
 
-            bw_stops_check_physical(paddr, size, event->time, 0);
+            bw_stops_check_physical(paddr, size, event, 0);
             bw_stores_before_write(paddr, size, event);
             bw_accesses_add_effect(event, paddr, event->data + (offset - event->address), size);
         }
@@ -36,7 +41,7 @@ static void write_in_page(const BwEvent *event, uint64_t offset, uint64_t size)
     memcpy(bw_ram_host(offset), event->data + (offset - event->address), size);
     bw_ram_changed(offset, size);
     bw_coherent_page_changed(offset);
-    bw_stores_after_write(event->kind == BW_DMA ? BW_BY_DMA : BW_BY_CPU);
+    bw_stores_after_write(bw_writer_of(event));
 }
 
 static void write_ram(const BwEvent *event)
@@ -73,7 +78,7 @@ void bw_effect_play(const BwEvent *event)
         return write_ram(event);
     }
     if (event->kind == BW_MMU) {
-        bw_stops_check_physical(event->address, event->size, event->time, 0);
+        bw_stops_check_physical(event->address, event->size, event, 0);
         return bw_effect_set_bits(event);
     }
     data = g_bytes_new(event->data, event->data ? event->size : 0);

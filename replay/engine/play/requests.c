@@ -11,12 +11,12 @@
 #include "engine/play/channel.h"
 #include "engine/play/cuts.h"
 #include "engine/play/database.h"
+#include "engine/play/event_list.h"
 #include "engine/play/failure.h"
 #include "engine/play/inspect.h"
 #include "engine/play/player.h"
 #include "engine/play/reader.h"
 #include "engine/play/requests.h"
-#include "engine/play/script.h"
 #include "engine/play/strides.h"
 #include "engine/stale/blame.h"
 #include "engine/trace/filter.h"
@@ -104,11 +104,18 @@ static void on_seek(void)
     /* Going to the request's time was all of it. */
 }
 
-static void answer_stop(BwHit hit)
+static void answer_hit(BwHit hit)
 {
-    answer_number(bw_now());
+    answer_number(hit.time);
     answer_number(hit.kind);
     answer_number(hit.address);
+    answer_number(hit.writer);
+}
+
+static void answer_stop(BwHit hit)
+{
+    hit.time = bw_now();
+    answer_hit(hit);
 }
 
 static void on_run(void)
@@ -153,13 +160,8 @@ static void on_candidates(void)
 
 static void on_search(void)
 {
-    BwHit hit;
-
     set_stops_of_search();
-    hit = bw_player_search(time_argument(), limit_at(1), argument(2));
-    answer_number(hit.time);
-    answer_number(hit.kind);
-    answer_number(hit.address);
+    answer_hit(bw_player_search(time_argument(), limit_at(1), argument(2)));
 }
 
 static void on_snapshots(void)
@@ -190,6 +192,24 @@ static void on_walk(void)
     }
 }
 
+static void on_translate(void)
+{
+    BwRoot root = bw_current_root();
+    uint64_t paddr;
+
+    if (request->len > 8) {
+        root.table = argument(1);
+    }
+    if (bw_translate_in(root, argument(0), &paddr)) {
+        answer_number(paddr);
+    }
+}
+
+static void on_long_mode(void)
+{
+    answer_number(!!(bw_env->features[FEAT_8000_0001_EDX] & CPUID_EXT2_LM));
+}
+
 static void on_digest(void)
 {
     BwHash digest = bw_inspect_digest();
@@ -209,17 +229,10 @@ static void on_verify(void)
 
 static void on_events(void)
 {
-    size_t count;
+    bool with_exceptions = request->len > 4 * 8 && argument(4);
 
-    for (const BwEvent *event = bw_script_events(interval_argument(), &count); count--; event++) {
-        if (argument(1) >> event->kind & 1 && event->time >= argument(2) &&
-            event->time < argument(3)) {
-            uint64_t row[] = {event->time,    event->kind,  event->rip,
-                              event->address, event->value, event->size};
-
-            answer(row, sizeof(row));
-        }
-    }
+    bw_list_events(interval_argument(), argument(1), argument(2), argument(3), with_exceptions,
+                   reply);
 }
 
 static void on_survey(void)
@@ -332,6 +345,8 @@ static const struct {
     [25] = {on_trace_candidates, false},
     [26] = {on_cut_checkpoint, true},
     [27] = {on_cut_log, false},
+    [28] = {on_translate, true},
+    [29] = {on_long_mode, false},
 };
 
 static BwStatus handle(uint32_t code)

@@ -174,7 +174,7 @@ static void mmu_write(const BwEvent *event, uintptr_t ra)
           logged->address == event->address && !(logged->value & ~event->value))) {
         return;
     }
-    bw_stops_check_physical(event->address, event->size, event->time, ra);
+    bw_stops_check_physical(event->address, event->size, event, ra);
     logged = expect(event);
     if (!bw_on_hardware) {
         check_value(logged, event);

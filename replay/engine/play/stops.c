@@ -4,6 +4,7 @@
 #include "engine/memory/map.h"
 #include "engine/mmu/walk.h"
 #include "engine/play/conditions.h"
+#include "engine/play/effects.h"
 #include "engine/play/failure.h"
 #include "engine/play/reader.h"
 #include "engine/play/stops.h"
@@ -177,10 +178,10 @@ bool bw_stops_break_at(uint64_t pc, uint64_t time)
     }
     /* An IRET always goes back to the execution loop, which asks here. */
     if (following && is_followed(bw_context())) {
-        hit = (BwHit){BW_STOP_IN_CONTEXT, pc, time};
+        hit = (BwHit){.kind = BW_STOP_IN_CONTEXT, .address = pc, .time = time};
     } else if (!following_alone &&
                bsearch(&pc, breakpoints, breakpoint_count, sizeof(pc), by_address)) {
-        hit = (BwHit){BW_STOP_BREAKPOINT, pc, time};
+        hit = (BwHit){.kind = BW_STOP_BREAKPOINT, .address = pc, .time = time};
     } else {
         return false;
     }
@@ -198,9 +199,9 @@ void bw_stops_after_steps(uint64_t start)
         return;
     }
     if (bw_last_delivery.time == bw_now() - 1 && is_followed(bw_last_delivery.context)) {
-        hit = (BwHit){BW_STOP_LEAVING_CONTEXT, 0, bw_last_delivery.time};
+        hit = (BwHit){.kind = BW_STOP_LEAVING_CONTEXT, .time = bw_last_delivery.time};
     } else if (is_followed(bw_context())) {
-        hit = (BwHit){BW_STOP_IN_CONTEXT, 0, bw_now()};
+        hit = (BwHit){.kind = BW_STOP_IN_CONTEXT, .time = bw_now()};
     }
 }
 
@@ -270,7 +271,7 @@ bool bw_stops_may_hit_in(uint32_t interval)
 
 static bool watching(void)
 {
-    return armed && !following_alone && !bw_stops_hit();
+    return armed && !following_alone;
 }
 
 int bw_stops_page_flags(uint64_t vaddr, uint64_t paddr)
@@ -285,6 +286,12 @@ int bw_stops_page_flags(uint64_t vaddr, uint64_t paddr)
     return flags;
 }
 
+static void hit_watch(const Watch *watch, uint64_t address, uint64_t time, uintptr_t ra)
+{
+    bw_stop_after_step(ra);
+    hit = (BwHit){.kind = watch->kind, .address = address, .time = time};
+}
+
 void bw_stops_check_access(uint64_t vaddr, uint64_t paddr, unsigned size, int flags, uintptr_t ra)
 {
     for (size_t i = 0; watching() && i < watch_count; i++) {
@@ -292,13 +299,17 @@ void bw_stops_check_access(uint64_t vaddr, uint64_t paddr, unsigned size, int fl
         uint64_t address = watch->physical ? paddr : vaddr;
 
         if (flags_of(watch) & flags && ranges_overlap(address, size, watch->address, watch->size)) {
-            bw_stop_after_step(ra);
-            hit = (BwHit){watch->kind, MAX(address, watch->address), bw_position(ra).time};
+            if (!bw_stops_hit()) {
+                hit_watch(watch, MAX(address, watch->address), bw_position(ra).time, ra);
+            }
+            if (flags & BP_MEM_WRITE) {
+                hit.writer = BW_BY_CPU;
+            }
         }
     }
 }
 
-void bw_stops_check_physical(uint64_t paddr, uint64_t size, uint64_t time, uintptr_t ra)
+void bw_stops_check_physical(uint64_t paddr, uint64_t size, const BwEvent *event, uintptr_t ra)
 {
     for (size_t i = 0; watching() && i < watch_count; i++) {
         const Watch *watch = &watches[i];
@@ -312,8 +323,10 @@ void bw_stops_check_physical(uint64_t paddr, uint64_t size, uint64_t time, uintp
             target = watch->paddr;
         }
         if (target != UNMAPPED && BW_PAGE_OF(target) == BW_PAGE_OF(paddr)) {
-            bw_stop_after_step(ra);
-            hit = (BwHit){watch->kind, watch->address + (MAX(paddr, target) - target), time};
+            if (!bw_stops_hit()) {
+                hit_watch(watch, watch->address + (MAX(paddr, target) - target), event->time, ra);
+            }
+            hit.writer = bw_writer_of(event);
         }
     }
 }

@@ -3,12 +3,13 @@
  *
  * A breakpoint is hit at each time whose step runs the instruction at its linear address, if its
  * condition holds then. A watchpoint is hit by a step that loads or stores through its virtual
- * address, or in which the MMU or DMA writes the memory behind that address. A physical one is hit
- * through any mapping.
+ * address, be it RAM or a device, or in which the MMU or DMA writes the memory behind that address.
+ * A physical one is hit through any mapping.
  */
 #pragma once
 
 #include "engine/cpu/steps.h"
+#include "engine/index/stores.h"
 
 /* The numbers are those of the protocol. */
 typedef enum BwStopKind {
@@ -37,6 +38,8 @@ typedef struct BwHit {
     uint64_t address;
     /* The time before the step that hit. */
     uint64_t time;
+    /* Who in that step was the last to write watched bytes. */
+    BwWriter writer;
 } BwHit;
 
 /*
@@ -79,4 +82,5 @@ void bw_stops_after_steps(uint64_t start);
 bool bw_stops_break_at(uint64_t pc, uint64_t time);
 int bw_stops_page_flags(uint64_t vaddr, uint64_t paddr);
 void bw_stops_check_access(uint64_t vaddr, uint64_t paddr, unsigned size, int flags, uintptr_t ra);
-void bw_stops_check_physical(uint64_t paddr, uint64_t size, uint64_t time, uintptr_t ra);
+/* `event` is the write of the MMU, of DMA or of a patch, and these bytes of it lie in one page. */
+void bw_stops_check_physical(uint64_t paddr, uint64_t size, const BwEvent *event, uintptr_t ra);

@@ -65,7 +65,7 @@ static bool came_by_iret(void)
 
 static bool breaks_here(BwHit *hit)
 {
-    *hit = (BwHit){BW_STOP_BREAKPOINT, pc(), bw_now()};
+    *hit = (BwHit){.kind = BW_STOP_BREAKPOINT, .address = pc(), .time = bw_now()};
     return !own_step_is_next() && bw_stops_breakpoint_holds(pc());
 }
 
@@ -164,20 +164,24 @@ static bool run_back_to_delivery(BwContext context, BwHit *hit)
     return hit->kind == BW_STOP_LIMIT;
 }
 
-/* Goes from the retry of an instruction to the attempt that faulted. If it is no retry, stays. */
-static bool find_attempt(void)
+/*
+ * Goes from the retry of an instruction to the attempt that faulted. If it is no retry, or if `hit`
+ * says that the search was interrupted, it stays.
+ */
+static bool find_attempt(BwHit *hit)
 {
     uint64_t retry = bw_now(), retried_pc = pc();
     BwContext context = bw_context();
-    bool found;
+    BwHit found;
 
     do {
         bw_player_seek(time_before(1));
-        found = iret_is_next() && find_delivery(context).kind == BW_STOP_LEAVING_CONTEXT;
-    } while (found && own_step_is_next());
-    if (found && pc() == retried_pc) {
+        found = iret_is_next() ? find_delivery(context) : arrived;
+    } while (found.kind == BW_STOP_LEAVING_CONTEXT && own_step_is_next());
+    if (found.kind == BW_STOP_LEAVING_CONTEXT && pc() == retried_pc) {
         return true;
     }
+    *hit = found.kind == BW_STOP_INTERRUPTED ? found : arrived;
     bw_player_seek(retry);
     return false;
 }
@@ -223,7 +227,7 @@ BwHit bw_stride_backwards(void)
     for (unsigned retries = 0; hit.kind == BW_STOP_LIMIT && retries < MOST_RETRIES; retries++) {
         uint64_t retry = bw_now();
 
-        if (!may_be_retry() || !find_attempt()) {
+        if (!may_be_retry() || !find_attempt(&hit)) {
             break;
         }
         hit = retrace(retry);

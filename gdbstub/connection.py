@@ -38,6 +38,10 @@ class Connection:
     def machine(self) -> Machine:
         return self.session.machine
 
+    @property
+    def all_triggers(self) -> list[Trigger]:
+        return [trigger for listed in self.triggers.values() for trigger in listed]
+
     def print(self, text: str) -> None:
         """Show text on the debugger's console. Allowed only during a run or a monitor command."""
         data = f"{text}\n".encode()

@@ -10,12 +10,31 @@ from functools import cache
 from itertools import groupby
 from operator import attrgetter
 
+from backwalk.debugger.commands import Session
+from backwalk.paging.modes import Paging
 from backwalk.registers import Registers
 
 
 class Architecture(StrEnum):
     X86_64 = "i386:x86-64"
     I386 = "i386"
+
+    @property
+    def bits(self) -> int:
+        return 64 if self is Architecture.X86_64 else 32
+
+
+def architecture_of(session: Session) -> Architecture:
+    """gdb takes a 32-bit file only with 32-bit registers, and cannot change them later."""
+    recording = session.recording
+    if {Paging.FOUR_LEVEL, Paging.FIVE_LEVEL} & recording.paging_modes:
+        return Architecture.X86_64
+    if symbols := session.symbols:
+        is_narrow = symbols.bits == 32
+    else:
+        program = "".join(recording.info()["arguments"][:1])
+        is_narrow = program.endswith("qemu-system-i386") or not session.machine.has_long_mode
+    return Architecture.I386 if is_narrow else Architecture.X86_64
 
 
 @dataclass(frozen=True)
@@ -104,7 +123,8 @@ def _list(wide: bool) -> Iterator[Register]:
         yield Register(_CORE, prefix + name, bits, kind, f"r{name}")
     for number in range(8, count):
         yield Register(_CORE, f"r{number}", bits, "int64", f"r{number}")
-    yield Register(_CORE, f"{prefix}ip", bits, "code_ptr", "rip")
+    # A debugger knows no segments. It matches this with its breakpoints, and reads the code there.
+    yield Register(_CORE, f"{prefix}ip", bits, "code_ptr", "pc")
     yield Register(_CORE, "eflags", 32, "eflags", "rflags")
     for name in ("cs", "ss", "ds", "es", "fs", "gs"):
         yield Register(_CORE, name, 32, "int32", name)
@@ -126,6 +146,7 @@ def _list(wide: bool) -> Iterator[Register]:
         "xcr0 dr0 dr1 dr2 dr3 dr6 dr7"
     ).split():
         yield Register(_SYSTEM, name, bits, f"uint{bits}", name, "system")
+    yield Register(_SYSTEM, "cs_offset", bits, f"uint{bits}", "rip", "system")
 
 
 @cache

@@ -107,6 +107,7 @@ class Stub:
     def serve_one(self, wire: Wire, first_packet: str | None = None) -> None:
         """Answer one debugger until it leaves."""
         connection = Connection(wire, self.session, self.architecture, self.notify)
+        self.session.known_offset = None
         with suppress(DisconnectedError):
             if first_packet is not None:
                 wire.send(_answer(connection, first_packet))

@@ -49,7 +49,7 @@ def test_all_registers_show_through_the_changes_of_mode(calls, recording):
             if answer.startswith("time"):
                 machine.seek(time_in(answer))
                 values = [value_in(text) for text in answers[index + 1 : index + 1 + len(names)]]
-                assert values == [getattr(machine.regs, name) for name in names]
+                assert values == [getattr(machine.regs, n.replace("rip", "pc")) for n in names]
                 modes.append(machine.regs.code_bits)
     assert modes == [16, 32, 64, 16]
 
@@ -270,7 +270,7 @@ def test_ctrl_c_in_a_long_command_leaves_the_replies_in_step(linux, tmp_path, st
         read_until(session.stdout, "(gdb) ")
         session.stdin.write(b"set debug remote off\nx/bx 0xfffffff0\nstepi\nmonitor when\nquit\n")
         rest = session.stdout.read().decode()
-    assert re.search(r"0xfffffff0:\s+0xea\n.*0x0*e05b.*time 1\n", rest, re.DOTALL)
+    assert re.search(r"0xfffffff0:\s+0xea\n.*0x0*fe05b.*time 1\n", rest, re.DOTALL)
     with backwalk.open(path) as recording:
         assert not recording.info()["indexed"]
 

@@ -1,12 +1,14 @@
 """Running in both directions, and stop replies (GDB manual, E.3)."""
 
+from backwalk.debugger import isolation
+from backwalk.debugger.front_end import KERNEL_MOVED
 from backwalk.errors import Error
-from backwalk.machine import Stop, StopReason
+from backwalk.machine import Stop, StopReason, Trigger
 
 from ..connection import OK, THREAD, Connection, handles
 from .triggers import SOFTWARE
 
-_SIGINT, _SIGTRAP = 2, 5
+_NO_SIGNAL, _SIGINT, _SIGTRAP = 0, 2, 5
 _WATCH_FIELDS = {StopReason.WRITE: "watch", StopReason.READ: "rwatch", StopReason.ACCESS: "awatch"}
 # QEMU's flags for single steps.
 _STEP_ENABLE, _STEP_NO_IRQ, _STEP_NO_TIMER = 1, 2, 4
@@ -33,10 +35,45 @@ def _at_edge(connection: Connection, backwards: bool) -> str:
 def _breakpoint_field(connection: Connection, address: int) -> str:
     software = any(key[:2] == (SOFTWARE, address) for key in connection.triggers)
     name = "swbreak" if software else "hwbreak"
-    # With a CS base, gdb finds no breakpoint at RIP. Told that one was hit, it would run on.
-    if f"{name}+" in connection.features and connection.machine.regs.rip == address:
-        return f"{name}:;"
-    return ""
+    return f"{name}:;" if f"{name}+" in connection.features else ""
+
+
+def _halted(connection: Connection, why: str) -> str:
+    """A stop that the debugger cannot take for one of its own, and so never resumes from."""
+    if connection.is_lldb:
+        return _for_lldb(why)
+    connection.print(f"backwalk: {why}")
+    return _stopped(_NO_SIGNAL)
+
+
+def _is_readable(connection: Connection, watch: Trigger) -> bool:
+    machine, address, size = connection.machine, watch.address, watch.size
+    if connection.physical_memory:
+        return len(machine.peek(address, size, physical=True)) == size
+    return len(isolation.peek(machine, address, size)) == size
+
+
+def _watchpoint_hit(connection: Connection, reason: StopReason, address: int) -> str:
+    hit = [
+        trigger
+        for trigger in connection.all_triggers
+        if trigger.reason is reason and address - trigger.address in range(trigger.size)
+    ]
+    if connection.is_lldb:
+        address = hit[0].address  # LLDB 19 knows a watchpoint only by its first byte
+    elif reason is StopReason.WRITE and not all(_is_readable(connection, one) for one in hit):
+        # gdb's `watch` goes on in silence unless it sees the value change, as in MMIO it never can.
+        why = f"watchpoint hit: a write to {address:#x}, whose value cannot be read"
+        return _halted(connection, why)
+    return _stopped(field=f"{_WATCH_FIELDS[reason]}:{address:x};")
+
+
+def _has_misplaced_triggers(connection: Connection) -> bool:
+    """Whether a live guest has started its kernel since the debugger put them into its image."""
+    symbols = connection.session.symbols
+    if not symbols or connection.session.known_offset in (None, symbols.offset):
+        return False
+    return any(trigger.address >= symbols.linux_text for trigger in connection.all_triggers)
 
 
 def _interrupted(connection: Connection) -> str:
@@ -52,12 +89,12 @@ def _report(connection: Connection, stop: Stop) -> str:
         return _stopped()
     if stop.reason is StopReason.BREAKPOINT:
         return _stopped(field=_breakpoint_field(connection, stop.address))
-    return _stopped(field=f"{_WATCH_FIELDS[stop.reason]}:{stop.address:x};")
+    return _watchpoint_hit(connection, stop.reason, stop.address)
 
 
 def _step(connection: Connection, backwards: bool) -> Stop:
     machine = connection.machine
-    triggers = [trigger for listed in connection.triggers.values() for trigger in listed]
+    triggers = connection.all_triggers
     if connection.session.enter_handlers:
         watches = [trigger for trigger in triggers if trigger.reason in _WATCH_FIELDS]
         return machine.run(machine.time + (-1 if backwards else 1), watches)
@@ -69,8 +106,7 @@ def _step(connection: Connection, backwards: bool) -> Stop:
 def _move(connection: Connection, limit: int, backwards: bool, one_step: bool) -> str:
     machine = connection.machine
     if not one_step:
-        triggers = [trigger for listed in connection.triggers.values() for trigger in listed]
-        stop = machine.run(limit, triggers, stop_on=connection.wire.input_fd)
+        stop = machine.run(limit, connection.all_triggers, stop_on=connection.wire.input_fd)
         at_edge = stop.reason is StopReason.LIMIT
     else:
         stop = _step(connection, backwards)
@@ -93,6 +129,9 @@ def _resume(connection: Connection, *, backwards: bool, one_step: bool) -> str:
         connection.wire.poll()
         if connection.wire.interrupted:
             return _interrupted(connection)
+        # After the limit was chosen, so that no kernel starts unseen before it.
+        if not one_step and _has_misplaced_triggers(connection):
+            return _halted(connection, KERNEL_MOVED)
         return _move(connection, limit, backwards, one_step)
     except Error as error:
         if connection.is_lldb:

@@ -8,37 +8,54 @@ from collections.abc import Callable
 
 from backwalk.debugger import calls
 from backwalk.debugger.commands import COMMANDS, choices, execute
+from backwalk.disassembly import LONGEST_INSTRUCTION, decode
 from backwalk.errors import ArgumentError, Error
 from backwalk.machine import Machine
-from backwalk.notation import parse_address, parse_time
+from backwalk.notation import parse_address, parse_count, parse_time
 
-from ..connection import OK, Connection, handles
+from ..connection import HEX, OK, Connection, handles
 
 Answer = dict[str, object]
 # Both debuggers have commands of these names.
 _ONLY_BY_MONITOR = ("help", "where")
+_REAL_MODE_REACH, _PROTECTED_MODE = 1 << 20, 1
 
 
-def _describe(connection: Connection, _nothing: str) -> Answer:
-    symbols = connection.session.symbols
+def _describe(_connection: Connection, _nothing: str) -> Answer:
     return {
         "commands": [
             {key: getattr(one, key) for key in ("name", "parameters", "example", "description")}
             for one in COMMANDS
             if one.name not in _ONLY_BY_MONITOR
-        ],
-        "kernel": symbols
-        and {
+        ]
+    }
+
+
+def _kernel(connection: Connection, known_offset: str) -> Answer:
+    """Where the symbols belong, unless that is at the offset that the script has put them at."""
+    session = connection.session
+    may_move, symbols = session.recording.live, session.symbols
+    if not symbols:
+        return {"may_move": False, "kernel": None}
+    kernel = None
+    if known_offset != str(symbols.offset):
+        kernel = {
             "path": str(symbols.path.absolute()),
             "offset": symbols.offset,
+            "is_linux": bool(symbols.linux_text),
             "unmoved": symbols.unmoved_sections,
             "entry_stubs": symbols.entry_stubs(),
-        },
-    }
+        }
+    session.known_offset = symbols.offset
+    return {"may_move": may_move and bool(symbols.linux_text), "kernel": kernel}
 
 
 def _choices(connection: Connection, parameter: str) -> Answer:
     return {"choices": choices(connection.session, parameter)}
+
+
+def _count(_connection: Connection, text: str) -> Answer:
+    return {"count": parse_count(text)}
 
 
 def _symbol(connection: Connection, name: str) -> Answer:
@@ -58,6 +75,7 @@ def _place(connection: Connection, machine: Machine) -> Answer:
         "time": machine.time,
         "first": machine.time <= connection.session.recording.start,
         "pc": machine.regs.pc,
+        "is_narrow": machine.regs.code_bits < connection.architecture.bits,
         "returns": calls.is_at_return(machine),
     }
 
@@ -104,9 +122,30 @@ def _aim(connection: Connection, time: str) -> str:
     return OK
 
 
+@handles(f"qbackwalk\\.decode:{HEX},(att|intel)")
+def _decode(connection: Connection, place: str, syntax: str) -> str:
+    """The size and text of an instruction that the CPU would decode in a narrower mode than gdb.
+
+    It is no monitor command, since gdb asks in the midst of printing.
+    """
+    regs, address = connection.machine.regs, int(place, 16)
+    base = regs.pc - regs.rip
+    in_segment = address - base in range(1 << 16) or address == regs.pc
+    if regs.code_bits == 16:
+        in_reach = in_segment or (address < _REAL_MODE_REACH and not regs.cr0 & _PROTECTED_MODE)
+    else:
+        in_reach = address < 2**32 and regs.code_bits < connection.architecture.bits
+    code = connection.machine.peek(address, LONGEST_INSTRUCTION) if in_reach else b""
+    segment = base if in_segment or regs.code_bits > 16 else 0
+    found = decode(code, address, segment, regs.code_bits, 1, att=syntax == "att")
+    return f"{len(found[0].code)};{found[0].text.encode().hex()}" if found else OK
+
+
 _REQUESTS: dict[str, Callable[[Connection, str], Answer]] = {
     "describe": _describe,
+    "kernel": _kernel,
     "choices": _choices,
+    "count": _count,
     "symbol": _symbol,
     "run": _run,
     "now": _now,

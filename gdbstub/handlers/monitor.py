@@ -7,6 +7,7 @@ from ..connection import OK, Connection, handles
 from ..long_commands import Cancelled, attended
 from . import front_end
 
+_FRONT_END = "front-end "
 _STALE_HINT = (
     "hint: gdb shows the old state until you run "
     "`maintenance flush register-cache` and `maintenance flush dcache`"
@@ -14,22 +15,22 @@ _STALE_HINT = (
 
 
 def _output(connection: Connection, line: str) -> str:
-    if line.startswith("front-end "):
-        return front_end.answer(connection, line.removeprefix("front-end "))
-    before = connection.machine.time
-    output = execute(connection.session, line)
-    return output if connection.machine.time == before else f"{output}\n{_STALE_HINT}"
+    if line.startswith(_FRONT_END):
+        return front_end.answer(connection, line.removeprefix(_FRONT_END))
+    return execute(connection.session, line)
 
 
 @handles("qRcmd,((?:[0-9a-fA-F]{2})*)")
 def _monitor(connection: Connection, line: str) -> str:
     # An error reply would make gdb print "Protocol error" under the message.
+    text, before = bytes.fromhex(line).decode(errors="replace"), connection.machine.time
     try:
-        with attended(connection.wire):
-            output = _output(connection, bytes.fromhex(line).decode(errors="replace"))
+        output = attended(connection.wire, lambda: _output(connection, text))
     except Error as error:
         output = f"error: {error}"
     except Cancelled:
         output = "error: interrupted"
+    if connection.machine.time != before and not text.startswith(_FRONT_END):
+        output += f"\n{_STALE_HINT}"
     connection.print(output)
     return OK

@@ -16,6 +16,9 @@ _BRACKETED = re.compile(r"\[?<?((?:0[xX])?[0-9a-fA-F]+)>?\]?[:,]?")
 _IN_FUNCTION = re.compile(r"([\w.]+)\+0x([0-9a-f]+)/0x[0-9a-f]+(?: \[\w+\])?")
 _HEX = re.compile(r"[0-9a-fA-F]+")
 
+# Why the stub refuses to run with breakpoints that were placed before a live guest's kernel was.
+KERNEL_MOVED = "the kernel has started, and its symbols must move before the replay can go on"
+
 
 class CommandError(Exception):
     """Its message is for the user."""
@@ -32,6 +35,26 @@ class Value(NamedTuple):
     in_register: bool = False
 
 
+class Kernel:
+    """Where a debugger has the kernel's symbols. In a live recording they move after the boot."""
+
+    def __init__(self) -> None:
+        # The stub's description of it.
+        self.placed: dict[str, Any] | None = None
+        self.may_move = True
+
+    def follow(self, front_end: "FrontEnd") -> bool:
+        """Have the debugger move the symbols if they are in the wrong place. Say if they were."""
+        if not self.may_move:
+            return False
+        answer = front_end.ask(f"kernel {self.placed['offset'] if self.placed else ''}")
+        if kernel := answer["kernel"]:
+            front_end.place_kernel(kernel)
+            self.placed = kernel
+        self.may_move = answer["may_move"]
+        return bool(kernel)
+
+
 class FrontEnd(ABC):
     @abstractmethod
     def monitor(self, line: str) -> str:
@@ -44,6 +67,10 @@ class FrontEnd(ABC):
     @abstractmethod
     def show(self, text: str) -> None:
         """Print a line."""
+
+    @abstractmethod
+    def place_kernel(self, kernel: dict[str, Any]) -> None:
+        """Put the symbols at the kernel's offset, and the breakpoints with them."""
 
     def ask(self, request: str) -> Any:
         output = self.monitor(f"front-end {request}")

@@ -6,6 +6,7 @@ standard library.
 
 import shlex
 import struct
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -25,7 +26,7 @@ else:
 
 _SYSTEM_REGISTERS = (
     "cr0 cr2 cr3 cr4 efer fs_base gs_base k_gs_base cs_base ss_base ds_base es_base "
-    "gdtr_base gdtr_limit idtr_base idtr_limit ldtr tr xcr0 dr0 dr1 dr2 dr3 dr6 dr7"
+    "gdtr_base gdtr_limit idtr_base idtr_limit ldtr tr xcr0 dr0 dr1 dr2 dr3 dr6 dr7 cs_offset"
 )
 # Linux's struct pt_regs, with gdb's names.
 _PT_REGS = (
@@ -68,8 +69,25 @@ class BackwalkFrontEnd(front_end.FrontEnd):
     def show(self, text: str) -> None:
         gdb.write(f"{text}\n")
 
+    def place_kernel(self, kernel: dict[str, Any]) -> None:
+        if kernel["entry_stubs"]:
+            unwinder = BackwalkEntryUnwinder(kernel["entry_stubs"])
+            gdb.unwinder.register_unwinder(None, unwinder, replace=True)
+        if not kernel["offset"] and not (_kernel.placed and _kernel.placed["offset"]):
+            return
+        _load_symbols(kernel)
+        self.show(f"KASLR moved the kernel by {kernel['offset']:#x}.")
+        # The kernel's own lx-symbols loads the file anew, and knows nothing of the offset.
+        for name in ("symbol-file", "file"):
+            _hook(f"hookpost-{name}", "python backwalk_move_loaded_kernel()")
+
 
 _backwalk = BackwalkFrontEnd()
+_kernel = front_end.Kernel()
+
+
+def _hook(name: str, line: str) -> None:
+    _quietly(f"define {name}\n{line}\nend")
 
 
 def _catch_up() -> None:
@@ -79,8 +97,10 @@ def _catch_up() -> None:
     # Enabling a watchpoint makes gdb read its value anew.
     for point in gdb.breakpoints():
         if point.enabled and point.expression:
-            point.enabled = False
-            point.enabled = True
+            try:
+                point.enabled = False
+            finally:
+                point.enabled = True
 
 
 class BackwalkCommand(gdb.Command):
@@ -92,15 +112,15 @@ class BackwalkCommand(gdb.Command):
     def invoke(self, argument: str, from_tty: bool) -> None:
         self.dont_repeat()
         try:
-            moved = _backwalk.run(self._command, argument)
+            _kernel.follow(_backwalk)
+            if _backwalk.run(self._command, argument):
+                _catch_up()
+                gdb.execute("frame")
         except front_end.CommandError as error:
             raise gdb.GdbError(str(error)) from None
         except KeyboardInterrupt:
             _catch_up()  # it may have moved all the same
             raise
-        if moved:
-            _catch_up()
-            gdb.execute("frame")
 
     def complete(self, text: str, word: str | None) -> Any:
         kinds = self._command["parameters"].split() or [""]
@@ -171,6 +191,45 @@ class BackwalkEntryUnwinder(gdb.unwinder.Unwinder):
         return info
 
 
+def _function_at(address: int) -> str | None:
+    with suppress(RuntimeError):
+        block = gdb.block_for_pc(address)
+        while block and block.superblock and not block.superblock.is_static:
+            block = block.superblock
+        return block.function.name if block and block.function else None
+    return None
+
+
+def _is_other_code(address: int) -> bool:
+    """Whether an address is in the symbol file, and the CPU's mode now says nothing about it."""
+    pc = gdb.newest_frame().pc()
+    if "<" not in gdb.format_address(pc):
+        return "<" in gdb.format_address(address)
+    return _function_at(address) not in (None, _function_at(pc))
+
+
+def _add_disassembler() -> None:
+    """gdb decodes all code at the width of its registers. The stub knows the CPU's mode."""
+    import gdb.disassembler
+
+    class BackwalkDisassembler(gdb.disassembler.Disassembler):
+        def __call__(self, info: Any) -> Any:
+            connection = gdb.selected_inferior().connection
+            if not isinstance(connection, gdb.RemoteTargetConnection):
+                return None
+            try:
+                request = f"qbackwalk.decode:{info.address:x},{gdb.parameter('disassembly-flavor')}"
+                size, _, text = connection.send_packet(request).decode().partition(";")
+            except gdb.error:  # the target is running
+                return None
+            if not text or not size.isdigit() or _is_other_code(info.address):
+                return None
+            return gdb.disassembler.DisassemblerResult(int(size), bytes.fromhex(text).decode())
+
+    disassembler: Any = BackwalkDisassembler("backwalk")
+    gdb.disassembler.register_disassembler(disassembler)
+
+
 def _add_commands(commands: list[dict[str, str]]) -> None:
     for name, members in front_end.families(commands).items():
         below = [member for member in members if member["name"] != name]
@@ -182,36 +241,54 @@ def _add_commands(commands: list[dict[str, str]]) -> None:
             BackwalkCommand(member, front_end.help_text(member))
 
 
-def backwalk_move_kernel(only_if_loaded: bool = False) -> None:
-    """Load the kernel's symbols at its offset, in place of those at the linker's addresses."""
-    kernel = _stub["kernel"]
-    loaded = gdb.current_progspace().filename  # type: ignore[union-attr]
-    if only_if_loaded and not (loaded and Path(loaded).samefile(kernel["path"])):
-        return
-    _quietly("with confirm off -- symbol-file")
+def _load_symbols(kernel: dict[str, Any]) -> None:
+    """Load the kernel's symbols at its offset, in place of those that gdb has."""
+    # While there are no symbols, gdb would complain of each breakpoint, and disable it.
+    enabled = [point for point in gdb.breakpoints() if point.enabled]
     # `symbol-file -o` would move the per-CPU variables too.
     unmoved = "".join(f" -s {shlex.quote(name)} {at:#x}" for name, at in kernel["unmoved"].items())
     path = shlex.quote(kernel["path"])
-    _quietly(f"with confirm off -- add-symbol-file {path} -o {kernel['offset']:#x}{unmoved}")
+    try:
+        for point in enabled:
+            point.enabled = False
+        _quietly("with confirm off -- symbol-file")
+        _quietly(f"with confirm off -- add-symbol-file {path} -o {kernel['offset']:#x}{unmoved}")
+    finally:
+        for point in enabled:
+            if point.is_valid():
+                point.enabled = True
+
+
+def backwalk_move_loaded_kernel() -> None:
+    loaded = gdb.current_progspace().filename  # type: ignore[union-attr]
+    if _kernel.placed and loaded and Path(loaded).samefile(_kernel.placed["path"]):
+        _load_symbols(_kernel.placed)
+
+
+def backwalk_follow_kernel(_event: object = None) -> None:
+    with suppress(front_end.CommandError):  # the target is running, or gone
+        if _kernel.follow(_backwalk) and _event:
+            gdb.execute("frame")
 
 
 try:
-    _stub = _backwalk.ask("describe")
+    _commands = _backwalk.ask("describe")["commands"]
 except front_end.CommandError as _error:
     raise gdb.GdbError(f"connect to Backwalk's stub before you source this: {_error}") from None
-_add_commands(_stub["commands"])
-BackwalkOverview(_stub["commands"])
+_add_commands(_commands)
+BackwalkOverview(_commands)
 BackwalkInfoRegisters()
+with suppress(ImportError):  # before gdb 13
+    _add_disassembler()
 # Otherwise gdb would report a refused write as memory that it cannot access.
 _quietly("set may-write-memory off")
 _quietly("set may-call-functions off")
-if _stub["kernel"] and _stub["kernel"]["entry_stubs"]:
-    _unwinder = BackwalkEntryUnwinder(_stub["kernel"]["entry_stubs"])
-    gdb.unwinder.register_unwinder(None, _unwinder, replace=True)
-if _stub["kernel"] and _stub["kernel"]["offset"]:
-    backwalk_move_kernel()
-    gdb.write(f"KASLR moved the kernel by {_stub['kernel']['offset']:#x}.\n")
+_kernel.follow(_backwalk)
+if _kernel.placed and _kernel.placed["offset"]:
     gdb.execute("frame")
-    # The kernel's own lx-symbols loads the file anew, and knows nothing of the offset.
-    for _name in ("symbol-file", "file"):
-        _quietly(f"define hookpost-{_name}\npython backwalk_move_kernel(only_if_loaded=True)\nend")
+if _kernel.may_move:
+    gdb.events.stop.connect(backwalk_follow_kernel)
+    gdb.events.before_prompt.connect(backwalk_follow_kernel)
+    # Before any other way to run, the stub stops at once if the symbols have to move.
+    for _name in ("continue", "advance", "until"):
+        _hook(f"hook-{_name}", "python backwalk_follow_kernel()")

@@ -30,6 +30,7 @@ _POLL_SECONDS = 0.1
 # A file and a line, for the function and for each call that is inlined into it at an address.
 Lines = list[tuple[str, int]]
 Place = dict[str, Any]
+_kernel = front_end.Kernel()
 
 
 class Lldb(front_end.FrontEnd):
@@ -213,7 +214,9 @@ def _add(debugger: lldb.SBDebugger, name: str, text: str, run: Callable[[Lldb, s
             # lldb drops the collected output of a command that was interrupted.
             result.SetImmediateOutputFile(debugger.GetOutputFile())
             try:
-                run(Lldb(debugger, result), argument.strip())
+                session = Lldb(debugger, result)
+                _kernel.follow(session)
+                run(session, argument.strip())
             except front_end.CommandError as error:
                 result.SetError(str(error))
 
@@ -233,9 +236,13 @@ def _add_reverse(debugger: lldb.SBDebugger, name: str) -> None:
     description, destination = _REVERSE[name]
 
     def run(session: Lldb, argument: str) -> None:
-        if argument and not (argument.isdecimal() and int(argument)):
+        try:
+            count = session.ask(f"count {argument or 1}")["count"]
+        except front_end.CommandError:
+            count = 0
+        if count < 1:
             raise front_end.CommandError(f"usage: {name} [COUNT]")
-        for left in reversed(range(int(argument or 1))):
+        for left in reversed(range(count)):
             goal = destination(session)
             session.go_back_to(goal)
             if not left or (goal and session.ask("now")["time"] != goal):
@@ -259,6 +266,26 @@ def _add_family(debugger: lldb.SBDebugger, name: str, members: list[dict[str, st
     _add(debugger, name, text, run)
 
 
+class StopHook:
+    """Moves the symbols once a live guest's kernel has started, and shows 16-bit code as such."""
+
+    def __init__(self, target: lldb.SBTarget, _arguments: object, _globals: object) -> None:
+        self._debugger = target.GetDebugger()
+
+    def handle_stop(self, context: lldb.SBExecutionContext, output: lldb.SBStream) -> bool:
+        """Return whether to stay stopped."""
+        session = Lldb(self._debugger, lldb.SBCommandReturnObject())
+        was_refused = context.GetThread().GetStopDescription(200) == front_end.KERNEL_MOVED
+        try:
+            if _kernel.follow(session) and _kernel.placed:
+                output.Print(f"KASLR moved the kernel by {_kernel.placed['offset']:#x}.\n")
+            if session.ask("now")["is_narrow"]:
+                output.Print(f"{session.ask('run where')['output']}\n")
+        except front_end.CommandError:
+            return True
+        return not was_refused
+
+
 def __lldb_init_module(debugger: lldb.SBDebugger, _globals: object) -> None:
     session = Lldb(debugger, lldb.SBCommandReturnObject())
     stub = session.ask("describe")
@@ -266,5 +293,5 @@ def __lldb_init_module(debugger: lldb.SBDebugger, _globals: object) -> None:
         _add_family(debugger, name, members)
     for name in _REVERSE:
         _add_reverse(debugger, name)
-    if stub["kernel"]:
-        session.place_kernel(stub["kernel"])
+    _kernel.follow(session)
+    debugger.HandleCommand(f"target stop-hook add -P {__name__}.StopHook")

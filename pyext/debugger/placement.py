@@ -1,7 +1,9 @@
 """Finds a symbol file's kernel in a recording: where KASLR put it, and whether it is the same."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from elftools.common.exceptions import ELFError
@@ -10,6 +12,7 @@ from elftools.elf.elffile import ELFFile
 
 from ..errors import ArgumentError, ReplayError, SymbolWarning, TimeError
 from ..machine import Machine, StopReason, Trigger
+from ..store import Store
 from . import isolation
 from .symbols import Symbols
 
@@ -27,6 +30,12 @@ class _Piece(NamedTuple):
     vaddr: int
     paddr: int
     data: bytes
+
+
+class _Finding(Enum):
+    NOTHING = auto()
+    ANOTHER_KERNEL = auto()
+    THIS_KERNEL = auto()
 
 
 def _build_id(elf: ELFFile) -> Iterator[_Piece]:
@@ -57,7 +66,7 @@ def visit(machine: Machine, checkpoints: Sequence[int]) -> Iterator[None]:
 
 def _find_linux(
     machine: Machine, checkpoints: Sequence[int], text: int, build_id: list[_Piece]
-) -> tuple[int, bool]:
+) -> tuple[_Finding, int]:
     guess = None
     for _ in visit(machine, checkpoints):
         mapped = [offset for offset in _OFFSETS if isolation.peek(machine, text + offset, 1)]
@@ -67,9 +76,9 @@ def _find_linux(
             if all(
                 isolation.peek(machine, at + offset, len(data)) == data for at, _, data in build_id
             ):
-                return offset, True
+                return _Finding.THIS_KERNEL, offset
         guess = mapped[0] if guess is None else guess
-    return guess or 0, False
+    return (_Finding.NOTHING, 0) if guess is None else (_Finding.ANOTHER_KERNEL, guess)
 
 
 def _holds(machine: Machine, code: list[_Piece]) -> bool:
@@ -79,39 +88,90 @@ def _holds(machine: Machine, code: list[_Piece]) -> bool:
     )
 
 
-def _runs(machine: Machine, checkpoints: Sequence[int], entry: int, code: list[_Piece]) -> bool:
+def _find_other(
+    machine: Machine, checkpoints: Sequence[int], until: int, entry: int, code: list[_Piece]
+) -> _Finding:
+    """A kernel that has not reached its entry by the time `until` never will."""
     if any(_holds(machine, code) for _ in visit(machine, checkpoints)):
-        return True
+        return _Finding.THIS_KERNEL
+    if checkpoints[0] >= until:
+        return _Finding.ANOTHER_KERNEL
     # A kernel that patches itself is like its file only when it starts.
     try:
         machine.seek(checkpoints[0])
-        limit = min(checkpoints[0] + _STEPS_TO_ENTRY, checkpoints[-1])
-        machine.run(limit, Trigger(StopReason.BREAKPOINT, entry))
+        machine.run(min(until, checkpoints[-1]), Trigger(StopReason.BREAKPOINT, entry))
+        if _holds(machine, code):
+            return _Finding.THIS_KERNEL
+        is_due = machine.regs.pc == entry or machine.time == until
     except (ReplayError, TimeError):
-        return False
-    return _holds(machine, code)
+        return _Finding.NOTHING
+    return _Finding.ANOTHER_KERNEL if is_due else _Finding.NOTHING
+
+
+class Placement:
+    """The symbols of a file at their addresses in a recording.
+
+    A live recording may not hold its kernel yet. Until it does, the symbols are where the file was
+    linked, and each use looks through what has been recorded since the last.
+    """
+
+    def __init__(self, linked: Symbols, store: Store, replay: Callable[[], Machine]) -> None:
+        self._symbols = linked
+        self._store = store
+        self._replay = replay
+        self._searched_until = -1
+        self._is_final = False
+        self._has_warned = False
+
+    @property
+    def symbols(self) -> Symbols:
+        if not self._is_final:
+            self._store.refresh()
+            live, end = self._store.live, self._store.end
+            finding = self._search() if end > self._searched_until else _Finding.NOTHING
+            is_found = finding is _Finding.THIS_KERNEL
+            if not is_found and (finding is _Finding.ANOTHER_KERNEL or not live):
+                self._warn()
+            # Another Linux may yet start this one, and only Linux moves.
+            is_hopeless = finding is _Finding.ANOTHER_KERNEL and not self._symbols.linux_text
+            self._is_final = is_found or is_hopeless or not live
+            self._searched_until = end
+        return self._symbols
+
+    @cached_property
+    def _signs(self) -> tuple[int, list[_Piece]]:
+        """The kernel's entry, and what shows that it is in memory."""
+        try:
+            with self._symbols.path.open("rb") as file:
+                elf = ELFFile(file)
+                pieces = _build_id(elf) if self._symbols.linux_text else _code(elf)
+                return elf["e_entry"], list(pieces)
+        except ELFError as error:
+            raise ArgumentError(f"{self._symbols.path} is damaged") from error
+
+    def _search(self) -> _Finding:
+        entry, pieces = self._signs
+        times = [time for time in self._store.checkpoints if time >= self._searched_until]
+        with self._replay() as machine:
+            if not self._symbols.linux_text:
+                until = self._store.start + _STEPS_TO_ENTRY
+                return _find_other(machine, times, until, entry, pieces)
+            finding, offset = _find_linux(machine, times, self._symbols.linux_text, pieces)
+        if finding is not _Finding.NOTHING and offset != self._symbols.offset:
+            self._symbols = Symbols(self._symbols.path, offset)
+        return finding
+
+    def _warn(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            lacking = "build ID" if self._symbols.linux_text else "code"
+            warnings.warn(
+                f"{self._symbols.path} does not match the recorded kernel: the guest's memory "
+                f"lacks its {lacking}, so names and lines may be wrong",
+                SymbolWarning,
+                stacklevel=4,
+            )
 
 
 def place(symbols: Symbols, machine: Machine, checkpoints: Sequence[int], live: bool) -> Symbols:
-    """The symbols at their addresses in the recording. `machine` is moved about to find them."""
-    try:
-        with symbols.path.open("rb") as file:
-            elf = ELFFile(file)
-            pieces = list(_build_id(elf) if symbols.linux_text else _code(elf))
-            entry = elf["e_entry"]
-    except ELFError as error:
-        raise ArgumentError(f"{symbols.path} is damaged") from error
-    if symbols.linux_text:
-        offset, matches = _find_linux(machine, checkpoints, symbols.linux_text, pieces)
-    else:
-        offset, matches = 0, _runs(machine, checkpoints, entry, pieces)
-    if not matches:
-        lacking = "build ID" if symbols.linux_text else "code"
-        early = "; if the kernel has not started yet, open the recording again once it has" * live
-        warnings.warn(
-            f"{symbols.path} does not match the recorded kernel: the guest's memory lacks its "
-            f"{lacking}, so names and lines may be wrong{early}",
-            SymbolWarning,
-            stacklevel=4,
-        )
-    return Symbols(symbols.path, offset)
+    return Placement(symbols, machine._store, lambda: machine).symbols

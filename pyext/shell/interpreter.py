@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from ..debugger import listings
 from ..debugger.commands import COMMANDS, Command, execute
@@ -13,13 +14,15 @@ from .session import ALIASES, OWN_COMMANDS, ShellSession
 
 _DUMPS = ("x", "xp")
 _MOST_DUMPED = 256
+# Modules come after it, at addresses of their own.
+_LARGEST_IMAGE = 1008 << 20
 _WATCHING = ("watch", "rwatch", "awatch", "last")
 _STARRED_NUMBER = re.compile(r"\*([0-9$]|[0-9a-fA-F]{8,16}\b)")
 
 
 def new_session(recording: Recording) -> ShellSession:
     commands = [*COMMANDS, *OWN_COMMANDS]
-    return ShellSession(recording, recording.replay(), recording.symbols, commands=commands)
+    return ShellSession(recording, recording.replay(), commands=commands)
 
 
 def split(session: ShellSession, line: str) -> tuple[Command | None, str]:
@@ -47,6 +50,21 @@ def _with_address(
     return " ".join([hex(address), *rest])
 
 
+def _follow_kernel(session: ShellSession) -> None:
+    """Once a live guest's kernel has started, move what was set in its image along with it."""
+    symbols, known = session.symbols, session.known_offset
+    if not symbols or known == symbols.offset:
+        return
+    triggers = session.triggers.copy()
+    if known is not None:
+        for number, trigger in triggers.items():
+            if trigger.address - known - symbols.linux_text in range(_LARGEST_IMAGE):
+                triggers[number] = replace(
+                    trigger, address=trigger.address - known + symbols.offset
+                )
+    session.triggers, session.known_offset = triggers, symbols.offset
+
+
 def status(session: ShellSession) -> str:
     return f"time {session.machine.time}  {listings.place(session.machine)}"
 
@@ -62,6 +80,7 @@ def run_line(session: ShellSession, line: str, note: Callable[[str], None]) -> s
         if any(one.name.split()[0] == first for one in session.commands):
             return execute(session, first)  # which names the forms that it has
         raise ArgumentError(f"{line.split()[0]!r} is not a command; {habits.advice(first)}")
+    _follow_kernel(session)
     if found.name == "help":
         text = ALIASES.get(text, text)
     elif text and found.parameters.lstrip("[").startswith("ADDR"):

@@ -38,7 +38,8 @@ def plain_gdb(run, *commands, at="start", symbols=True, target=None):
 
 
 def backwalk_gdb(run, *commands, at="start"):
-    return _answers([BACKWALK, "gdb", run.path, run.kernel, "--at", at, "--"], commands)
+    files = [run.kernel] if run.kernel else []
+    return _answers([BACKWALK, "gdb", run.path, *files, "--at", at, "--"], commands)
 
 
 def _relay(descriptor):

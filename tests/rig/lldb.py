@@ -36,7 +36,8 @@ class Lldb:
 
     def command(self, run, at):
         settings = [word for line in _SETTINGS for word in ("-O", f"settings set {line}")]
-        return [BACKWALK, "lldb", run.path, run.kernel, "--at", at, "--", "-x", *settings]
+        files = [run.kernel] if run.kernel else []
+        return [BACKWALK, "lldb", run.path, *files, "--at", at, "--", "-x", *settings]
 
     def __call__(self, run, *commands, at="start"):
         """Run the commands in batch mode, and return what each printed."""

@@ -25,14 +25,21 @@ class Session:
 
     recording: Recording
     machine: Machine
-    symbols: Symbols | None = None
+    _symbols: object = None
     enter_handlers: bool = False
     # Where the machine stood before each command that moved it.
     departures: list[int] = field(default_factory=list)
     commands: list["Command"] = field(default_factory=lambda: COMMANDS)
+    # KASLR's offset as the front end has it, which its breakpoints rest on. None if it has none.
+    known_offset: int | None = None
 
     def __post_init__(self) -> None:
         self.machine.outlive_engines()
+
+    @property
+    def symbols(self) -> Symbols | None:
+        """In a live recording they move once the kernel has started."""
+        return self.recording.symbols
 
     @cached_property
     def stale_report(self) -> str:
@@ -47,9 +54,14 @@ class Session:
 
     def travel(self, time: int) -> None:
         """Move the machine so that `seek undo` brings it back."""
-        departure = self.machine.time
-        self.machine.seek(time)
-        self.departures.append(departure)
+        departures = [*self.departures, self.machine.time]
+        try:
+            self.machine.seek(time)
+            self.departures = departures
+        except KeyboardInterrupt:
+            if self.machine.time != departures[-1]:
+                self.departures = departures
+            raise
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ from .errors import (
     TimeError,
 )
 from .events import Event, EventKind
+from .linux.absent import AbsentEntry, AbsentKind
 from .linux.processes import AddressSpace, Process
 from .machine import Machine, Stop, StopReason, Trigger, Write
 from .paging.entries import PageTableEntry, PteChange, Writer
@@ -41,6 +42,8 @@ from .tlb.stale import Access, StaleUse
 from .verify import Verdict
 
 __all__ = [
+    "AbsentEntry",
+    "AbsentKind",
     "Access",
     "AddressError",
     "AddressSpace",

@@ -22,10 +22,11 @@ from .errors import (
 )
 from .events import Event
 from .info import info_of, loss_of
+from .linux.absent import AbsentEntries, AbsentEntry
+from .linux.callers import Callers
 from .linux.kernel import Kernel
 from .linux.processes import Process, life_of, scope_of
 from .machine import Machine
-from .notation import printable
 from .paging import history, index, mappings, space, working_set
 from .paging.entries import PteChange, bit_name
 from .paging.indexer import Indexer
@@ -35,8 +36,7 @@ from .paging.soundness import trusts_index
 from .ranges import checked_address, checked_span, checked_time, checked_vaddr, whole_number
 from .record import follower
 from .store import Store
-from .timeline import data as timeline_data
-from .timeline import page as timeline_page
+from .timeline import making
 from .tlb import stale
 from .trace.query import Query
 from .verify import Verdict, verify
@@ -51,7 +51,7 @@ class Recording:
     def __init__(
         self, path: str | os.PathLike[str], symbols: str | os.PathLike[str] | None = None
     ) -> None:
-        self._linked_symbols = None if symbols is None else Symbols(Path(symbols))
+        linked = None if symbols is None else Symbols(Path(symbols))
         self._store = Store(path)
         try:
             follower.catch_up(self._store)
@@ -63,6 +63,7 @@ class Recording:
         self._machines: weakref.WeakSet[Machine] = weakref.WeakSet()
         # With the end that the recording had then.
         self._paging_modes: tuple[int, set[Paging]] = -1, set()
+        self._placement = linked and placement.Placement(linked, self._store, self.replay)
         self._indexer = Indexer(self._store)
         self._kernel = Kernel(self._store, lambda: self.symbols, self.replay)
 
@@ -124,17 +125,16 @@ class Recording:
             self._paging_modes = end, {Paging(paging) for (paging,) in rows}
         return self._paging_modes[1]
 
-    @cached_property
+    @property
     def symbols(self) -> Symbols | None:
         """Those of the file given to `open`, moved by the offset that KASLR chose.
+
+        In a live recording the offset is 0 until the kernel has started.
 
         >>> hex(rec.symbols.offset), hex(rec.symbols.address_of("start_kernel"))
         ('0x1c600000', '0xffffffff9f650e2b')
         """
-        if not self._linked_symbols:
-            return None
-        with self.replay() as machine:
-            return placement.place(self._linked_symbols, machine, self.checkpoints, self.live)
+        return self._placement.symbols if self._placement else None
 
     def code_place(self, address: int, time: int) -> str:
         """Such as "0x1011a4 <write_back+0x2c>". The time says which modules are loaded."""
@@ -272,6 +272,20 @@ class Recording:
         span = self._span(start, end)
         return history.of_entry(self._history(span), entry, span)
 
+    def absent_entry(self, value: int, level: int = 1) -> AbsentEntry | None:
+        """What Linux keeps in an entry that is not present, if it keeps anything there.
+
+        >>> rec.absent_entry(0x0FFF_FFFF_FFFB_FE0A)
+        AbsentEntry(kind=<AbsentKind.SWAP: 'swap'>, type=1, offset=512, frame=None)
+        """
+        if level not in (1, 2, 3, 4, 5):
+            raise ArgumentError(f"the level must be from 1, the PTE, up to 5, not {level!r}")
+        return self._absent_entries.decode(checked_address(value), level)
+
+    @cached_property
+    def _absent_entries(self) -> AbsentEntries:
+        return AbsentEntries(self._kernel.needed_symbols("reading an entry that is not present"))
+
     def when_set(
         self,
         vaddr: int,
@@ -404,26 +418,13 @@ class Recording:
         self, vaddrs: int | Iterable[int], cr3: int | None = None, pid: int | str | None = None
     ) -> str:
         """The life of some pages, as one self-contained HTML page."""
-        if isinstance(vaddrs, str) or not isinstance(vaddrs, Iterable):
-            vaddrs = [vaddrs]
-        pages = dict.fromkeys(checked_address(vaddr) & -4096 for vaddr in vaddrs)
-        histories = [(page, self.pte_history(page, cr3, pid=pid)) for page in pages]
-        span, scope = self._span(0, None), self._scope(cr3, pid)
-        touches = working_set.touches_by_bits(self._indexed(span), span, scope)
-        data = {
-            "start": span.start,
-            "end": span.stop,
-            "tracks": [
-                one for its in histories for one in timeline_data.tracks(*its, self.code_place)
-            ],
-            "console": timeline_data.console(self._console_rows()),
-            "workingSet": timeline_data.working_set(touches),
-        }
-        whose = f", process {pid}" if pid is not None else "" if cr3 is None else f", CR3 {cr3:#x}"
-        for page in (page for page, changes in histories if not changes):
-            message = f"no page-table entry of {page:#x} ever changes{whose}, so it has no lanes"
-            warnings.warn(message, stacklevel=2)
-        return timeline_page.render(printable(self._store.original.name + whose), data)
+        histories = {page: self.pte_history(page, cr3, pid=pid) for page in making.pages_of(vaddrs)}
+        span, name, console = self._span(0, None), self._store.original.name, self._console_rows()
+        touches = working_set.touches_by_bits(self._indexed(span), span, self._scope(cr3, pid))
+        with self.replay() as machine:
+            return making.make(
+                name, cr3, pid, span, histories, touches, console, self.code_place, Callers(machine)
+            )
 
     def stale_uses(
         self, jobs: int | None = None, most: int = stale.MOST_USES

@@ -101,7 +101,8 @@ class Kernel:
             try:
                 its_program = machine.program
             except ArgumentError as error:
-                self._obstacle = f"the symbols of modules cannot be read: {error}"
+                if not self._store.live:  # or the kernel may be yet to start
+                    self._obstacle = f"the symbols of modules cannot be read: {error}"
             else:
                 return find(its_program)
         return None

@@ -1,7 +1,6 @@
 """`backwalk shell`."""
 
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -9,18 +8,8 @@ import click
 from ..errors import Error
 from ..recording import Recording
 from ..shell.interpreter import new_session, run_line
-from ..shell.session import ShellSession
 from .options import at_option, recording_argument, starting_time, symbols_argument
 from .output import EXIT_REFUSED, say
-
-
-def _lines(session: ShellSession, interactive: bool) -> Iterable[str]:
-    if not interactive:
-        return (line.decode("utf-8-sig", errors="replace") for line in sys.stdin.buffer)
-    # Importing prompt_toolkit takes longer than most commands do.
-    from ..shell.terminal import typed_lines
-
-    return typed_lines(session)
 
 
 @click.command()
@@ -29,23 +18,29 @@ def _lines(session: ShellSession, interactive: bool) -> Iterable[str]:
 @at_option
 def shell(path: str, symbol_file: Path | None, at: str | None) -> int:
     """Explore a recording with no debugger. Commands may also come from a pipe."""
-    interactive, failed = sys.stdin.isatty(), False
+    failed = False
     with Recording(path, symbol_file) as recording:
         session = new_session(recording)
         session.machine.seek(starting_time(at, recording))
-        if interactive:
-            say("`help` lists the commands, and Tab completes them")
-        for line in _lines(session, interactive):
+
+        def carry_out(line: str) -> None:
+            nonlocal failed
             try:
                 if output := run_line(session, line, lambda text: say(f"note: {text}")):
                     print(output, flush=True)
             except Error as error:
                 say(str(error))
                 failed = True
-            except KeyboardInterrupt:
-                if not interactive:
-                    raise
-                say("interrupted")
+
+        if sys.stdin.isatty():
+            # Importing prompt_toolkit takes longer than most commands do.
+            from ..shell.terminal import converse
+
+            say("`help` lists the commands, and Tab completes them")
+            converse(session, carry_out, say)
+            return 0
+        for line in sys.stdin.buffer:
+            carry_out(line.decode("utf-8-sig", errors="replace"))
             if session.ended:
                 break
-    return EXIT_REFUSED if failed and not interactive else 0
+    return EXIT_REFUSED if failed else 0

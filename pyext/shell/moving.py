@@ -47,8 +47,8 @@ def _one_step(session: ShellSession, backwards: bool, stop_on: int) -> str:
 def _over_call(session: ShellSession, backwards: bool, stop_on: int) -> str:
     machine = session.machine
     if backwards:
-        calls.back_over_call(machine)
-        return ""
+        calls.back_over_call(machine, stop_on)
+        return "interrupted" if select.select([stop_on], [], [], 0)[0] else ""
     if "call" not in listings.next_step(machine).split():
         return _one_step(session, False, stop_on)
     caller, [call] = machine.regs, machine.disassemble()

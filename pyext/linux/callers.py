@@ -26,6 +26,7 @@ _ACCESSOR_FILES = re.compile(
 )
 
 
+_LARGEST_STACK = 1 << 16
 _Route = tuple[tuple[int, int], ...]
 
 
@@ -110,8 +111,8 @@ class Callers:
                 frames.append(Frame(name, frame.pc, frame.sp, file, line, frame.is_inline))
         return frames
 
-    def _number(self, address: int, size: int = 8) -> int:
-        return int.from_bytes(isolation.peek(self._machine, address, size), "little")
+    def _number(self, address: int) -> int:
+        return int.from_bytes(isolation.peek(self._machine, address, 8), "little")
 
     def caller(self) -> str | None:
         """The function for which a page-table helper runs, or None outside of such a helper.
@@ -121,16 +122,19 @@ class Callers:
         if not self.are_known:
             return None
         regs = self._machine.regs
-        for route, name in self._callers[regs.pc].items():
-            if all(self._number(regs.rsp + distance) == pc for distance, pc in route):
+        known = self._callers[regs.pc]
+        reach = max((distance + 8 for route in known for distance, _pc in route), default=0)
+        top = self._machine.peek(regs.rsp, reach) if reach else b""
+        for route, name in known.items():
+            if all(top[at : at + 8] == pc.to_bytes(8, "little") for at, pc in route):
                 return name
         stack = self.stack()
         beyond = beyond_accessors(stack)
         passed = stack[: len(stack) - len(beyond) + 1]
         route = tuple({f.sp - 8 - regs.rsp: f.pc for f in passed if f.sp != regs.rsp}.items())
         name = beyond[0].function if beyond and route else None
-        if stack:
-            self._callers[regs.pc][route] = name
+        if stack and all(0 <= distance < _LARGEST_STACK for distance, _pc in route):
+            known[route] = name
         return name
 
     @cached_property
@@ -151,11 +155,15 @@ class Callers:
             return None
         current, pid, tid, comm = self._task_layout
         task = self._number((self._number(self._per_cpu_offsets) + current) % 2**64)
-        if not task >> 63 or task + comm >= 2**64:
+        first, size = min(pid, tid, comm), max(pid + 4, tid + 4, comm + 16)
+        if not 2**63 <= task < 2**64 - size:
             return None
-        name = isolation.peek(self._machine, task + comm, 16).partition(b"\0")[0]
-        text = printable(name.decode(errors="backslashreplace"))
-        return Task(self._number(task + pid, 4), self._number(task + tid, 4), text)
+        raw = bytes(first) + isolation.peek(self._machine, task + first, size - first)
+        if len(raw) < size:
+            return None
+        name = raw[comm : comm + 16].partition(b"\0")[0].decode(errors="backslashreplace")
+        ids = (int.from_bytes(raw[at : at + 4], "little") for at in (pid, tid))
+        return Task(next(ids), next(ids), printable(name))
 
     def behind(self, change: PteChange) -> tuple[str | None, Task | None]:
         """The caller and the task that made a change. A device has neither."""

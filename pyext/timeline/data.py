@@ -98,11 +98,10 @@ def tracks(
     vaddr: int,
     changes: Iterable[PteChange],
     place: Callable[[int, int], str],
-    authors: Mapping[PteChange, str] | None = None,
-    absent: AbsentEntries | None = None,
+    authors: Mapping[PteChange, str],
+    absent: AbsentEntries,
 ) -> list[Columns]:
     """One for each entry that mapped the address. `authors` are words to follow a place."""
-    authors, absent = authors or {}, absent or AbsentEntries(None)
     by_entry = defaultdict(list)
     for change in changes:
         by_entry[change.level, change.entry].append(change)

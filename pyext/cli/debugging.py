@@ -5,7 +5,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -84,11 +83,15 @@ def serve(path: str, listen: str | None, stdio: bool, at: str | None, symbols: P
                 stub.serve(listener)
 
 
-def _serve_to(started: launch.Launch, stub: server.Stub, listener: socket.socket) -> int:
+def _serve_to(
+    started: launch.Launch, stub: server.Stub, listener: socket.socket, folder: launch.PrivateFolder
+) -> int:
     """Run a debugger, serve it until it ends, and return its exit status."""
     # Ctrl-C is the debugger's, except in a monitor command, which no debugger can interrupt.
     signal.signal(signal.SIGINT, long_commands.cancel)
-    with subprocess.Popen(started.command, env=started.environment) as debugger:
+    with subprocess.Popen(
+        started.command, env=started.environment, pass_fds=[folder.descriptor]
+    ) as debugger:
         # The debugger's end is ours too, and the private folder is then removed.
         for number in (signal.SIGHUP, signal.SIGTERM):
             signal.signal(number, lambda number, _frame: debugger.send_signal(number))
@@ -106,18 +109,18 @@ def _debug(
     path: str,
     symbol_file: Path | None,
     at: str | None,
-    prepare: Callable[[Path, server.Stub], launch.Launch],
+    prepare: Callable[[launch.PrivateFolder, server.Stub], launch.Launch],
 ) -> int:
     """The stub's socket is in a private folder, so no other user can reach it."""
     with (
         _session(path, symbol_file, at) as session,
-        tempfile.TemporaryDirectory() as private,
-        socket.create_server(f"{private}/stub", family=socket.AF_UNIX) as listener,
+        launch.private_folder() as folder,
+        socket.create_server(str(folder.socket), family=socket.AF_UNIX) as listener,
     ):
         stub = server.Stub(session, _architecture(session), say)
-        started = prepare(Path(private, "stub"), stub)
+        started = prepare(folder, stub)
         started.command.extend(click.get_current_context().meta[_DEBUGGER_ARGUMENTS])
-        return _serve_to(started, stub, listener)
+        return _serve_to(started, stub, listener, folder)
 
 
 class _KeepsDebuggerArguments(click.Command):
@@ -161,7 +164,7 @@ def gdb(path: str, symbol_file: Path | None, at: str | None) -> int:
         path,
         symbol_file,
         at,
-        lambda address, stub: launch.gdb(address, stub.session.symbols, stub.architecture),
+        lambda folder, stub: launch.gdb(folder, stub.session.symbols, stub.architecture),
     )
 
 
@@ -175,5 +178,5 @@ def lldb(path: str, symbol_file: Path | None, at: str | None) -> int:
     BACKWALK_LLDB names the program, if it is not lldb or the newest lldb-N.
     """
     return _debug(
-        path, symbol_file, at, lambda address, stub: launch.lldb(address, stub.session.symbols)
+        path, symbol_file, at, lambda folder, stub: launch.lldb(folder, stub.session.symbols)
     )

@@ -33,14 +33,14 @@ def _cold_entries(range_lists: bytes, symbols: Symbols) -> list[int]:
 
 
 def cut_off(symbols: Symbols, folder: Path) -> Path:
-    """The copy, made in `folder`, or the file itself if it has no cold parts."""
-    with symbols.path.open("rb") as original:
+    """The copy of the debug file, made in `folder`, or that file if it has no cold parts."""
+    with symbols.debug_path.open("rb") as original:
         elf = ELFFile(original)
         lists = elf.get_section_by_name(".debug_rnglists")
         entries = _cold_entries(lists.data(), symbols) if lists and not lists.compressed else []
         if not entries:
-            return symbols.path
-        copy = folder / symbols.path.name
+            return symbols.debug_path
+        copy = folder / "without-cold-parts"
         with copy.open("wb", buffering=0) as file:
 
             def carry_over(start: int, size: int) -> None:

@@ -3,6 +3,9 @@
 import os
 import re
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,15 +22,50 @@ class Launch(NamedTuple):
     environment: dict[str, str]
 
 
-def gdb(socket: Path, symbols: Symbols | None, architecture: str) -> Launch:
+class PrivateFolder(NamedTuple):
+    """A debugger gets every path through here, by the folder's descriptor, which it inherits.
+
+    Such a path is short enough for a socket, and has nothing that a debugger's parser would act on.
+    """
+
+    descriptor: int
+
+    @property
+    def path(self) -> Path:
+        return Path(f"/proc/self/fd/{self.descriptor}")
+
+    @property
+    def socket(self) -> Path:
+        return self.path / "stub"
+
+    def link(self, purpose: str, target: Path, name: str = "") -> Path:
+        (self.path / purpose).mkdir()
+        link = self.path / purpose / re.sub(r"[^\w.-]", "_", name or target.name or "root")
+        link.symlink_to(target.absolute())
+        return link
+
+
+@contextmanager
+def private_folder() -> Iterator[PrivateFolder]:
+    """No other user can reach into it."""
+    with tempfile.TemporaryDirectory() as name:
+        descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            yield PrivateFolder(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def gdb(folder: PrivateFolder, symbols: Symbols | None, architecture: str) -> Launch:
     if not shutil.which("gdb"):
         raise Error("gdb is not installed; on Debian, run: sudo apt-get install gdb")
     command = ["gdb", "-q"]
     if symbols:
         # The script loads symbols that have an offset.
         option = "--exec" if symbols.offset else "--se"
-        command += [f"--directory={symbols.path.absolute().parent}", f"{option}={symbols.path}"]
-    command += ["-ex", f"set architecture {architecture}", "-ex", f"target remote {socket}"]
+        sources = folder.link("sources", symbols.path.absolute().parent)
+        command += [f"--directory={sources}", f"{option}={symbols.path}"]
+    command += ["-ex", f"set architecture {architecture}", "-ex", f"target remote {folder.socket}"]
     return Launch([*command, "-x", str(GDB_SCRIPT)], dict(os.environ))
 
 
@@ -42,24 +80,27 @@ def _find_lldb() -> Path:
     raise Error(f"{chosen or 'lldb'} is not installed; on Debian, run: sudo apt-get install lldb")
 
 
-def _quoted(path: Path) -> str:
-    return '"' + re.sub(r'["\\`]', r"\\\g<0>", str(path)) + '"'
+def _lldb_target(folder: PrivateFolder, symbols: Symbols) -> str:
+    debug_file = cold_parts.cut_off(symbols, folder.path)
+    if symbols.debug_path == symbols.path:
+        return f"target create {folder.link('program', debug_file, symbols.path.name)}"
+    program, debug = folder.link("program", symbols.path), folder.link("debug", debug_file)
+    return f"target create --symfile {debug} {program}"
 
 
-def lldb(socket: Path, symbols: Symbols | None) -> Launch:
+def lldb(folder: PrivateFolder, symbols: Symbols | None) -> Launch:
     program = _find_lldb()
     command = [str(program)]
     if symbols:
         # Each of these would have lldb index all of the DWARF before the first frame.
         for setting in ("target.preload-symbols false", "plugin.jit-loader.gdb.enable off"):
             command += ["-O", f"settings set {setting}"]
-        command += [
-            "-O",
-            f"settings set target.source-map . {_quoted(symbols.path.absolute().parent)}",
-        ]
-        command += ["--file", str(cold_parts.cut_off(symbols, socket.parent))]
-    command += ["-o", f"process connect -p gdb-remote unix-connect://{socket}"]
-    command += ["-o", f"command script import {_quoted(LLDB_SCRIPT)}"]
+        sources = folder.link("sources", symbols.path.absolute().parent)
+        command += ["-O", f"settings set target.source-map . {sources}"]
+        command += ["-O", _lldb_target(folder, symbols)]
+    command += ["-o", f"process connect -p gdb-remote unix-connect://{folder.socket}"]
+    script = folder.link("scripts", LLDB_SCRIPT.parent) / LLDB_SCRIPT.name
+    command += ["-o", f"command script import {script}"]
     if symbols and symbols.offset:
         command += ["-o", "frame select 0"]
     # Debian's LLDB 14 looks for its own module in the wrong place, and takes the standard library

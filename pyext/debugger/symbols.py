@@ -7,12 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from elftools.common.exceptions import ELFError
 from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
 
 from ..errors import ArgumentError
 from ..notation import printable
+from .elf_files import debug_file_of, opened_elf
 
 _LABEL, _OBJECT, _FUNCTION = 0, 1, 2
 
@@ -32,23 +31,16 @@ class Symbols:
     def __init__(self, path: Path, offset: int = 0) -> None:
         self.path = path
         self.offset = offset
-        try:
-            with path.open("rb") as file:
-                elf = ELFFile(file)
-                self.bits: int = elf.elfclass
-                is_linked = elf["e_type"] != "ET_REL"
-                self._sections: dict[str, int] = {
-                    section.name: section["sh_addr"]
-                    for section in elf.iter_sections()
-                    if section["sh_flags"] & SH_FLAGS.SHF_ALLOC
-                }
-        except OSError as error:
-            raise ArgumentError(f"cannot read symbols from {path}: {error.strerror}") from error
-        except ELFError as error:
-            raise ArgumentError(
-                f"{path} is not an ELF file; the symbol file comes after the recording, and for "
-                "Linux it is vmlinux and not the bzImage"
-            ) from error
+        with opened_elf(path) as elf:
+            self.bits: int = elf.elfclass
+            is_linked = elf["e_type"] != "ET_REL"
+            loaded = [one for one in elf.iter_sections() if one["sh_flags"] & SH_FLAGS.SHF_ALLOC]
+        self._sections: dict[str, int] = {section.name: section["sh_addr"] for section in loaded}
+        self._code = [
+            range(section["sh_addr"], section["sh_addr"] + section["sh_size"])
+            for section in loaded
+            if section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR
+        ]
         if ".modinfo" in self._sections and not is_linked:
             raise ArgumentError(
                 f"{path} is a Linux module; give the kernel's vmlinux, "
@@ -56,6 +48,11 @@ class Symbols:
             )
         if not is_linked:
             raise ArgumentError(f"{path} is an object file; give the linked kernel")
+
+    @cached_property
+    def debug_path(self) -> Path:
+        """The file with the symbol table and the DWARF, which a stripped `path` links to."""
+        return debug_file_of(self.path)
 
     @property
     def linux_text(self) -> int:
@@ -71,10 +68,12 @@ class Symbols:
     def is_per_cpu(self, symbol: Symbol) -> bool:
         return self.bits == 64 and symbol.address < self.linux_text
 
+    def is_code(self, address: int) -> bool:
+        return any(address - self.offset in section for section in self._code)
+
     def _read(self) -> Iterator[Symbol]:
         text = self.linux_text
-        with self.path.open("rb") as file:
-            elf = ELFFile(file)
+        with opened_elf(self.debug_path) as elf:
             ends = [section["sh_addr"] + section["sh_size"] for section in elf.iter_sections()]
             for table in elf.iter_sections("SHT_SYMTAB"):
                 names = elf.get_section(table["sh_link"]).data()
@@ -96,8 +95,13 @@ class Symbols:
     def _sorted(self) -> list[Symbol]:
         try:
             return sorted(self._read(), key=lambda symbol: (symbol.address, -symbol.size))
-        except (ELFError, ValueError, struct.error) as error:
+        except ArgumentError:
+            raise
+        except (ValueError, struct.error) as error:
             raise ArgumentError(f"the symbol table of {self.path} is damaged") from error
+
+    def __iter__(self) -> Iterator[Symbol]:
+        return iter(self._sorted)
 
     def names(self) -> Iterator[str]:
         return (symbol.name for symbol in self._sorted)

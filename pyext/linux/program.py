@@ -62,7 +62,8 @@ def _add_memory(program: "drgn.Program", machine: Machine, bits: int) -> None:
 
 def _load(module: "drgn.Module", symbols: Symbols) -> None:
     # Backwalk has compared the file with the kernel already, and warned.
-    module.try_file(symbols.path, force=True)
+    for path in dict.fromkeys([symbols.path, symbols.debug_path]):
+        module.try_file(path, force=True)
     if module.wants_debug_file():
         raise ArgumentError(
             f"{symbols.path} has no debug information; Debian's is in linux-image-*-dbg"

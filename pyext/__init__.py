@@ -38,7 +38,7 @@ from .paging.working_set import UsedPage
 from .recording import Recording
 from .registers import Registers
 from .tlb.entries import Loss, TlbEntry
-from .tlb.stale import Access, StaleUse
+from .tlb.verdicts import Access, StaleUse, StaleVerdict
 from .verify import Verdict
 
 __all__ = [
@@ -73,6 +73,7 @@ __all__ = [
     "ReplayError",
     "Shift",
     "StaleUse",
+    "StaleVerdict",
     "Stop",
     "StopReason",
     "SymbolWarning",

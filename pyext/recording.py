@@ -38,6 +38,8 @@ from .record import follower
 from .store import Store
 from .timeline import making
 from .tlb import stale
+from .tlb.first_uses import MOST_USES
+from .tlb.verdicts import StaleUse, StaleVerdict
 from .trace.query import Query
 from .verify import Verdict, verify
 
@@ -427,19 +429,21 @@ class Recording:
             )
 
     def stale_uses(
-        self, jobs: int | None = None, most: int = stale.MOST_USES
-    ) -> list[stale.StaleUse]:
-        """The accesses that went through stale TLB entries, oldest first. It replays everything.
+        self, jobs: int | None = None, most: int = MOST_USES, in_flight: bool = False
+    ) -> list[StaleUse]:
+        """The accesses through stale TLB entries that show a missing flush, oldest first.
 
-        After the first `most`, it lists only one for each further translation that goes stale.
+        `in_flight` adds those that came while the writer could still flush. After the first `most`
+        of either kind, it lists only one for each further store. It replays everything.
 
-        >>> [(use.access, use.lost, use.change.cleared) for use in rec.stale_uses()]
-        [('write', 'dirty', {'D'})]
+        >>> [(use.access, use.lost, use.verdict) for use in rec.stale_uses()]
+        [('write', 'dirty', 'own')]
         """
         if not 0 <= whole_number(most, "a number of uses") < 2**64:
             raise ArgumentError(f"{most} is no number of uses")
         self._warn_of_cut("the search for stores that were never flushed", self._fresh, 3)
-        return stale.find(self._store, jobs, most)
+        uses = stale.find(self._store, jobs, most, self._kernel.page_allocator)
+        return [use for use in uses if in_flight or use.verdict is not StaleVerdict.IN_FLIGHT]
 
     def trace(
         self,

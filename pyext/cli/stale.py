@@ -5,19 +5,34 @@ from pathlib import Path
 import click
 
 from ..recording import Recording
-from ..tlb.listings import no_stale_use, stale_report
+from ..tlb.listings import findings_among, no_finding, stale_report
 from .options import jobs_option, json_option, recording_argument, symbols_argument
-from .output import print_listing
+from .output import EXIT_UNSOUND, print_listing
 
 
 @click.command()
 @recording_argument
 @symbols_argument
+@click.option("--all", "in_flight", is_flag=True, help="Also list the uses that are in flight.")
+@click.option("--check", is_flag=True, help="Exit with status 1 if there is a finding.")
 @jobs_option
 @json_option
-def stale(path: str, symbol_file: Path | None, jobs: int | None, as_json: bool) -> None:
-    """Find accesses through stale TLB entries, and the stores that were never flushed."""
+def stale(
+    path: str,
+    symbol_file: Path | None,
+    in_flight: bool,
+    check: bool,
+    jobs: int | None,
+    as_json: bool,
+) -> int:
+    """Find missing TLB flushes, by the accesses that went through stale entries."""
     with Recording(path, symbol_file) as recording:
-        uses = recording.stale_uses(jobs)
-        nothing = no_stale_use(recording)
-        print_listing(uses, as_json, lambda uses: stale_report(uses, recording), nothing)
+        uses = recording.stale_uses(jobs, in_flight=True)
+        findings = findings_among(uses)
+        print_listing(
+            uses if in_flight else findings,
+            as_json,
+            lambda listed: stale_report(listed, recording),
+            no_finding(uses, recording),
+        )
+    return EXIT_UNSOUND if check and findings else 0

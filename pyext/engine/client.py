@@ -37,7 +37,7 @@ class Request(IntEnum):
     FOLLOW = 13  # interval -> see follow/follower.h
     STRIDE = 14  # time, backwards, triggers -> as RUN
     TLB = 15  # time, and perhaps an address -> see stale/loss.h
-    STALE_USES = 16  # interval, most -> see stale/uses.h
+    STALE_USES = 16  # interval, most -> see stale/first_uses.h
     STALE_BLAME = 17  # interval, until, suspects -> see stale/blame.h
     TOUCHES = 18  # time, until -> see index/touches.h
     FRAMES = 19  # time, 0, triggers -> where each watched page leads
@@ -51,6 +51,7 @@ class Request(IntEnum):
     CUT_LOG = 27  # start, end -> see play/cuts.h
     TRANSLATE = 28  # time, address, and perhaps a root table -> the physical address, if it has one
     LONG_MODE = 29  # -> whether the CPU has it
+    STALE_VERDICTS = 30  # see stale/verdicts.h
 
 
 def sections(reply: bytes) -> list[bytes]:

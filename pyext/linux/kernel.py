@@ -12,6 +12,7 @@ from ..errors import AddressError, ArgumentError, Error, SymbolWarning, TimeErro
 from ..machine import Machine
 from ..store import Store
 from . import program
+from .page_allocator import PageAllocator
 from .processes import Process, is_isolated, processes_in
 from .sightings import sightings
 
@@ -84,6 +85,13 @@ class Kernel:
     @cached_property
     def _scout(self) -> Machine:
         return self._replay()
+
+    def page_allocator(self, time: int) -> PageAllocator:
+        """With the memory map as it is at that time."""
+        if not self._is_linux:
+            return PageAllocator(None)
+        self._scout.seek(time)
+        return PageAllocator(self._scout)
 
     @cached_property
     def _obstacle(self) -> str | None:

@@ -43,7 +43,7 @@ class Session:
 
     @cached_property
     def stale_report(self) -> str:
-        return tlb_listings.stale_report(self.recording.stale_uses(), self.recording)
+        return tlb_listings.missing_flushes(self.recording)
 
     @cached_property
     def scout(self) -> Machine:

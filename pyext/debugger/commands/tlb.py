@@ -21,7 +21,7 @@ def _tlb(session: Session, address: str = "") -> str:
 
 @command("tlb stale")
 def _tlb_stale(session: Session) -> str:
-    """Find each access through a stale TLB entry, and the store that was never flushed.
+    """Find missing TLB flushes, by the accesses that went through stale entries.
 
     The first time, this replays the whole recording.
     """

@@ -101,6 +101,9 @@ void bw_stores_before_store(uint64_t paddr, unsigned size, uintptr_t ra)
             bw_stop_after_step(ra);
         }
         note(paddr, size, bw_position(ra));
+        if (tracer->storing) {
+            tracer->storing(paddr, bw_position(ra));
+        }
         cpu_has_stored = true;
     }
 }

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "engine/log/event.h"
+#include "engine/cpu/steps.h"
 #include "engine/mmu/walk.h"
 
 /* The numbers are part of the file format. */
@@ -30,6 +30,8 @@ typedef struct BwTracer {
     void (*after_step)(void);
     /* The root may be about to change. after_step follows at once. */
     void (*control_write)(void);
+    /* The CPU is about to store there, whether or not that changes anything. */
+    void (*storing)(uint64_t paddr, BwPosition here);
 } BwTracer;
 
 /* Replays from now up to a time with the tracer on. */

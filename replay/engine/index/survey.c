@@ -306,7 +306,11 @@ static void finish(GByteArray *out)
 
 void bw_survey(uint32_t interval, const BwIdleRoot *guess, size_t count, GByteArray *out)
 {
-    static const BwTracer tracer = {watches, changed, is_urgent, after_step, control_write};
+    static const BwTracer tracer = {.watches = watches,
+                                    .changed = changed,
+                                    .is_urgent = is_urgent,
+                                    .after_step = after_step,
+                                    .control_write = control_write};
 
     begin(interval, guess, count);
     bw_stores_trace(&tracer, bw_checkpoint_time(interval + 1));

@@ -1,10 +1,11 @@
 #include "engine/qemu.h"
 
+#include "engine/driver.h"
 #include "engine/mmu/tlb.h"
 
 #define FIRST_CAPACITY_BITS 8
 
-static const unsigned page_sizes[] = {12, 21, 22, 30};
+const BwFlushWatcher *bw_flush_watcher;
 
 typedef struct Slot {
     BwTranslation translation;
@@ -63,9 +64,10 @@ static const BwTranslation *find_larger_than(unsigned bits, uint64_t vaddr)
 {
     const BwTranslation *found = NULL;
 
-    for (size_t i = 0; !found && i < ARRAY_SIZE(page_sizes); i++) {
-        if (page_sizes[i] > bits) {
-            found = find_in(&local, vaddr, page_sizes[i]) ?: find_in(&global, vaddr, page_sizes[i]);
+    for (size_t i = 0; !found && i < ARRAY_SIZE(bw_page_sizes); i++) {
+        if (bw_page_sizes[i] > bits) {
+            found = find_in(&local, vaddr, bw_page_sizes[i])
+                        ?: find_in(&global, vaddr, bw_page_sizes[i]);
         }
     }
     return found;
@@ -111,12 +113,13 @@ void bw_tlb_insert(const BwTranslation *translation)
     table->sizes |= 1u << bw_translation_bits(translation);
 }
 
-void bw_tlb_remove(const BwTranslation *translation)
+void bw_tlb_remove(const BwTranslation *translation, uintptr_t ra)
 {
     Table *table = table_of(translation);
     size_t mask = capacity(table) - 1;
     size_t hole = slot_for(table, translation->page) - table->slots;
 
+    BW_TELL_FLUSH_WATCHER(dropping, translation, ra);
     /* Move back each later slot whose probe would now end at the hole. */
     for (size_t i = (hole + 1) & mask; in_use(table, &table->slots[i]); i = (i + 1) & mask) {
         if (((i - home(table, table->slots[i].translation.page)) & mask) >= ((i - hole) & mask)) {
@@ -137,6 +140,7 @@ static void clear(Table *table)
 
 void bw_tlb_clear(bool globals_too)
 {
+    BW_TELL_FLUSH_WATCHER(clearing, globals_too);
     clear(&local);
     if (globals_too) {
         clear(&global);
@@ -172,8 +176,8 @@ GBytes *bw_tlb_save(void)
 
 static bool is_page_size(unsigned bits)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(page_sizes); i++) {
-        if (bits == page_sizes[i]) {
+    for (size_t i = 0; i < ARRAY_SIZE(bw_page_sizes); i++) {
+        if (bits == bw_page_sizes[i]) {
             return true;
         }
     }

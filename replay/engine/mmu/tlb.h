@@ -1,7 +1,7 @@
 /*
- * The TLB model: machine state that keeps each translation until the guest invalidates it. It is
- * the stalest TLB that the architecture allows, so a missing flush bites every time. QEMU's soft
- * TLB is only a cache of it, and flushing that changes nothing.
+ * The TLB model: machine state that keeps each translation until the guest invalidates it. It has
+ * no limit on its size, and holds only what an access has used. QEMU's soft TLB is only a cache of
+ * it, and flushing that changes nothing.
  */
 #pragma once
 
@@ -16,6 +16,9 @@ typedef struct BwTranslation {
     uint64_t rights;
 } BwTranslation;
 
+/* The base-2 logarithms of the page sizes, smallest first. */
+static const unsigned bw_page_sizes[] = {12, 21, 22, 30};
+
 static inline unsigned bw_translation_bits(const BwTranslation *translation)
 {
     return BW_IN_PAGE(translation->page);
@@ -27,8 +30,25 @@ bool bw_tlb_hides_larger(const BwTranslation *translation);
 
 /* No translation may cover the address that was walked. */
 void bw_tlb_insert(const BwTranslation *translation);
-void bw_tlb_remove(const BwTranslation *translation);
+void bw_tlb_remove(const BwTranslation *translation, uintptr_t ra);
 void bw_tlb_clear(bool globals_too);
+
+/* Any of the functions may be NULL. */
+typedef struct BwFlushWatcher {
+    /* One translation leaves the model: by INVLPG, by a fault, or for a new walk. */
+    void (*dropping)(const BwTranslation *translation, uintptr_t ra);
+    void (*clearing)(bool globals_too);
+    /* The guest runs INVLPG, or with NULL flushes everything and stays in its address space. */
+    void (*invalidating)(const uint64_t *vaddr);
+} BwFlushWatcher;
+
+/* It is told only while the driver watches fills. */
+extern const BwFlushWatcher *bw_flush_watcher;
+
+#define BW_TELL_FLUSH_WATCHER(function, ...)                                                       \
+    if (unlikely(bw_flush_watcher) && bw_driver->filling && bw_flush_watcher->function) {          \
+        bw_flush_watcher->function(__VA_ARGS__);                                                   \
+    }
 
 /* Sorted by page, so that equal models give equal bytes. */
 GBytes *bw_tlb_save(void);

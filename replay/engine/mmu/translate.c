@@ -68,13 +68,13 @@ int bw_usable_for(const BwTranslation *translation, int mmu_idx)
            (translation->leaf & PG_DIRTY_MASK ? ALL_ACCESS : ~PAGE_WRITE);
 }
 
-static void drop(uint64_t vaddr)
+static void drop(uint64_t vaddr, uintptr_t ra)
 {
     const BwTranslation *old;
 
     while ((old = bw_tlb_find(vaddr))) {
         bw_soft_tlb_evict(vaddr, bw_translation_bits(old));
-        bw_tlb_remove(old);
+        bw_tlb_remove(old, ra);
     }
 }
 
@@ -85,11 +85,11 @@ static void replace(uint64_t vaddr, const BwTranslation *fresh, uintptr_t ra)
     if (old && old->page == fresh->page && old->rights == fresh->rights &&
         (old->leaf | PG_DIRTY_MASK) == fresh->leaf && !bw_tlb_hides_larger(old)) {
         /* The usual case, a first write: what the soft TLB holds is still true. */
-        bw_tlb_remove(old);
+        bw_tlb_remove(old, ra);
     } else if (old) {
         /* The rest of this block may have been fetched through the old one. */
         bw_stop_after_step(ra);
-        drop(vaddr);
+        drop(vaddr, ra);
     }
     bw_tlb_insert(fresh);
 }
@@ -167,7 +167,7 @@ static G_NORETURN void raise_page_fault(const Access *access, int error_code)
     } else if (access->type == MMU_INST_FETCH && (nx || bw_env->cr[4] & CR4_SMEP_MASK)) {
         error_code |= PG_ERROR_I_D_MASK;
     }
-    drop(access->vaddr);
+    drop(access->vaddr, access->ra);
     bw_env->cr[2] = access->vaddr;
     raise_exception_err_ra(bw_env, EXCP0E_PAGE, error_code, access->ra);
 }
@@ -279,7 +279,10 @@ bool bw_tlb_fill(uint64_t address, int type, int mmu_idx, bool probe, uintptr_t 
 
 void bw_invlpg(uint64_t address)
 {
-    drop(bw_env->hflags & HF_CS64_MASK ? address : (uint32_t)address);
+    uint64_t vaddr = bw_env->hflags & HF_CS64_MASK ? address : (uint32_t)address;
+
+    BW_TELL_FLUSH_WATCHER(invalidating, &vaddr);
+    drop(vaddr, 0);
 }
 
 /* Only a write by the guest matters. Whoever resets the CPU empties the model. */
@@ -299,9 +302,13 @@ void bw_before_control_write(int reg, uint64_t value)
     changed = bw_env->cr[reg] ^ value;
     bw_driver->control_write();
     if (reg == 3) {
+        if (!changed) {
+            BW_TELL_FLUSH_WATCHER(invalidating, NULL);
+        }
         bw_tlb_clear(false);
         bw_coherent_flushed();
     } else if (reg == 0 ? changed & CR0_PG_MASK : changed & (formats | (value & CR4_SMEP_MASK))) {
+        BW_TELL_FLUSH_WATCHER(invalidating, NULL);
         bw_tlb_clear(true);
     }
     /* The soft TLB holds rights that are worked out already, and QEMU misses these two. */

@@ -136,7 +136,6 @@ BwWalk bw_walk(BwRoot root, uint64_t vaddr, bool nx_allowed)
 
 bool bw_translate_in(BwRoot root, uint64_t vaddr, uint64_t *paddr)
 {
-
     *paddr = vaddr;
     if (root.paging != BW_PAGING_OFF) {
         BwWalk walk = bw_walk(root, vaddr, true);

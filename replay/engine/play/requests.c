@@ -19,6 +19,8 @@
 #include "engine/play/requests.h"
 #include "engine/play/strides.h"
 #include "engine/stale/blame.h"
+#include "engine/stale/first_uses.h"
+#include "engine/stale/verdicts.h"
 #include "engine/trace/filter.h"
 #include "engine/trace/trace.h"
 #include "engine/watchdog.h"
@@ -268,7 +270,7 @@ static void on_tlb(void)
 
 static void on_stale_uses(void)
 {
-    bw_stale_uses(interval_argument(), argument(1), reply);
+    bw_stale_first_uses(interval_argument(), argument(1), reply);
 }
 
 static void on_stale_blame(void)
@@ -278,6 +280,12 @@ static void on_stale_blame(void)
 
     g_byte_array_remove_range(request, 0, 8);
     bw_stale_blame(interval, until, RECORDS(BwSuspect), reply);
+}
+
+static void on_stale_verdicts(void)
+{
+    interval_argument();
+    bw_stale_verdicts(request->data, request->len, reply);
 }
 
 static void on_touches(void)
@@ -347,6 +355,7 @@ static const struct {
     [27] = {on_cut_log, false},
     [28] = {on_translate, true},
     [29] = {on_long_mode, false},
+    [30] = {on_stale_verdicts, false},
 };
 
 static BwStatus handle(uint32_t code)

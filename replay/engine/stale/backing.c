@@ -3,11 +3,14 @@
 #include "engine/memory/map.h"
 #include "engine/mmu/soft_tlb.h"
 #include "engine/stale/backing.h"
+#include "engine/stale/loss.h"
 
 /* A frame serves as the table of this level for the addresses from `base` on. */
 typedef struct Role {
     uint64_t base;
     unsigned level;
+    /* It holds the leaf of a stale translation, so it counts whether a root reaches it or not. */
+    bool is_kept;
 } Role;
 
 /* For each watched frame, an array of Role. */
@@ -24,11 +27,11 @@ static GArray *roles_of(uint64_t address)
     return g_hash_table_lookup(tables, GSIZE_TO_POINTER(address >> BW_PAGE_BITS));
 }
 
-static void watch_table(const BwEntry *entry, BwPaging paging, uint64_t vaddr)
+static void watch_table(const BwEntry *entry, BwPaging paging, uint64_t vaddr, bool is_kept)
 {
     /* The base of a root's role keeps its sign, so a root has a role for each half. */
     unsigned bits = bw_span_bits(paging, entry->level + 1);
-    Role role = {vaddr >> bits << bits, entry->level};
+    Role role = {vaddr >> bits << bits, entry->level, is_kept};
     GArray *roles = roles_of(entry->address);
 
     if (!roles) {
@@ -40,9 +43,10 @@ static void watch_table(const BwEntry *entry, BwPaging paging, uint64_t vaddr)
         bw_soft_tlb_evict_writers(bw_map_host(BW_PAGE_OF(entry->address)));
     }
     for (unsigned i = 0; i < roles->len; i++) {
-        const Role *known = &g_array_index(roles, Role, i);
+        Role *known = &g_array_index(roles, Role, i);
 
         if (known->base == role.base && known->level == role.level) {
+            known->is_kept |= is_kept;
             return;
         }
     }
@@ -52,8 +56,15 @@ static void watch_table(const BwEntry *entry, BwPaging paging, uint64_t vaddr)
 void bw_backing_add(BwPaging paging, const BwWalk *walk, uint64_t vaddr)
 {
     for (unsigned i = 0; i < walk->count; i++) {
-        watch_table(&walk->entries[i], paging, vaddr);
+        watch_table(&walk->entries[i], paging, vaddr, false);
     }
+}
+
+void bw_backing_keep_leaf(BwPaging paging, const BwTranslation *cached)
+{
+    BwEntry leaf = {cached->leaf_address, cached->leaf, bw_translation_level(cached, paging)};
+
+    watch_table(&leaf, paging, cached->page, true);
 }
 
 bool bw_backing_watches(uint64_t frame)
@@ -67,6 +78,9 @@ static bool still_plays(uint64_t frame, const Role *role)
     unsigned depth = bw_top_level(root.paging) - role->level;
     BwWalk walk;
 
+    if (role->is_kept) {
+        return true;
+    }
     if (root.paging == BW_PAGING_OFF || !depth) {
         return root.paging != BW_PAGING_OFF && BW_PAGE_OF(root.table) == frame;
     }

@@ -5,6 +5,7 @@
 #include "engine/play/reader.h"
 #include "engine/play/script.h"
 #include "engine/stale/blame.h"
+#include "engine/stale/stacks.h"
 
 typedef struct Case {
     const BwSuspect *suspect;
@@ -36,8 +37,11 @@ static bool is_upheld(const BwSuspect *suspect)
 
 static void add_clue(const Case *one, BwTwist twist, BwChange change)
 {
-    BwClue clue = {one->number, twist, change};
+    BwClue clue = {one->number, twist, change, {0}};
 
+    if (twist != BW_TWIST_CACHED) {
+        bw_guess_return_addresses(clue.callers);
+    }
     g_byte_array_append(clues, (uint8_t *)&clue, sizeof(clue));
 }
 
@@ -46,11 +50,7 @@ static unsigned level_of(const BwSuspect *suspect, uint64_t entry)
     unsigned level = bw_top_level(suspect->paging);
 
     if (entry == suspect->cached.leaf_address) {
-        while (level > 1 &&
-               bw_span_bits(suspect->paging, level) > bw_translation_bits(&suspect->cached)) {
-            level--;
-        }
-        return level;
+        return bw_translation_level(&suspect->cached, suspect->paging);
     }
     for (const uint64_t *walked = suspect->entries; *walked != entry; walked++) {
         level--;

@@ -18,6 +18,8 @@ typedef struct BwClue {
     uint64_t suspect, twist;
     /* For BW_TWIST_CACHED, only its time is set. */
     BwChange change;
+    /* As from bw_guess_return_addresses, just after the change. */
+    uint64_t callers[2];
 } BwClue;
 
 /* Replays an interval up to `until`, and appends BwClue rows to `out`. */

@@ -72,6 +72,16 @@ bool bw_leaf_upholds(const BwTranslation *cached, uint64_t value, uint64_t bits)
            bw_leaf_target(value, page_bits, 0) == target(cached, 0);
 }
 
+unsigned bw_translation_level(const BwTranslation *cached, BwPaging paging)
+{
+    unsigned level = bw_top_level(paging);
+
+    while (level > 1 && bw_span_bits(paging, level) > bw_translation_bits(cached)) {
+        level--;
+    }
+    return level;
+}
+
 static void list_one(const BwTranslation *cached, uint64_t vaddr, GByteArray *out)
 {
     BwRoot root = bw_current_root();

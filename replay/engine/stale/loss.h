@@ -29,6 +29,9 @@ bool bw_walk_upholds(const BwTranslation *cached, BwPaging paging, const BwWalk 
 /* The same for a new value of the leaf entry that `cached` came from. */
 bool bw_leaf_upholds(const BwTranslation *cached, uint64_t value, uint64_t bits);
 
+/* The level of the leaf that `cached` came from. */
+unsigned bw_translation_level(const BwTranslation *cached, BwPaging paging);
+
 /* A row of the TLB model's listing. */
 typedef struct BwCachedPage {
     BwTranslation translation;

@@ -5,6 +5,7 @@
 #include "tcg/tcg-op.h"
 #include "tcg/tcg-temp-internal.h"
 
+#include "engine/stale/stacks.h"
 #include "engine/trace/accesses.h"
 #include "engine/trace/hooks.h"
 #include "engine/trace/probes.h"
@@ -127,6 +128,7 @@ void bw_add_probes(TranslationBlock *block)
     uint64_t block_end = 0;
     TCGOp *op, *next;
 
+    bw_stacks_add_probes();
     if (!probed) {
         return;
     }

@@ -16,9 +16,8 @@ from ..debugger import launch
 from ..debugger.commands import Session
 from ..errors import ArgumentError
 from ..gdbstub import long_commands, server
-from ..gdbstub.description import Architecture
+from ..gdbstub.description import architecture_of
 from ..gdbstub.wire import Wire
-from ..paging.modes import Paging
 from ..recording import Recording
 from .options import (
     at_option,
@@ -39,14 +38,7 @@ def _session(path: str, symbol_file: Path | None, at: str | None) -> Iterator[Se
         machine = recording.replay()
         machine.seek(time)
         recording.index_in_background()
-        yield Session(recording, machine, recording.symbols)
-
-
-def _architecture(session: Session) -> Architecture:
-    """gdb unwinds 32-bit code only with 32-bit registers, and cannot change them later."""
-    long_mode = {Paging.FOUR_LEVEL, Paging.FIVE_LEVEL} & session.recording.paging_modes
-    narrow = session.symbols and session.symbols.bits == 32 and not long_mode
-    return Architecture.I386 if narrow else Architecture.X86_64
+        yield Session(recording, machine)
 
 
 def _host_and_port(text: str) -> tuple[str, int]:
@@ -67,7 +59,7 @@ def serve(path: str, listen: str | None, stdio: bool, at: str | None, symbols: P
     if stdio and listen is not None:
         raise click.UsageError("give either --listen or --stdio")
     with _session(path, symbols, at) as session:
-        stub = server.Stub(session, _architecture(session), say)
+        stub = server.Stub(session, architecture_of(session), say)
         if stdio:
             # gdb passes Ctrl-C on as a byte.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -117,7 +109,7 @@ def _debug(
         launch.private_folder() as folder,
         socket.create_server(str(folder.socket), family=socket.AF_UNIX) as listener,
     ):
-        stub = server.Stub(session, _architecture(session), say)
+        stub = server.Stub(session, architecture_of(session), say)
         started = prepare(folder, stub)
         started.command.extend(click.get_current_context().meta[_DEBUGGER_ARGUMENTS])
         return _serve_to(started, stub, listener, folder)

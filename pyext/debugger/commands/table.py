@@ -25,7 +25,6 @@ class Session:
 
     recording: Recording
     machine: Machine
-    _symbols: object = None
     enter_handlers: bool = False
     # Where the machine stood before each command that moved it.
     departures: list[int] = field(default_factory=list)

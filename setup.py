@@ -22,14 +22,13 @@ KBUILD_OUTPUT = shutil.ignore_patterns(
 
 def add_built_files(package: Path) -> None:
     requirements.check_requirements()
-    for folder in ("libexec", "firmware", "schema"):
+    for folder in ("libexec", "firmware"):
         (package / folder).mkdir()
     with qemu.built_engine() as engine:
         subprocess.run(["objcopy", "-g", engine, package / "libexec/backwalk-engine"], check=True)
     for name in requirements.FIRMWARE:
         shutil.copyfile(str(requirements.find_firmware(name)), package / "firmware" / name)
-    for schema in (ROOT / "db-schema").glob("*.sql"):
-        shutil.copy(schema, package / "schema")
+    shutil.copytree(ROOT / "db-schema", package / "schema", ignore=shutil.ignore_patterns("*.md"))
     # The lab builds the module from this copy, and `doctor` names it for DKMS.
     shutil.copytree(ROOT / "recorder-kmod", package / "recorder-kmod", ignore=KBUILD_OUTPUT)
     demo = ROOT / "examples" / "lost-write"

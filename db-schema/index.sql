@@ -1,6 +1,7 @@
--- What the indexer derives by replaying. It can be dropped and built again. The fact
--- indexed_until is the time up to which it reaches. It is added in one transaction, or while the
--- recorder runs in many short ones, each of which leaves the whole index of a shorter recording.
+-- What the indexer derives by replaying. It can be dropped and built again. It counts only while
+-- the fact indexed_until is there, which repeats index_reach. The index of a live or a read-only
+-- recording is a file of its own in the cache folder, with just these tables. Each transaction
+-- leaves the whole index of a recording that ends earlier.
 
 DROP VIEW IF EXISTS pte_changes_hex;
 DROP TABLE IF EXISTS pte_changes;
@@ -11,6 +12,8 @@ DROP TABLE IF EXISTS table_links;
 DROP TABLE IF EXISTS index_gaps;
 DROP TABLE IF EXISTS idle_roots;
 DROP TABLE IF EXISTS last_births;
+DROP TABLE IF EXISTS index_reach;
+DROP TABLE IF EXISTS index_checksums;
 
 -- Every change to a page-table entry. An entry that was filled before the recording's start has a
 -- row by 'unknown', one step before the start, in which only `new` means anything.
@@ -114,4 +117,15 @@ CREATE TABLE last_births (
     level   INTEGER NOT NULL,
     time    INTEGER NOT NULL,
     PRIMARY KEY (address, paging, level)
+) WITHOUT ROWID;
+
+-- One row: the time up to which the index reaches.
+CREATE TABLE index_reach (
+    time INTEGER NOT NULL
+);
+
+-- The checksum of each table above.
+CREATE TABLE index_checksums (
+    name TEXT PRIMARY KEY,
+    sum  INTEGER NOT NULL
 ) WITHOUT ROWID;

@@ -1,5 +1,6 @@
 -- What a replay saw of a Linux guest's processes. Like the index it is derived, and can be dropped.
--- The fact processes_key says up to which time it reaches, and which addresses were watched.
+-- The fact processes_key says up to which time it reaches and which addresses were watched, and
+-- ends with a checksum of the rows.
 
 DROP TABLE IF EXISTS process_events;
 

@@ -3,7 +3,7 @@
 
 PRAGMA page_size = 16384;          -- holds several compressed guest pages with little waste
 PRAGMA application_id = 1113017419; -- "BWLK"
-PRAGMA user_version = 1;           -- the format's version
+PRAGMA user_version = 2;           -- the format's version
 
 -- Facts about the whole recording:
 --   accel         "tcg" or "kvm"
@@ -55,7 +55,16 @@ CREATE TABLE untimed_chunks (
     part     INTEGER NOT NULL,
     events   INTEGER NOT NULL,
     data     BLOB NOT NULL,
+    untimed  INTEGER GENERATED ALWAYS AS (1) STORED, -- tells the two apart in a damaged file
     PRIMARY KEY (interval, part)
+);
+
+-- The share of an interval in the facts patched_bytes and diverged_intervals, which a flight
+-- recorder takes off them when it drops the interval. Nothing else needs these rows.
+CREATE TABLE follower_counts (
+    interval      INTEGER PRIMARY KEY,
+    patched_bytes INTEGER NOT NULL,
+    diverged      INTEGER NOT NULL
 );
 
 -- Each different 4 KiB page, once. Content 0 is a page of zeros, and has no row.
@@ -73,7 +82,7 @@ CREATE TABLE page_versions (
     page       INTEGER NOT NULL,
     checkpoint INTEGER NOT NULL,
     content    INTEGER NOT NULL,
-    seal       INTEGER NOT NULL,     -- (8191 page + 131071 checkpoint + 524287 content + 1) % 8388593
+    seal       INTEGER NOT NULL,     -- a checksum of this row and of the next one's key
     PRIMARY KEY (page, checkpoint)
 ) WITHOUT ROWID;
 CREATE INDEX page_versions_by_checkpoint ON page_versions (checkpoint);
@@ -82,7 +91,8 @@ CREATE INDEX page_versions_by_checkpoint ON page_versions (checkpoint);
 -- intervals that cannot hold a hit, and replays any that has no row.
 CREATE TABLE summaries (
     interval INTEGER PRIMARY KEY,
-    data     BLOB NOT NULL
+    data     BLOB NOT NULL,
+    seal     INTEGER NOT NULL        -- the interval again, since `data` checks only itself
 );
 
 -- What the guest sent to its first serial port. It repeats the log's console events.
@@ -101,3 +111,10 @@ CREATE TABLE root_sightings (
     exit_page INTEGER NOT NULL,
     PRIMARY KEY (interval, address, paging)
 ) WITHOUT ROWID;
+
+-- The checksums of the tables console and root_sightings.
+CREATE TABLE checksums (
+    name TEXT PRIMARY KEY,
+    sum  INTEGER NOT NULL
+) WITHOUT ROWID;
+INSERT INTO checksums VALUES ('console', 0), ('root_sightings', 0);

@@ -6,7 +6,7 @@ from collections.abc import Iterator, MutableMapping
 from .errors import ArgumentError
 from .installed import SCHEMA
 from .ranges import checked_time
-from .store import Store, writing
+from .store import Store
 
 _LONGEST_NAME = 200
 # What `seek` would not take for a name.
@@ -52,12 +52,15 @@ class Bookmarks(MutableMapping[str, int]):
             others = {other: at for other, at in self._all().items() if other != name}
             self._unsaved = others if time is None else others | {name: time}
             return
-        with writing(self._store.path) as db:
-            db.executescript((SCHEMA / "bookmarks.sql").read_text())
-            if time is None:
-                db.execute("DELETE FROM bookmarks WHERE name = ?", (name,))
-            else:
-                db.execute("INSERT OR REPLACE INTO bookmarks VALUES (?, ?)", (name, time))
+        text = f"CAST(x'{name.encode(errors='surrogatepass').hex()}' AS TEXT)"
+        self._store.change(
+            (SCHEMA / "bookmarks.sql").read_text()
+            + (
+                f"DELETE FROM bookmarks WHERE name = {text};"
+                if time is None
+                else f"INSERT OR REPLACE INTO bookmarks VALUES ({text}, {time:d});"
+            )
+        )
 
     def __getitem__(self, name: str) -> int:
         return self._all()[name]

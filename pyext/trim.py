@@ -5,19 +5,18 @@ A replay of the copy then makes new checkpoints where the span starts and ends.
 """
 
 import sqlite3
-import struct
 import tempfile
-import zlib
 from contextlib import closing
 from pathlib import Path
 
 from .engine.client import Engine, Request, sections
 from .errors import ArgumentError, DroppedError, Error, FileDamageError
 from .installed import SCHEMA
-from .store import SIDE_FILES, Store, connect, create, writing
+from .store import SIDE_FILES, Store, connect, create, follower_counts, versions, writing
+from .store.checksums import RECORDED
 from .store.connection import note_end
 from .store.files import check_overwrite
-from .store.salvage import seal
+from .store.layout import copy_in_order
 
 # The others are about derived tables, or about the recorder's own file.
 _LEFT_OUT_FACTS = "'indexed_until', 'processes_key', 'keep_ns', 'keep_bytes'"
@@ -49,11 +48,6 @@ _FORGET_ENDING = """
     DELETE FROM facts
     WHERE name = 'ended_by' AND ? IS NOT (SELECT value FROM facts WHERE name = 'end')
 """
-_FORGET_UNUSED = """
-    DELETE FROM page_contents WHERE id NOT IN (
-        SELECT content FROM page_versions
-        UNION SELECT base FROM page_versions JOIN page_contents ON id = content WHERE base)
-"""
 
 
 def _copy_rows(
@@ -66,6 +60,7 @@ def _copy_rows(
             f"time {start or end} has been dropped: the recorder keeps only the recent past"
         )
     named = dict(zip(("first", "last", "since", "until"), edges, strict=True))
+    versions.check_all(lambda query: source.execute(query).fetchall())
     target.execute("BEGIN")
     for table, query in _ROWS.items():
         rows = source.execute(query, named)
@@ -80,11 +75,15 @@ def _copy_rows(
     target.execute("DELETE FROM facts WHERE name = 'end' AND value > :until", named)
     facts = {"complete": 1, "first_checkpoint": named["first"]}
     target.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", facts.items())
+    versions.reseal(target)
+    RECORDED.recount(target)
     target.commit()
 
 
 def copy_intervals(store: Store, path: Path, start: int | None, end: int) -> None:
     """Make a recording of the intervals that hold a span. None is the start as it is by then."""
+    for table in RECORDED.tables:
+        store.check_table(table)
     create(path, {})
     with closing(connect(store.path, "ro")) as source, writing(path) as target:
         target.execute("PRAGMA synchronous = OFF")
@@ -96,11 +95,8 @@ def copy_intervals(store: Store, path: Path, start: int | None, end: int) -> Non
             raise FileDamageError(f"SQLite says: {error}") from error
 
 
-def _replace_checkpoint(
-    db: sqlite3.Connection, number: int, time: int, state: bytes
-) -> dict[int, int]:
-    """Return the contents of the pages that differ from the checkpoint before that time."""
-    versions: dict[int, int] = {}
+def _replace_checkpoint(db: sqlite3.Connection, number: int, time: int, state: bytes) -> None:
+    """The state has the pages that differ from the checkpoint before that time."""
     cpu, tlb, memory_map, *pages = sections(state)
     db.execute(
         "UPDATE checkpoints SET time = ?, cpu = ?, tlb = ?, memory_map = ? WHERE id = ?",
@@ -111,35 +107,11 @@ def _replace_checkpoint(
             db.execute(
                 "INSERT OR IGNORE INTO page_contents (hash, data) VALUES (?, ?)", (digest, data)
             )
-        query = "SELECT coalesce(max(id), 0) FROM page_contents WHERE hash = ?"
-        [(versions[int.from_bytes(page, "little")],)] = db.execute(query, (digest,))
-    return versions
-
-
-def _put_versions(db: sqlite3.Connection, number: int, versions: dict[int, int]) -> None:
-    db.execute("DELETE FROM page_versions WHERE checkpoint = ?", (number,))
-    db.executemany(
-        "INSERT INTO page_versions VALUES (?, ?, ?, ?)",
-        (
-            (page, number, content, seal(page, number, content))
-            for page, content in versions.items()
-        ),
-    )
-    listed = b"".join(struct.pack("<2q", *version) for version in versions.items())
-    db.execute("UPDATE checkpoints SET pages = ? WHERE id = ?", (zlib.compress(listed, 1), number))
-
-
-def _take_first_versions(db: sqlite3.Connection, first: int) -> dict[int, int]:
-    """Each page's content at the first checkpoint, whose list is to have them all."""
-    rows = db.execute("DELETE FROM page_versions WHERE checkpoint <= ? RETURNING *", (first,))
-    versions = {}
-    for page, checkpoint, content, sealed in rows.fetchall():
-        if {type(page), type(checkpoint), type(content)} != {int} or seal(
-            page, checkpoint, content
-        ) != sealed:
-            raise FileDamageError(f"a version of page {page} fails its checksum")
-        versions[page] = content
-    return versions
+        db.execute(
+            "INSERT OR REPLACE INTO page_versions "
+            "SELECT ?, ?, coalesce(max(id), 0), 0 FROM page_contents WHERE hash = ?",
+            (int.from_bytes(page, "little"), number, digest),
+        )
 
 
 def _cut_edges(path: Path, start: int | None, end: int) -> None:
@@ -163,17 +135,15 @@ def _cut_edges(path: Path, start: int | None, end: int) -> None:
         }
     with writing(path) as db:
         db.execute("BEGIN")
-        versions = {first: _take_first_versions(db, first)}
+        if last in states:
+            db.execute("DELETE FROM page_versions WHERE checkpoint = ?", (last,))
         for number, (time, state) in states.items():
-            versions.setdefault(number, {}).update(_replace_checkpoint(db, number, time, state))
-        for number, contents in versions.items():
-            _put_versions(db, number, contents)
+            _replace_checkpoint(db, number, time, state)
         for interval, (count, log) in logs.items():
             db.execute("DELETE FROM event_chunks WHERE interval = ?", (interval,))
             row = interval, int.from_bytes(count, "little"), log
             db.execute("INSERT INTO event_chunks VALUES (?, 0, ?, ?)", row)
         db.execute("DELETE FROM console WHERE time < ? OR time >= ?", (start, end))
-        db.execute(_FORGET_UNUSED)
         db.execute(_FORGET_ENDING, (end,))
         db.execute("DELETE FROM facts WHERE name = 'end'")
         note_end(db)
@@ -181,7 +151,7 @@ def _cut_edges(path: Path, start: int | None, end: int) -> None:
 
 
 def _check_output(store: Store, output: Path, force: bool) -> None:
-    if output.exists() and output.samefile(store.path):
+    if output.exists() and output.samefile(store.original):
         raise ArgumentError(f"cannot write {output}: it is the recording itself")
     if output.exists() and not output.is_file():
         raise ArgumentError(f"cannot write {output}: it exists, and is not a regular file")
@@ -197,7 +167,7 @@ def trim(
     _check_output(store, output, force)
     try:
         with tempfile.TemporaryDirectory(dir=output.absolute().parent, prefix=".trim") as folder:
-            draft = Path(folder, output.name)
+            draft, result = Path(folder, "draft"), Path(folder, "result")
             copy_intervals(store, draft, start, end)
             _cut_edges(draft, start, end)
             with writing(draft) as db:
@@ -207,9 +177,10 @@ def trim(
                     f"WHERE ?2 BETWEEN (SELECT min(time) FROM checkpoints) AND {end}",
                     marks.items(),
                 )
-                db.execute("VACUUM")
+            follower_counts.recount(draft)
+            copy_in_order(draft, result)
             for suffix in SIDE_FILES:
                 Path(f"{output}{suffix}").unlink(missing_ok=True)
-            draft.replace(output)
+            result.replace(output)
     except OSError as error:
         raise Error(f"cannot write {output}: {error.strerror}") from error

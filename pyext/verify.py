@@ -12,7 +12,8 @@ from .errors import ArgumentError, DroppedError, FileDamageError, ReplayError
 from .following import pool_beside, rounds
 from .paging import soundness
 from .progress import no_progress_bar, progress_bar
-from .store import Store
+from .store import Store, process_events
+from .store.checksums import RECORDED
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,13 +70,18 @@ def _all_verdicts(store: Store, pool: Pool, follow: bool) -> Generator[Verdict, 
             yield from pool.submit_on(store.intervals, verify_intervals, spans).result()
 
 
-def _damage_to_structure(store: Store) -> FileDamageError | None:
-    """SQLite's own check also covers what no replay reads, such as the index."""
+def _damage_outside_replays(store: Store) -> FileDamageError | None:
+    """Checks all that no replay reads."""
     try:
+        store.read_index_from(None)
         store.check_structure()
-        return soundness.damage_in(store)
+        for table in RECORDED.tables:
+            store.check_table(table)
+        soundness.check(store)
+        process_events.kept(store)
     except FileDamageError as damage:
         return damage
+    return None
 
 
 def verify(
@@ -102,5 +108,5 @@ def verify(
                 since = first.affected.start if first.affected else verdict.start
                 first.affected = range(since, verdict.end)
     # That check is one long read, during which a recorder's WAL would grow.
-    structure = None if store.live else _damage_to_structure(store)
+    structure = None if store.live else _damage_outside_replays(store)
     return [*failures.values(), *filter(None, [structure, store.damage])]

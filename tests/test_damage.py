@@ -248,8 +248,8 @@ def killed(endings, tmp_path_factory):
 def test_a_copy_without_its_wal_says_so_and_stays_fit_for_it(killed, tmp_path):
     path = Path(shutil.copy(killed, tmp_path))
     done = backwalk("verify", path)
-    assert done.returncode == 0
-    assert "is without its -wal file" in done.stderr
+    assert (done.returncode, "ok" in done.stdout) == (1, False)
+    assert "is without its -wal file" in done.stdout
     with pytest.warns(api.DamageWarning, match="copy run.db-wal too"):
         recording = api.open(path)
     with recording:

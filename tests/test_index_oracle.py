@@ -162,6 +162,8 @@ def test_an_index_that_grows_step_by_step_is_the_same(world, tmp_path, monkeypat
     with closing(Store(path)) as store, EnginePool(path, 1) as pool:
         store.live = True
         index.build(store, pool, no_progress_bar)
+        store.live = False
+        index.build(store, pool, no_progress_bar)
     for table in ("pte_changes", "root_changes", "link_changes", "table_births", "table_links"):
         assert rows(path, f"SELECT * FROM {table}") == rows(run.path, f"SELECT * FROM {table}")
 

@@ -88,7 +88,7 @@ def test_gdb_runs_on_into_what_is_new_and_never_holds_the_guest(flight):
         assert time_in(ask("delete 1\ncontinue\nwhen")) > first + 3_000_000
 
 
-def test_followers_end_with_the_recorder_and_leave_nothing_to_do(endless, tmp_path):
+def test_followers_end_with_the_recorder_and_leave_nothing_to_do(endless, tmp_path, cache):
     path = tmp_path / "live.db"
     with (
         flying(endless, path) as flight,
@@ -99,7 +99,8 @@ def test_followers_end_with_the_recorder_and_leave_nothing_to_do(endless, tmp_pa
         reaches = set()
 
         def has_grown():
-            reaches.update(rows(path, "SELECT value FROM facts WHERE name = 'indexed_until'"))
+            for index in cache.glob("*/index.db"):
+                reaches.update(rows(index, "SELECT * FROM index_reach"))
             return len(reaches) > 3
 
         wait_until(has_grown)
@@ -110,6 +111,8 @@ def test_followers_end_with_the_recorder_and_leave_nothing_to_do(endless, tmp_pa
     info = json.loads(output_of("info", path, "--json"))
     assert verdict.startswith(f"ok: {info['end']} steps in {info['checkpoints'] - 1} intervals")
     assert info["indexed"]
+    assert not list(cache.glob("*/index.db"))
+    assert output_of("verify", path) == verdict
     tables = ("pte_changes", "root_changes", "link_changes", "table_births", "table_links")
     followed = [rows(path, f"SELECT * FROM {table}") for table in tables]
     with closing(sqlite3.connect(path)) as db, db:

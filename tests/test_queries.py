@@ -111,7 +111,7 @@ def test_the_stock_sqlite_shell_reads_the_changes(recording, copy):
 def test_info_and_events_show_what_is_inside(recording, calls):
     info = json.loads(output_of("info", calls.path, "--json"))
     assert (info["end"], info["complete"], info["accel"]) == (recording.end, True, "tcg")
-    assert (info["format_version"], info["checkpoints"]) == (1, len(recording.checkpoints))
+    assert (info["format_version"], info["checkpoints"]) == (2, len(recording.checkpoints))
     assert re.search(rf"end: +{recording.end}\n", output_of("info", calls.path))
     sent = json.loads(output_of("events", calls.path, "--kind", "console", "--json"))
     assert bytes(event["value"] for event in sent) == recording.console() == b"finished\n"

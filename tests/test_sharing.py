@@ -10,6 +10,7 @@ import pytest
 
 import backwalk as api
 from backwalk.engine.client import Engine, Request
+from backwalk.store import FORMAT_VERSION
 from rig.command import BACKWALK, output_of, read_until, running, wait_until
 from rig.kept import FOLDER, answers_of, unpacked
 
@@ -79,7 +80,7 @@ def test_the_index_of_a_read_only_recording_is_in_the_cache(
 def test_a_read_only_recording_from_kvm_is_timed_in_the_cache(tmp_path, seal, cache):
     path = unpacked("kvm", tmp_path)
     seal()
-    expected = json.loads((FOLDER / "format-1-kvm.json").read_text())
+    expected = json.loads((FOLDER / f"format-{FORMAT_VERSION}-kvm.json").read_text())
     assert answers_of(path) == answers_of(path) == expected
     assert len(list(cache.rglob("*.db"))) == 1
     check_private(cache)

@@ -8,7 +8,9 @@ from pathlib import Path
 import click
 
 from ..errors import ArgumentError, Error
+from ..record import follower
 from ..store import SIDE_FILES, Store, writing
+from ..store.layout import copy_in_order
 from .options import recording_argument
 from .output import say
 
@@ -24,14 +26,17 @@ def salvage(path: str, output: Path) -> None:
     try:
         with closing(Store(path)) as store, tempfile.TemporaryDirectory(dir=output.parent) as work:
             store.salvage_to(draft := Path(work, "draft"))
+            with closing(Store(draft)) as salvaged:
+                follower.catch_up(salvaged)
+                end = salvaged.end
             with writing(draft) as db:
-                [(end,)] = db.execute("SELECT max(time) FROM checkpoints")
                 if db.execute(
                     "DELETE FROM facts WHERE name = 'end' AND value > ?", (end,)
                 ).rowcount:
                     db.execute("UPDATE facts SET value = 0 WHERE name = 'complete'")
                     db.execute("DELETE FROM facts WHERE name = 'ended_by'")
-            draft.rename(output)
+            copy_in_order(draft, result := Path(work, "result"))
+            result.rename(output)
     except OSError as error:
         raise Error(f"cannot write {output}: {error.strerror}") from error
     say(f"{output} reaches time {end}; `backwalk verify` tells whether all of that replays")

@@ -16,7 +16,7 @@ from .options import (
     recording_argument,
     scheduler_option,
 )
-from .output import EXIT_UNSOUND, say
+from .output import EXIT_UNSOUND
 
 
 class _Tally:
@@ -60,8 +60,6 @@ def verify(path: str, jobs: int | None, scheduler: str | None, follow: bool) -> 
             if not failures:
                 intervals = f"{tally.intervals} interval{'s' * (tally.intervals != 1)}"
                 print(f"ok: {tally.steps} steps in {intervals} replay as recorded")
-                if recording.loss:
-                    say(f"warning: {recording.loss}")
             if tally.dropped:
                 print(
                     f"{tally.dropped} steps were dropped by the flight recorder before their turn"

@@ -14,9 +14,8 @@ from typing import TypeVar
 from ..engine.client import Engine
 from ..errors import Error, FileDamageError
 from ..installed import SCHEMA
-from ..store import Store, connect
+from ..store import Store, connect, versions
 from ..store.connection import uri
-from ..store.salvage import SEAL_IN_SQL
 
 _Result = TypeVar("_Result")
 
@@ -53,10 +52,7 @@ _COPYING = """
 
 def check_versions(store: Store) -> None:
     """A damaged key could keep its row out of a parcel, where no engine would miss it."""
-    if store.rows(f"SELECT 1 FROM page_versions WHERE seal IS NOT {SEAL_IN_SQL} LIMIT 1"):
-        raise FileDamageError(
-            "a page version fails its checksum; with no scheduler, verify says where"
-        )
+    versions.check_all(store.rows)
 
 
 def pack(store: Store, intervals: range) -> bytes:
@@ -70,6 +66,7 @@ def pack(store: Store, intervals: range) -> bytes:
                 db.execute("BEGIN")
                 for statement in _COPYING.split(";"):
                     db.execute(statement, bounds)
+                versions.reseal(db)
                 db.commit()
             return file.read()
     except (OSError, sqlite3.OperationalError) as error:

@@ -7,15 +7,15 @@ from contextlib import ExitStack, suppress
 from enum import StrEnum
 from functools import partial
 from queue import SimpleQueue
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..debugger import isolation
 from ..debugger.symbols import Symbols
-from ..errors import AddressError, ArgumentError, Error
-from ..installed import SCHEMA
+from ..errors import AddressError, ArgumentError, Error, FileDamageError
 from ..machine import Machine, StopReason, Trigger
 from ..progress import progress_bar
-from ..store import Store, signed, unsigned, writing
+from ..store import Store, process_events, signed, unsigned
+from ..store.files import is_writable
 from .program import import_drgn, plain_program
 
 
@@ -165,28 +165,28 @@ def _replay(
     return sightings
 
 
-def _keep(store: Store, key: str, sightings: list[Sighting]) -> None:
-    rows = [[signed(v) if isinstance(v, int) else v for v in row] for row in sightings]
-    with writing(store.path) as db:
-        db.executescript(f"BEGIN IMMEDIATE; {(SCHEMA / 'processes.sql').read_text()}")
-        db.executemany("INSERT INTO process_events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-        db.execute("INSERT OR REPLACE INTO facts VALUES ('processes_key', ?)", (key,))
-        db.commit()
+def _as_row(sighting: Sighting) -> tuple[Any, ...]:
+    time, kind, *numbers, name = sighting
+    return time, str(kind), *map(signed, numbers), name
+
+
+def _from_row(row: tuple[Any, ...]) -> Sighting:
+    time, kind, task, tid, pid, parent, mm, root, name = row
+    return Sighting(time, Kind(kind), unsigned(task), tid, pid, parent, unsigned(mm), root, name)
 
 
 def sightings(store: Store, symbols: Symbols, replay: Callable[[], Machine]) -> list[Sighting]:
     """From the file, if an earlier call could leave them there."""
     hooks = {symbols.address_of(name): kind for name, kind in _FUNCTIONS.items()}
     key = " ".join([str(store.end), *map(hex, hooks)])
-    if store.has_table("process_events") and store.fact("processes_key") == key:
-        return [
-            Sighting(time, Kind(kind), unsigned(task), tid, pid, parent, unsigned(mm), root, name)
-            for time, kind, task, tid, pid, parent, mm, root, name in store.rows(
-                "SELECT * FROM process_events ORDER BY rowid"
-            )
-        ]
+    may_keep = not store.live and is_writable(store.path)
+    try:
+        if (rows := process_events.kept(store, key)) is not None:
+            return list(map(_from_row, rows))
+    except FileDamageError:
+        may_keep = False  # the pages of a damaged table may be another's
     found = _replay(store, symbols, hooks, replay)
-    if store.is_writable:  # a read-only recording is replayed each time
+    if may_keep:
         with suppress(Error):
-            _keep(store, key, found)
+            process_events.keep(store, key, list(map(_as_row, found)))
     return found

@@ -1,25 +1,35 @@
 """Builds the PTE index by replaying, in two passes, or goes on from where it ends.
 
-That of a read-only recording goes into a file of its own in the cache.
+It goes into a file of its own in the cache if the recording is live or read-only, or has a damaged
+index. Once a recorder has ended, the index moves from there into the recording.
 """
 
 import sqlite3
 import struct
+from collections.abc import Callable
+from contextlib import closing
+from itertools import count
 from pathlib import Path
+from weakref import WeakSet
 
 from ..engine.pools import Pool
-from ..errors import DamageError, DivergenceError
+from ..errors import DamageError, DivergenceError, Error, FileDamageError
 from ..installed import SCHEMA
 from ..progress import ProgressBar, no_progress_bar
 from ..store import Store, cache, writing
+from ..store.checksums import INDEX
+from ..store.connection import connect, run_script, transaction
 from ..store.files import is_writable
+from ..store.schema import columns_of
+from ..store.waiting import notify
+from . import soundness
 from .origins import BIRTH, ORIGIN, Birth, Search
 from .partial import PartialResults
 from .survey import IdleRoots, Survey, idle_at_start, survey_all
 
-# A recorder's writer waits for each transaction. This many rows take about 50 ms, which its queue
-# hides from the guest.
+# Questions about a live recording wait for each transaction. This many rows take about 0.1 s.
 _MOST_ROWS_BESIDE_RECORDER = 5000
+_MOST_FRESH_STARTS = 5
 _FOR_EVER = 2**59
 _CHANGE = "entry, time, turn, level, old, new, writer, rip, cr3"
 # Rows arrive by time and are wanted by entry, so they wait in SQLite's temporary file.
@@ -31,8 +41,6 @@ _STAGES = {
     "gaps": "(since PRIMARY KEY, until, time, detail, damaged)",
     "origins": f"(born, {_CHANGE}, PRIMARY KEY (entry, born)) WITHOUT ROWID",
     "idle": "(address, paging, exit_page)",
-    # Takes no row but a true one.
-    "claim": "(holds CHECK (holds))",
     # For each entry and root that has new rows, the time of its last older one, or -1.
     "relinked": "(entry, level, paging, since)",
     "rerooted": "(address, paging, since)",
@@ -79,20 +87,89 @@ _LOADING = f"""
 """
 
 
+# Those whose own index has been found damaged.
+_damaged: WeakSet[Store] = WeakSet()
+
+
 def reach(store: Store) -> int | None:
-    """The time up to which the file has an index."""
-    until: int | None = store.fact("indexed_until")
-    return (
-        until
-        if until is not None and until >= store.start and store.has_table("idle_roots")
-        else None
-    )
+    """The time up to which the index that the store reads says that it reaches."""
+    if not store.index_path:
+        until: int | None = store.fact("indexed_until")
+    else:
+        [(until,)] = store.rows("SELECT max(time) FROM index_reach")
+    return until if isinstance(until, int) and until >= store.start else None
+
+
+def _covers(store: Store) -> bool:
+    until = reach(store)
+    return until is not None and until >= store.end
+
+
+def _belongs_in_file(store: Store) -> bool:
+    return not store.live and is_writable(store.path) and store not in _damaged
+
+
+def _is_sound(store: Store) -> bool:
+    """A damaged index in the cache goes. One in the recording is never written to again."""
+    try:
+        soundness.check(store)
+    except FileDamageError:
+        if store.index_path:
+            store.index_path.unlink(missing_ok=True)
+            store.read_index_from(None)
+        elif store not in _damaged:
+            _damaged.add(store)
+            notify(f"the index in {store.name} is damaged, so questions use one in the cache")
+        return False
+    return True
 
 
 def is_current(store: Store) -> bool:
-    until = reach(store)
-    in_file = until is not None and until >= store.end
-    return in_file or (not is_writable(store.path) and store.adopt_cached_index())
+    """Whether there is an index of all that the store knows of. This does not check it."""
+    until = store.fact("indexed_until")
+    if until is not None and until >= store.end and store not in _damaged:
+        return True
+    if store.live or _belongs_in_file(store):
+        return False
+    return store.read_index_from(store.cached_index) and _is_sound(store) and _covers(store)
+
+
+def is_ready(store: Store, until: int | None = None) -> bool:
+    """Whether a sound index reaches a time, or the end. If so, the store now reads that one."""
+
+    def will_do() -> bool:
+        wanted = store.end if until is None else until
+        return _is_sound(store) and (reached := reach(store)) is not None and reached >= wanted
+
+    if store.index_path and not _belongs_in_file(store) and will_do():
+        return True
+    if store.fact("indexed_until") is not None and store not in _damaged:
+        store.read_index_from(None)
+        if will_do():
+            return True
+    return (
+        not _belongs_in_file(store)
+        and not store.index_path
+        and store.read_index_from(store.cached_index)
+        and will_do()
+    )
+
+
+def forget_if_damaged(store: Store) -> None:
+    """So that the next build replaces it. That is safe only if SQLite finds its own pages sound."""
+    if store.live or not is_writable(store.path):
+        return
+    store.read_index_from(None)
+    try:
+        soundness.check(store)
+    except FileDamageError:
+        try:
+            store.check_structure()
+        except FileDamageError as damage:
+            raise FileDamageError(f"{damage.detail}; `backwalk salvage` mends that") from None
+        with writing(store.path) as db, transaction(db):
+            db.execute("DELETE FROM facts WHERE name = 'indexed_until'")
+        _damaged.discard(store)
 
 
 def check_covers(store: Store, span: range) -> None:
@@ -106,51 +183,93 @@ def check_covers(store: Store, span: range) -> None:
         raise failure(time, f"{detail}; so the index lacks times {since} to {until}")
 
 
+def _begin_index(db: sqlite3.Connection) -> None:
+    run_script(db, (SCHEMA / "index.sql").read_text())
+
+
+def _create_in_cache(path: Path) -> None:
+    path.touch(mode=0o600)
+    with writing(path) as db, transaction(db):
+        _begin_index(db)
+        INDEX.recount(db)
+
+
+def _move_into_file(store: Store, cached: Path) -> None:
+    """With its checksums as they are. Another indexer may have been faster."""
+    with writing(store.path) as db, closing(connect(cached, "rw")) as source:
+        with transaction(db):
+            source.execute("BEGIN")
+            _begin_index(db)
+            for table in (*INDEX.tables, INDEX.name):
+                columns = [name for name, _kind in columns_of(table)]
+                db.executemany(
+                    f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})",
+                    source.execute(f"SELECT {', '.join(columns)} FROM {table}"),
+                )
+            db.execute("REPLACE INTO facts SELECT 'indexed_until', time FROM index_reach")
+        cached.unlink(missing_ok=True)
+
+
+def _advance(store: Store, extend: Callable[[Path], None]) -> None:
+    """Take the next step towards a whole index in its proper place."""
+    cached = store.cached_index
+    if _belongs_in_file(store) and not cached.exists():
+        store.read_index_from(None)
+        extend(store.path)
+        return
+    cache.entry(cached, _create_in_cache)
+    try:
+        if store.read_index_from(cached) and _is_sound(store):
+            extend(cached)
+            if _belongs_in_file(store) and _covers(store):
+                _move_into_file(store, cached)
+                store.read_index_from(None)
+    except Error:
+        if cached.exists():  # or another indexer has moved it into the recording
+            raise
+        store.read_index_from(None)
+
+
 def build(store: Store, pool: Pool, progress_bar: ProgressBar) -> None:
     """Index all that the store knows of. Another process may be doing the same."""
-    partial = PartialResults(store)
+    partial, fresh_starts = PartialResults(store), count(1)
 
-    def build_in(path: Path) -> None:
+    def extend(path: Path) -> None:
+        if reach(store) is None and next(fresh_starts) > _MOST_FRESH_STARTS:
+            raise Error(f"each new index in {path.parent} fails its checksum: is that disk sound?")
         with writing(path) as db:
-            _Builder(store, pool, partial, db, apart=path != store.path).run(progress_bar)
+            _Builder(store, pool, partial, db).run(progress_bar)
 
-    def build_apart(path: Path) -> None:
-        path.touch(mode=0o600)
-        build_in(path)
-
-    if is_writable(store.path):
-        while not is_current(store):
-            build_in(store.path)
-    elif not is_current(store):
-        cache.entry(store.cached_index, build_apart)
-        store.adopt_cached_index()
+    while not is_ready(store):
+        _advance(store, extend)
     partial.discard()
 
 
 class _Builder:
+    """It goes on from where the index that the store reads ends."""
+
     def __init__(
-        self,
-        store: Store,
-        pool: Pool,
-        partial: PartialResults,
-        db: sqlite3.Connection,
-        apart: bool,
+        self, store: Store, pool: Pool, partial: PartialResults, db: sqlite3.Connection
     ) -> None:
         self._store, self._pool, self._partial, self._db = store, pool, partial, db
-        self._apart = apart
         self._staged_rows = 0
         for name, columns in _STAGES.items():
             db.execute(f"CREATE TEMP TABLE {name} {columns}")
         if store.live:
             db.execute("PRAGMA synchronous = NORMAL")
-        # If another indexer commits from here on, the claim fails.
-        self._claimed: int | None = store.fact("indexed_until")
-        self._reach = None if apart else reach(store)
+        # If another indexer commits from here on, this one's next commit is called off.
+        self._claimed = self._stated_reach()
+        self._reach = reach(store)
         self._idle: IdleRoots = (
             idle_at_start(store)
             if self._reach is None
             else frozenset(store.rows("SELECT * FROM idle_roots"))
         )
+
+    def _stated_reach(self) -> list[tuple[object]]:
+        in_file = "SELECT value FROM facts WHERE name = 'indexed_until'"
+        query = "SELECT time FROM index_reach" if self._store.index_path else in_file
+        return self._db.execute(query).fetchall()
 
     def run(self, progress_bar: ProgressBar) -> None:
         """It ends early if another indexer gets ahead."""
@@ -219,21 +338,22 @@ class _Builder:
         """Add what is staged, unless the index no longer ends where it did."""
         self._stage_origins(progress_bar)
         self._db.executemany("INSERT INTO idle VALUES (?, ?, ?)", self._idle)
-        claim = f"""
-            INSERT INTO claim SELECT (SELECT value FROM facts WHERE name = 'indexed_until')
-                IS {"NULL" if self._claimed is None else self._claimed};
-            INSERT OR REPLACE INTO facts VALUES ('indexed_until', {until});"""
-        schema = (SCHEMA / "index.sql").read_text() if self._reach is None else ""
-        try:
-            self._db.executescript(
-                f"BEGIN IMMEDIATE; {'' if self._apart else claim} {schema} {_LOADING} COMMIT;"
-            )
-        except sqlite3.IntegrityError:
-            self._db.rollback()
-            if self._store.fact("indexed_until") == self._claimed:
-                raise
-            return False
+        db = self._db
+        with transaction(db):
+            if self._stated_reach() != self._claimed:
+                return False
+            # One pass over a new index costs less than a trigger for each row.
+            if self._reach is None:
+                _begin_index(db)
+            else:
+                INDEX.follow_changes(db)
+            run_script(db, _LOADING)
+            run_script(db, f"DELETE FROM index_reach; INSERT INTO index_reach VALUES ({until});")
+            if self._reach is None:
+                INDEX.recount(db)
+            if not self._store.index_path:
+                db.execute("REPLACE INTO facts VALUES ('indexed_until', ?)", (until,))
         for name in _STAGES:
             self._db.execute(f"DELETE FROM {name}")
-        self._reach, self._claimed, self._staged_rows = until, until, 0
+        self._reach, self._claimed, self._staged_rows = until, [(until,)], 0
         return True

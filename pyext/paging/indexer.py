@@ -54,8 +54,13 @@ class Indexer:
         yield advance
 
     def finish(self, jobs: int | None = None, scheduler: str | None = None) -> None:
-        """Return once the file has its index. Nothing reads a part of one."""
+        """Return once the recording has a sound index, in the file itself if that can be."""
         self._refuse_if_dropping()
+        self._await_background()
+        index.forget_if_damaged(self._store)
+        self._build(jobs, scheduler)
+
+    def _await_background(self) -> None:
         if self._background and self._background[0].is_alive():
             with progress_bar("Indexing", 100) as advance:
                 shown = 0
@@ -63,7 +68,9 @@ class Indexer:
                     advance(gained := int(self._percent) - shown)
                     shown += gained
                     self._background[0].join(_POLL_SECONDS)
-        if not index.is_current(self._store):
+
+    def _build(self, jobs: int | None = None, scheduler: str | None = None) -> None:
+        if not index.is_ready(self._store):
             with open_pool(self._store, jobs, scheduler) as pool:
                 index.build(self._store, pool, progress_bar)
 
@@ -85,8 +92,9 @@ class Indexer:
     def indexed(self, until: int) -> Store:
         """The store in which to ask about the times before one."""
         if not self._store.is_dropping:
-            if not self._store.live or (index.reach(self._store) or -1) < until:
-                self.finish()
+            self._await_background()
+            if not index.is_ready(self._store, until if self._store.live else None):
+                self._build()
             return self._store
         # The flight recorder would drop the oldest intervals before the indexer was through them.
         if not self._copy or self._copy.end < until:

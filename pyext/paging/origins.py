@@ -38,14 +38,10 @@ def _intervals_writing(store: Store, birth: Birth) -> Iterator[int]:
     Stores from before the frame's last life as such a table were dealt with then.
     """
     own = store.interval_at(birth.time - 1)
-    for checkpoint, content in store.rows(
-        "SELECT checkpoint, content FROM page_versions "
-        "WHERE page = ? AND checkpoint > ? AND checkpoint <= ? ORDER BY checkpoint DESC",
-        birth.page,
-        store.interval_at(max(birth.previous, store.start)),
-        own + 1,
-    ):
-        if checkpoint <= own and not content:  # all zeros, so the stores came after this
+    after = store.interval_at(max(birth.previous, store.start))
+    for checkpoint, content in reversed(store.page_versions(birth.page, after, own + 1)):
+        # If it is all zeros, the stores came after this.
+        if checkpoint <= after or (checkpoint <= own and not content):
             return
         yield checkpoint - 1
 

@@ -2,7 +2,8 @@
 
 from .connection import connect, create, signed, unsigned, writing, writing_beside_readers
 from .files import SIDE_FILES
-from .reading import FORMAT_VERSION, Store
+from .reading import Store
+from .schema import FORMAT_VERSION
 
 __all__ = [
     "FORMAT_VERSION",

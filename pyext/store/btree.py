@@ -1,8 +1,9 @@
 """Reads rows from the pages of a file that SQLite gives up on. It follows SQLite's "Database File
 Format", trusts nothing, and reads no page twice."""
 
+import hashlib
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .files import RawFile
@@ -120,3 +121,17 @@ class Pages:
             if not self._seen[number]:
                 kind = self._file.read((number - 1) * self._size, 1)
                 yield from self.rows(number) if kind == bytes([_TABLE_LEAF]) else ()
+
+    def digest(self, roots: Iterable[int]) -> str | None:
+        """A hash of the pages of trees whose rows never overflow. None if they are no trees."""
+        total, waiting = hashlib.sha256(), list(roots)
+        try:
+            while waiting:
+                total.update(page := self._take(waiting.pop()))
+                if page[0] in (_INDEX_INTERIOR, _TABLE_INTERIOR):
+                    count, last = struct.unpack_from(">H3xI", page, 3)
+                    offsets = struct.unpack_from(f">{count}H", page, 12)
+                    waiting += [last, *(int.from_bytes(page[at : at + 4]) for at in offsets)]
+        except _MALFORMED:
+            return None
+        return total.hexdigest()

@@ -1,15 +1,20 @@
-"""Connections to SQLite, and the ways to write."""
+"""Connections to SQLite, and the ways to write a file that no recorder is writing."""
 
+import os
 import sqlite3
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ..errors import Error
-from ..installed import SCHEMA
+from .schema import FORMAT_VERSION, recording_script
+from .waiting import TRY_SECONDS, patiently
 
-# Only the indexer's commit locks others out, and a large one can take minutes.
-_BUSY_SECONDS = 600
+# The marks of replay/engine/record/wal.h: so many bytes past a file's last page.
+BEHIND_WAL, MIXED_WITH_WAL = 1, 2
 
 
 def unsigned(stored: int) -> int:
@@ -24,37 +29,85 @@ def uri(path: Path, mode: str) -> str:
     return f"{path.absolute().as_uri()}?mode={mode}"
 
 
-def connect(path: Path, mode: str) -> sqlite3.Connection:
+class _Patient(sqlite3.Connection):
+    """Its `execute` waits for as long as another program has the file locked, and says so."""
+
+    path: Path
+
+    def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
+        return patiently(self.path, partial(super().execute, sql, parameters))
+
+
+def connect(path: Path, mode: str, waits: bool = True) -> sqlite3.Connection:
     """Open an existing file with mode "ro" or "rw". Each statement commits by itself."""
     db = sqlite3.connect(
         uri(path, mode),
         uri=True,
         isolation_level=None,
-        timeout=_BUSY_SECONDS,
+        timeout=TRY_SECONDS * waits,
         check_same_thread=False,
+        factory=_Patient if waits else sqlite3.Connection,
     )
+    if isinstance(db, _Patient):
+        db.path = path
     db.executescript("PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON")
     db.text_factory = lambda text: text.decode(errors="replace")
+    db.create_function("crc32", 1, zlib.crc32, deterministic=True)
     return db
 
 
-@contextmanager
-def writing(path: Path) -> Iterator[sqlite3.Connection]:
-    """Afterwards the recording is a single file, unless others have it open in WAL mode.
+def run_script(db: sqlite3.Connection, script: str) -> None:
+    """Unlike `executescript`, this stays within the open transaction."""
+    statement = ""
+    for piece in script.split(";"):
+        statement += f"{piece};"
+        if sqlite3.complete_statement(statement):
+            db.execute(statement)
+            statement = ""
 
-    So a file that is in WAL mode and has no -wal beside it has been parted from it.
+
+@contextmanager
+def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    """It takes all of its locks first, so that is the only place where it waits."""
+    db.execute("BEGIN EXCLUSIVE")
+    with db:
+        yield
+
+
+def move_wal_in(path: Path) -> None:
+    """Move as much of the WAL into the file as its readers allow, unless another is writing.
+
+    SQLite up to 3.51.2 can lose commits if one connection does that while another writes. So one
+    connection holds the write lock meanwhile, and a second does the work.
     """
+    with (
+        suppress(sqlite3.OperationalError, OSError),
+        closing(connect(path, "rw", waits=False)) as guard,
+        closing(connect(path, "rw", waits=False)) as mover,
+    ):
+        if mover.execute("PRAGMA journal_mode").fetchall() == [("wal",)]:
+            guard.execute("BEGIN IMMEDIATE")
+            [(page_size,)] = mover.execute("PRAGMA page_size")
+            [(_busy, frames, moved)] = mover.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            if moved < frames:
+                size = path.stat().st_size
+                os.truncate(path, size - size % page_size + MIXED_WITH_WAL)
+
+
+@contextmanager
+def writing(path: Path, waits: bool = True) -> Iterator[sqlite3.Connection]:
+    """Afterwards the recording is a single file, unless others have it open in WAL mode."""
     try:
-        with closing(connect(path, "rw")) as db:
+        with closing(connect(path, "rw", waits)) as db:
             try:
+                db.execute("PRAGMA wal_autocheckpoint = 0")
+                db.execute("SELECT 1 FROM sqlite_master").fetchall()
                 yield db
             finally:
                 with suppress(sqlite3.Error):
                     db.rollback()
-                    db.executescript(
-                        "PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint; "
-                        "PRAGMA main.journal_mode = DELETE"
-                    )
+                    move_wal_in(path)
+                    db.executescript("PRAGMA busy_timeout = 0; PRAGMA main.journal_mode = DELETE")
     except sqlite3.Error as error:
         full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
         raise Error(f"cannot write {path}: {'the disk is full' if full else error}") from error
@@ -62,25 +115,31 @@ def writing(path: Path) -> Iterator[sqlite3.Connection]:
 
 @contextmanager
 def writing_beside_readers(path: Path) -> Iterator[sqlite3.Connection]:
-    """In WAL mode nobody waits."""
+    """In WAL mode no reader waits, or is waited for. Call `move_wal_in` now and then."""
     with writing(path) as db:
-        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA journal_mode = WAL").fetchall()
+        db.executescript("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 0")
         yield db
 
 
-def create(path: Path, facts: Mapping[str, str | int | bytes]) -> None:
+def create(
+    path: Path, facts: Mapping[str, str | int | bytes], version: int = FORMAT_VERSION
+) -> None:
     """Make an empty recording that only its owner can read, since it will hold the guest's RAM."""
     path.touch(mode=0o600, exist_ok=False)
     with writing(path) as db:
         db.execute("PRAGMA journal_mode = MEMORY")
-        db.executescript(f"BEGIN; {(SCHEMA / 'recording.sql').read_text()}")
+        db.executescript(f"BEGIN; {recording_script(version)}")
         db.executemany("INSERT INTO facts VALUES (?, ?)", facts.items())
         db.commit()
 
 
+# Facts lie at the front of the file, so one that is cut short can tell what it has lost.
+NOTE_END = """
+    INSERT INTO facts SELECT 'end', max(time) FROM checkpoints WHERE true
+    ON CONFLICT (name) DO UPDATE SET value = max(value, excluded.value);
+"""
+
+
 def note_end(db: sqlite3.Connection) -> None:
-    """Facts lie at the front of the file, so one that is cut short can tell what it has lost."""
-    db.execute(
-        "INSERT INTO facts SELECT 'end', max(time) FROM checkpoints WHERE true "
-        "ON CONFLICT (name) DO UPDATE SET value = max(value, excluded.value)"
-    )
+    db.execute(NOTE_END)

@@ -6,7 +6,6 @@ import shutil
 import stat
 import struct
 import threading
-import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing, suppress
@@ -14,13 +13,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..errors import ArgumentError, Error, FormatError
-from .connection import writing
+from .connection import BEHIND_WAL, MIXED_WITH_WAL, writing
+from .inbox import Inbox
 
 SIDE_FILES = ("-wal", "-shm", "-journal")
 _JOURNAL_MAGIC = bytes.fromhex("d9d505f920a163d7")
 _WAL_MODE = 2
-# SQLite changes the mode in the header and makes or removes the -wal in two steps.
-_MODE_CHANGE_SECONDS = 0.2
 # struct flock: its type, whence, start, length and pid. SQLite's own locks lie at 1 GiB.
 _FLOCK = struct.Struct("hhqqi4x")
 _FIRST_BYTE = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 1, 0)
@@ -43,12 +41,18 @@ def lock_as_recorder(path: Path) -> BinaryIO:
     return file
 
 
+def _settle(path: Path) -> None:
+    with writing(path, waits=False):
+        pass
+
+
 class RawFile:
     """Keep it open for as long as any connection to the file is."""
 
     def __init__(self, path: Path, name: str) -> None:
         self.path = path
         self.name = name
+        self.inbox = Inbox(path)
         try:
             status = path.stat()
             if not stat.S_ISREG(status.st_mode):
@@ -81,6 +85,10 @@ class RawFile:
 
     def _side(self, suffix: str) -> Path:
         return Path(f"{self.path}{suffix}")
+
+    @property
+    def inode(self) -> int:
+        return self._key[1]
 
     @property
     def size(self) -> int:
@@ -126,32 +134,59 @@ class RawFile:
             return (kind, start, length) == (fcntl.F_WRLCK, 0, 1)
         return False
 
-    def await_wal(self) -> None:
-        """A recorder is without one for its first and its last moment."""
-        while self.has_recorder() and not self._side("-wal").exists():
-            time.sleep(_MODE_CHANGE_SECONDS / 10)
+    def refuse_other_host(self) -> None:
+        """Those who share a WAL share memory, so a reader on another host would see wrong pages."""
+        if host := self.inbox.other_host(self.has_recorder()):
+            raise FormatError(
+                f"{self.name} is being recorded on the host {host!r}, and only that host can read "
+                "it until then; `backwalk trim` there makes a copy"
+            )
+
+    @property
+    def is_in_wal_mode(self) -> bool:
+        return self._number(18, 1) == _WAL_MODE
 
     def has_side_data(self) -> bool:
         return self._side("-wal").exists() or self._side("-journal").exists()
 
     def needs_writing(self) -> bool:
-        """SQLite reads a -wal only through a -shm, which it would make."""
-        return self._side("-wal").exists() and not self._side("-shm").exists()
+        """In WAL mode SQLite reads only through a -shm, which it would make."""
+        return (self.is_in_wal_mode or self._side("-wal").exists()) and not (
+            self._side("-wal").exists() and self._side("-shm").exists()
+        )
 
     def lacks_wal(self) -> bool:
-        def seems_to() -> bool:
-            return not self.has_side_data() and self._number(18, 1) == _WAL_MODE
+        """An empty one does not count, since any reader makes that."""
+        with suppress(FileNotFoundError):
+            if self._side("-wal").stat().st_size:
+                return False
+        return self.is_in_wal_mode and not self._side("-journal").exists()
 
-        if seems_to():
-            time.sleep(_MODE_CHANGE_SECONDS)
-            return seems_to()
-        return False
+    @property
+    def excess(self) -> int:
+        """The bytes past the last page: negative after a cut, or a mark as in record/wal.h."""
+        return -self.stated_size + self.size  # in this order, since a commit may be going on
+
+    @property
+    def is_cut(self) -> bool:
+        ends_in_page = self.size % max(self.page_size, 1) > MIXED_WITH_WAL
+        return (self.excess < 0 or ends_in_page) and not self.has_side_data()
+
+    @property
+    def is_of_one_age(self) -> bool:
+        """Whether the file alone is as after some commit. Format 1 has no marks to tell."""
+        is_marked_so = self.format_version > 1 and 0 <= self.excess <= BEHIND_WAL
+        return is_marked_so or not self.is_in_wal_mode
 
     def settle(self) -> None:
         """Take in the -wal of a killed recorder, or roll back the -journal of a killed indexer."""
-        if self.has_side_data() and is_writable(self.path) and not self.has_recorder():
-            with suppress(Error), writing(self.path) as db:
-                db.executescript("PRAGMA busy_timeout = 0; PRAGMA user_version")
+        with suppress(Error, OSError):
+            status = self.path.stat()
+            is_replaced = (status.st_dev, status.st_ino) != self._key
+            if not is_replaced and is_writable(self.path) and not self.has_recorder():
+                self.inbox.remove()
+                if self.has_side_data() or self.is_in_wal_mode:
+                    _settle(self.path)
 
     def copy_to(self, copy: Path) -> None:
         """Make a single file of it, with what its side files hold."""
@@ -163,15 +198,15 @@ class RawFile:
             if self._side(suffix).exists():
                 Path(f"{copy}{suffix}").touch(mode=0o600)
                 shutil.copyfile(self._side(suffix), f"{copy}{suffix}")
-        with writing(copy) as db:
-            db.execute("PRAGMA user_version")
+        if self.has_side_data() or self.is_in_wal_mode:
+            _settle(copy)
 
 
 def check_overwrite(paths: Iterable[Path], force: bool) -> None:
     for path in filter(os.path.lexists, paths):
         if path.is_file():
             with suppress(FormatError), closing(RawFile(path, str(path))) as file:
-                if file.has_recorder():
+                if file.has_recorder() or file.inbox.other_host(False):
                     raise ArgumentError(f"{path} is still being recorded; give another name")
         if not force:
             raise ArgumentError(f"{path} already exists; use --force to overwrite it")

@@ -1,21 +1,26 @@
 """A recording opened for reading. It is untrusted, and may be damaged or on read-only media."""
 
 import os
+import re
 import sqlite3
 from bisect import bisect_right
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from itertools import chain, pairwise, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import Error, FileDamageError, FormatError
-from . import cache, schema
-from .connection import connect, uri
+from . import cache, schema, versions
+from .checksums import RECORDED
+from .connection import connect, run_script, transaction, uri, writing
 from .files import RawFile, is_writable
-from .salvage import salvage
+from .migration import migrate
+from .salvage import facts_in, salvage
+from .schema import FORMAT_VERSION
+from .waiting import notify, patiently
 
-FORMAT_VERSION = 1
 MOST_CHECKPOINTS = 2**24
 # An interval ends after 100 ms. Hardware does tens of iterations of a `rep` in a nanosecond.
 MOST_STEPS = {"tcg": 2**32, "kvm": 2**36}
@@ -36,8 +41,12 @@ _TIMES = (
 _INSTRUCTIONS_PER_BYTE = 20
 _INSTRUCTIONS_PER_LOOK = 100_000
 _LEAST_BYTES = 1 << 20
-# A seal cannot show that a page version has vanished. Looking for that takes 0.25 s a gigabyte.
-_LARGEST_CHECKED = 1 << 30
+# Damaged page versions are an error in any file. Up to this size, an open looks for them, so that
+# it can mend them at once. That takes 0.25 s a gigabyte.
+_LARGEST_MENDED = 1 << 30
+# A migration of more than this takes over a second.
+_LARGEST_SILENTLY_MIGRATED = 1 << 28
+_READS_SUMMED_TABLE = re.compile(rf"\b(?:FROM|JOIN)\s+({'|'.join(RECORDED.tables)})\b")
 _SIDE_FILE_ERRORS = (
     sqlite3.SQLITE_CANTOPEN,
     sqlite3.SQLITE_READONLY,
@@ -70,7 +79,9 @@ class Store:
         self.fault: str | None = None
         self.lacks_wal = False
         self.live = False
-        self._adopted_index: Path | None = None
+        # The file in the cache from which the index is read, if it is not the recording's own.
+        self.index_path: Path | None = None
+        self._index_inode: int | None = None
         self._closing, self._disconnecting = ExitStack(), ExitStack()
         self._file = self._hold(self.original)
         try:
@@ -91,74 +102,131 @@ class Store:
     def _open_what_there_is(self) -> None:
         file = self._file
         file.check()
-        if file.format_version > FORMAT_VERSION:
+        self.format_version = file.format_version
+        if self.format_version > FORMAT_VERSION:
             raise FormatError(
                 f"{self.name} has format version {file.format_version}, which is newer than this "
                 f"Backwalk's {FORMAT_VERSION}: upgrade Backwalk to open it"
             )
-        file.await_wal()
+        file.refuse_other_host()
         self.live = file.has_recorder()
-        if file.lacks_wal():
+        if self.live and self.format_version < FORMAT_VERSION:
+            raise FormatError(f"an older Backwalk is recording {self.name}: open it once that ends")
+        if not self.live and self._is_parted_from_wal():
             self._open_without_wal()
             return
         file.settle()
         # The last reader of a recording that has ended meanwhile makes it a single file.
         self._closing.callback(file.settle)
         try:
-            if file.size % max(file.page_size, 1) and not file.has_side_data():
-                raise FileDamageError("the file ends in the middle of a page")
-            try:
-                if file.needs_writing() and not is_writable(self.original):
-                    raise _OutOfReachError
-                self._open(self.original)
-            except _OutOfReachError:
-                self._open_copy(file.copy_to)
+            self._open_whole()
         except FileDamageError as damage:
-            self.fault = damage.detail
-            if file.size < file.stated_size:
-                self.fault = f"the file is cut short, to {file.size} of {file.stated_size} bytes"
+            self.fault = self._cut() or damage.detail
             try:
                 self._open_copy(self.salvage_to, "salvaged")
             except FileDamageError as worse:
                 raise FileDamageError(f"{self.fault}, and {worse.detail}") from damage
+
+    def _cut(self) -> str | None:
+        size, stated = self._file.size, self._file.stated_size
+        return f"the file is cut short, to {size} of {stated} bytes" if size < stated else None
+
+    def _open_whole(self) -> None:
+        file = self._file
+        if not self.live and file.is_cut:
+            raise FileDamageError("the file ends in the middle of a page")
+        if not self.format_version:
+            raise FileDamageError("its format has no version")
+        if self.format_version < FORMAT_VERSION:
+            self._open_copy(self._migrate_to, "migrated")
+            return
+        try:
+            if file.needs_writing() and not is_writable(self.original):
+                raise _OutOfReachError
+            self._open(self.original)
+        except _OutOfReachError:
+            self._open_copy(file.copy_to)
+
+    def _migrate_to(self, copy: Path) -> None:
+        if self._file.size > _LARGEST_SILENTLY_MIGRATED:
+            notify(f"{self.name} has format {self.format_version}; converting a copy in the cache")
+        self._file.copy_to(copy)
+        migrate(copy, self.name, self.format_version)
+
+    def _is_parted_from_wal(self) -> bool:
+        """Otherwise a missing -wal is one that some program's SQLite has taken in."""
+        file = self._file
+        if not file.lacks_wal():
+            return False
+        if self.format_version == 1:  # its recorder left no mark
+            return bool(file.excess) or not facts_in(file).get("complete")
+        return bool(file.excess)
 
     def _open_without_wal(self) -> None:
         """The file must stay as it is, or its -wal would no longer fit it."""
         try:
             self._open_copy(self.salvage_to, "salvaged")
         except FileDamageError:
-            raise FormatError(
+            raise FileDamageError(
                 f"{self.name} was copied without {self.original.name}-wal, "
                 "which holds the recording: put that beside it"
             ) from None
         self.lacks_wal = not self.fact("complete")
+        self.fault = None if self.lacks_wal else self._cut()
 
     def salvage_to(self, output: Path) -> None:
         salvage(self._file, output)
 
     def _open_copy(self, fill: Callable[[Path], None], name: str = "copy") -> None:
         self.live = False
-        copy = cache.entry(cache.folder_for(self._file.version) / f"{name}.db", fill)
+        copy = cache.entry(cache.folder_for(self._file.version) / f"{name}.db", fill).resolve()
+        with suppress(OSError):
+            os.utime(copy.parent)
         self._hold(copy)
         self._open(copy)
 
-    def _connect(self, path: Path) -> None:
+    def _connect(self, path: Path, mode: str = "ro") -> None:
+        db = connect(path, mode)
         self._disconnecting.close()
-        self._db = self._disconnecting.enter_context(closing(connect(path, "ro")))
+        self._db = self._disconnecting.enter_context(closing(db))
+        self._checked: dict[str, object] = {}
 
     def _open(self, path: Path) -> None:
-        self.path = path
+        self.path, self.index_path = path, None
         try:
             self._connect(path)
         except sqlite3.Error as error:
             raise self._explained(error) from error
         self._bytes = _LEAST_BYTES
-        if fault := schema.fault_in(self.rows(schema.LISTING)):
-            raise FormatError(f"{self.name} is damaged or was altered: {fault}")
-        [(self.format_version,)] = self.rows("PRAGMA user_version")
+        schema.check(self.rows(schema.LISTING), self.name)
         self.read_checkpoints()
-        if path == self.original and not self.live and self._file.size <= _LARGEST_CHECKED:
+        if path == self.original and not self.live and self._file.size <= _LARGEST_MENDED:
             self.check_structure("page_versions")
+
+    def check_once(self, what: str, check: Callable[[], None]) -> None:
+        """Run a check unless it has passed. If another has written the file since, run it again."""
+        state = self.live or self._rows("PRAGMA data_version")
+        if self._checked.get(what) != state:
+            check()
+            self._checked[what] = state
+
+    def check_table(self, table: str) -> None:
+        """Any query of the table console or root_sightings does this first."""
+
+        def check() -> None:
+            if self._rows(RECORDED.check(table)) != [(1,)]:
+                raise FileDamageError(
+                    f"the table {table} fails its checksum; `backwalk salvage` mends that"
+                )
+
+        self.check_once(table, check)
+
+    def page_versions(self, page: int, first: int, last: int) -> list[tuple[int, int]]:
+        """What a page holds at the checkpoints from `first` to `last`, oldest first.
+
+        Each is the checkpoint that stored it, which may be before `first`, and the content.
+        """
+        return versions.of_page(self._rows, page, first, max(first, last))
 
     def check_structure(self, table: str | None = None) -> None:
         """SQLite's own check of a table's pages, or of the whole file's. It reads all of them."""
@@ -172,9 +240,33 @@ class Store:
             self._open_copy(self._file.copy_to)
 
     @property
+    def _is_migrated(self) -> bool:
+        return self.format_version < FORMAT_VERSION and not (self.fault or self.lacks_wal)
+
+    @property
     def is_writable(self) -> bool:
-        """Whether what is written goes into the user's own file."""
-        return self.path == self.original and is_writable(self.path)
+        """Whether `change` reaches the user's own file."""
+        return (self.path == self.original or self._is_migrated) and is_writable(self.original)
+
+    def send_to_recorder(self, script: str) -> bool:
+        """See `Inbox.send`."""
+        return self.live and self._file.inbox.send(script, self._file.has_recorder)
+
+    def change(self, script: str) -> None:
+        """Run some SQL on the user's file as one transaction. It must bear running twice.
+
+        In a file of an older format it must fit that format too.
+        """
+        if self.send_to_recorder(script):
+            return
+        for path in {self.path, self.original}:
+            with writing(path) as db, transaction(db):
+                run_script(db, script)
+        if self.path != self.original:
+            # The copy still matches the file, and has its index.
+            with suppress(Error):
+                alias = cache.folder_for(self._file.version) / self.path.name
+                cache.entry(alias, lambda draft: draft.symlink_to(self.path))
 
     def read_checkpoints(self) -> None:
         """Take stock of the checkpoints that have a time, and count those that have none yet."""
@@ -229,6 +321,11 @@ class Store:
     def damage(self) -> FileDamageError | None:
         """What is known without replaying."""
         lost = range(self.end, self.fact("end") or 0)
+        if self.lacks_wal:
+            return FileDamageError(
+                f"it is without its -wal file, and lacks whatever that held after time {self.end}; "
+                f"if it was copied, copy {self.original.name}-wal too"
+            )
         if not self.fault and not lost:
             return None
         fault = self.fault or "its last checkpoints are missing"
@@ -240,20 +337,35 @@ class Store:
 
     def cache_folder(self) -> Path:
         """For what is derived from this recording. Bookmarks and growth leave it the same."""
-        first = self.rows("SELECT pause_ns, elapsed_ns FROM checkpoints ORDER BY id LIMIT 2")
-        return cache.folder_for(self.path, self.fact("created"), first)
+        first = self.rows("SELECT time, pause_ns, elapsed_ns FROM checkpoints ORDER BY id LIMIT 1")
+        return cache.folder_for(self.path, self._file.inode, self.fact("created"), first)
 
     @property
     def cached_index(self) -> Path:
-        return self.cache_folder() / f"index-{self.end}.db"
+        return self.cache_folder() / "index.db"
 
-    def adopt_cached_index(self) -> bool:
-        """Read the index from the cache if it is there. Its tables hide those of the file."""
-        if (index := self.cached_index) != self._adopted_index and index.exists():
-            self._connect(index)
-            self.rows("ATTACH ? AS recording", uri(self.path, "ro"))
-            self._adopted_index = index
-        return self._adopted_index == index
+    def read_index_from(self, index: Path | None) -> bool:
+        """From a file in the cache, whose tables hide the recording's, or with None from that.
+
+        Return whether it is there.
+        """
+        try:
+            # Another process may have put a new file under the same name.
+            inode = index.stat().st_ino if index else None
+            if (index, inode) == (self.index_path, self.index_path and self._index_inode):
+                return True
+            # Only a writer can roll back the commit of a killed indexer.
+            self._connect(index or self.path, "rw" if index else "ro")
+        except (OSError, sqlite3.OperationalError):
+            return False
+        self.index_path, self._index_inode = index, inode
+        if index:
+            try:
+                self.rows("ATTACH ? AS recording", uri(self.path, "ro"))
+            except FileDamageError:
+                index.unlink(missing_ok=True)
+                self.read_index_from(None)
+        return self.index_path == index
 
     def _measure(self) -> bool:
         """Return whether there are more bytes than there were."""
@@ -286,9 +398,16 @@ class Store:
             cursor.close()
 
     def rows(self, query: str, *parameters: int | str) -> list[Any]:
+        for table in _READS_SUMMED_TABLE.findall(query):
+            self.check_table(table)
+        return self._rows(query, *parameters)
+
+    def _rows(self, query: str, *parameters: int | str) -> list[Any]:
         try:
             try:
-                found = self._fetch(query, parameters)
+                found = patiently(
+                    self.index_path or self.path, partial(self._fetch, query, parameters)
+                )
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode != sqlite3.SQLITE_READONLY_ROLLBACK:
                     raise
@@ -301,7 +420,7 @@ class Store:
         if found is not None:
             return found
         if self._measure():
-            return self.rows(query, *parameters)
+            return self._rows(query, *parameters)
         raise FileDamageError("a table has more rows than the file has room for")
 
     def _explained(self, error: Exception) -> Error:

@@ -5,8 +5,6 @@ or a wrong time, so the result ends where either is in doubt, or has an interval
 """
 
 import sqlite3
-import struct
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -17,9 +15,12 @@ from ..engine.client import Engine
 from ..errors import FileDamageError, ReplayError
 from ..events import EventKind, read_events
 from ..installed import SCHEMA
+from . import checksums, follower_counts, versions
 from .btree import Pages, Row
 from .connection import create, writing
 from .files import RawFile
+from .migration import DERIVED_FACTS, migrate
+from .schema import FORMAT_VERSION
 
 _NUMBER_OR_NULL = (int, NoneType)
 _CHUNK = (int, int, int, bytes)
@@ -28,8 +29,9 @@ _SHAPES: dict[str, tuple[Any, ...]] = {
     "checkpoints": (NoneType, _NUMBER_OR_NULL, int, int, bytes, bytes, bytes, bytes),
     "page_contents": (NoneType, bytes, _NUMBER_OR_NULL, bytes),
     "event_chunks": _CHUNK,
-    "untimed_chunks": _CHUNK,
-    "summaries": (NoneType, bytes),
+    "untimed_chunks": (*_CHUNK, int),
+    "summaries": (NoneType, bytes, int),
+    "checksums": (str, int),
     "console": (NoneType, int),
     "root_sightings": (int, int, int, int),
     "bookmarks": (str, int),
@@ -38,49 +40,48 @@ _SHAPES: dict[str, tuple[Any, ...]] = {
     "sqlite_autoindex_checkpoints_1": (_NUMBER_OR_NULL, int),
     "sqlite_master": (str, str, str, int, (str, NoneType)),
 }
-_COPIED = ("page_contents", "event_chunks", "untimed_chunks", "summaries", "console")
-_DERIVED_FACTS = ("indexed_until", "processes_key")
-_BEST_RATIO = 64  # as in replay/engine/log/versions.c
+_OLDER_SHAPES = {1: {"untimed_chunks": _CHUNK, "summaries": (NoneType, bytes)}}
+_COPIED = (
+    *("checkpoints", "page_contents", "event_chunks", "untimed_chunks", "summaries"),
+    *("console", "root_sightings", "bookmarks"),
+)
+_INSERTS = {
+    "checkpoints": "INSERT OR IGNORE INTO found VALUES ({})",
+    # If two contents have one number, it is not known whose that is.
+    "page_contents": """INSERT INTO page_contents VALUES ({})
+        ON CONFLICT (id) DO UPDATE SET data = x'' WHERE hash != excluded.hash
+        ON CONFLICT DO NOTHING""",
+}
 _MOST_LOST_CHECKPOINTS = 1 << 16
-
-# The same as seal(), for a row of page_versions.
-SEAL_IN_SQL = "(8191 * page + 131071 * checkpoint + 524287 * content + 1) % 8388593"
-
-
-def seal(page: int, checkpoint: int, content: int) -> int:
-    return (8191 * page + 131071 * checkpoint + 524287 * content + 1) % 8388593
-
-
-def _shaped(row: Row, table: str) -> list[Any] | None:
-    shape = _SHAPES[table]
-    if len(row.values) != len(shape) or not all(map(isinstance, row.values, shape)):
-        return None
-    return [row.rowid, *row.values[1:]] if shape[0] is NoneType else row.values
-
-
-def _listed_pages(stream: bytes) -> list[tuple[int, int]] | None:
-    inflater = zlib.decompressobj()
-    with suppress(zlib.error, struct.error):
-        listed = inflater.decompress(stream, _BEST_RATIO * len(stream) + 1)
-        if inflater.eof:
-            return list(struct.iter_unpack("<2q", listed))
-    return None
 
 
 class _Salvage:
+    """It fills a file of the same format as the damaged one."""
+
     def __init__(self, file: RawFile) -> None:
+        self.version = file.format_version or FORMAT_VERSION
+        self._shapes = _SHAPES | _OLDER_SHAPES.get(self.version, {})
         self._pages = Pages(file)
-        # In WAL mode the pages of the file itself may be of different ages.
-        self._is_of_one_age = file.read(18, 1) == b"\1"
         self._roots = {"sqlite_master": 1}
         self._roots |= {row[1]: row[3] for row in self._rows("sqlite_master") if row[3] > 1}
-        self.facts = {name: v for name, v in self._rows("facts") if name not in _DERIVED_FACTS}
+        self.facts = {name: v for name, v in self._rows("facts") if name not in DERIVED_FACTS}
+        # A recorder's last fact reaches the file itself only with all that came before it.
+        self._is_of_one_age = file.is_of_one_age or bool(self.facts.get("complete"))
         first = self.facts.get("first_checkpoint")
         self._first = first if isinstance(first, int) and 0 <= first < 2**32 else 0
+        self._whole_versions: bool | None = None
+
+    def _shaped(self, row: Row, table: str) -> list[Any] | None:
+        shape = self._shapes[table]
+        if len(row.values) != len(shape) or not all(map(isinstance, row.values, shape)):
+            return None
+        if table == "untimed_chunks":
+            return row.values[: len(_CHUNK)]
+        return [row.rowid, *row.values[1:]] if shape[0] is NoneType else row.values
 
     def _rows(self, table: str) -> Iterator[list[Any]]:
         for row in self._pages.rows(self._roots.get(table, 0)):
-            if values := _shaped(row, table):
+            if values := self._shaped(row, table):
                 yield values
             else:
                 self._pages.faults += 1
@@ -88,43 +89,66 @@ class _Salvage:
     def fill(self, db: sqlite3.Connection) -> None:
         self._db = db
         db.executescript(
-            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN;"
+            "PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; BEGIN;"
             "CREATE TEMP TABLE found (id PRIMARY KEY, time, elapsed, pause, cpu, tlb, map, pages);"
             + (SCHEMA / "bookmarks.sql").read_text()
         )
         self._copy_rows()
         self._rebuild_checkpoints()
         self._trim()
+        self._untime()
         db.commit()
 
     def _insert(self, table: str, rows: Iterable[Any]) -> None:
-        marks = ", ".join("?" * len(_SHAPES[table]))
-        target = "found" if table == "checkpoints" else table
-        self._db.executemany(f"INSERT OR IGNORE INTO {target} VALUES ({marks})", rows)
+        width = len(_CHUNK if table == "untimed_chunks" else self._shapes[table])
+        insert = _INSERTS.get(table, f"INSERT OR IGNORE INTO {table} VALUES ({{}})")
+        self._db.executemany(insert.format(", ".join("?" * width)), rows)
 
     def _copy_rows(self) -> None:
-        broken = []
-        for table in ("checkpoints", *_COPIED, "root_sightings", "bookmarks"):
+        broken = set()
+        for table in _COPIED:
             faults = self._pages.faults
             self._insert(table, self._rows(table))
-            broken += [table] * (self._pages.faults > faults)
+            broken |= {table} if self._pages.faults > faults else set()
         # A large table's upper pages are younger than its first leaves, so a cut can take them.
-        # Timed and untimed chunks look alike.
-        known_by_shape = {"checkpoints", "page_contents"}
-        known_by_shape |= {"event_chunks"} if self.facts.get("accel") == "tcg" else set()
-        if wanted := known_by_shape.intersection(broken):
+        known_by_shape = {"checkpoints", "page_contents", "summaries"}
+        if self.version > 1:
+            known_by_shape |= {"event_chunks", "untimed_chunks"}
+            self._drop_what_fails_its_checksum(broken)
+        elif self.facts.get("accel") == "tcg":
+            known_by_shape |= {"event_chunks"}
+        if wanted := known_by_shape & broken:
             for row in self._pages.stray_rows():
                 for table in wanted:
-                    self._insert(table, filter(None, [_shaped(row, table)]))
+                    self._insert(table, filter(None, [self._shaped(row, table)]))
+        if self.version > 1:
+            self._db.execute("DELETE FROM summaries WHERE seal != interval")
+
+    def _drop_what_fails_its_checksum(self, broken: set[str]) -> None:
+        """The log has the console again. Only the first sightings go into any answer."""
+        self._db.executemany("REPLACE INTO checksums VALUES (?, ?)", self._rows("checksums"))
+        doubts = {"console": "true", "root_sightings": f"interval <= {self._first}"}
+        for table, doubtful in doubts.items():
+            [(is_sound,)] = self._db.execute(checksums.RECORDED.check(table))
+            if not is_sound and table not in broken:
+                self._db.execute(f"DELETE FROM {table} WHERE {doubtful}")
 
     def _versions_are_whole(self) -> bool:
-        """Copy the table of page versions if nothing is missing from it."""
-        faults = self._pages.faults
-        rows = list(self._rows("page_versions"))
-        sealed = all(seal(*row[:3]) == row[3] for row in rows)
-        if whole := self._is_of_one_age and sealed and self._pages.faults == faults:
-            self._insert("page_versions", rows)
-        return whole
+        """Take the table of page versions in place of the lists if nothing is missing from it."""
+        if self._whole_versions is None:
+            faults, db = self._pages.faults, self._db
+            db.execute("SAVEPOINT versions")
+            db.execute("DELETE FROM page_versions")
+            self._insert("page_versions", self._rows("page_versions"))
+            self._whole_versions = self._is_of_one_age and self._pages.faults == faults
+            try:
+                versions.check_all(lambda query: db.execute(query).fetchall(), self.version)
+            except FileDamageError:
+                self._whole_versions = False
+            if not self._whole_versions:
+                db.execute("ROLLBACK TO versions")
+            db.execute("RELEASE versions")
+        return self._whole_versions
 
     def _rebuild_checkpoints(self) -> None:
         """A checkpoint with no row, or no sure time, gets an empty one a step after the last."""
@@ -133,18 +157,16 @@ class _Salvage:
             "SELECT count(*), coalesce(max(id), -1) FROM found WHERE typeof(id) = 'integer'"
         )
         last: int | None = -1
-        whole = None
         first, is_cut = self._first, "first_checkpoint" in self.facts
         # A flight recorder keeps page versions that are in the list of no checkpoint.
         has_older_versions = first and {"keep_ns", "keep_bytes"} & self.facts.keys()
-        if has_older_versions and not (whole := self._versions_are_whole()):
+        if has_older_versions and not self._versions_are_whole():
             return
         for number in range(first, min(highest + 1, first + count + _MOST_LOST_CHECKPOINTS)):
             row = self._db.execute("SELECT * FROM found WHERE id = ?", (number,)).fetchone()
-            if (listed := _listed_pages(row[-1]) if row else None) is not None:
-                versions = ((p, number, c, seal(p, number, c)) for p, c in listed)
-                self._insert("page_versions", versions)
-            elif not (whole := whole or self._versions_are_whole()):
+            if (listed := versions.unpack_list(row[-1]) if row else None) is not None:
+                self._insert("page_versions", ((page, number, c, 0) for page, c in listed))
+            elif not self._versions_are_whole():
                 return
             times = {
                 *([row[1]] if row else []),
@@ -176,8 +198,8 @@ class _Salvage:
                 SELECT id FROM checkpoints WHERE length(cpu) AND NOT EXISTS (
                     SELECT 1 FROM page_versions WHERE checkpoint = checkpoints.id
                     AND content > (SELECT coalesce(max(id), 0) FROM page_contents))
-                AND (id = ? OR iif(time IS NULL, id - 1 IN (SELECT interval FROM untimed_chunks),
-                                   id - 1 IN (SELECT interval FROM event_chunks)))
+                AND (id = ? OR id - 1 IN (SELECT interval FROM untimed_chunks)
+                    OR (time NOT NULL AND id - 1 IN (SELECT interval FROM event_chunks)))
                 ORDER BY id DESC LIMIT 1)
             SELECT max(id), max(time) FROM checkpoints WHERE id <= (SELECT id FROM whole)
         """,
@@ -197,25 +219,61 @@ class _Salvage:
         self._db.execute("DELETE FROM console WHERE time >= ?", (end,))
         self._db.execute("DELETE FROM bookmarks WHERE time > ?", (end,))
 
+    def _untime(self) -> None:
+        """Under KVM, have the follower make again the timed logs that are lost.
+
+        It goes on to the end, so it begins only past the last untimed log that is lost.
+        """
+        [(interval, time)] = self._db.execute(
+            """
+            SELECT min(id), time FROM checkpoints WHERE time NOT NULL
+            AND id IN (SELECT interval FROM untimed_chunks)
+            AND id NOT IN (SELECT interval FROM event_chunks)
+            AND id > (SELECT coalesce(max(interval), -1) FROM event_chunks
+                WHERE interval NOT IN (SELECT interval FROM untimed_chunks))
+            """
+        )
+        for table in ("event_chunks", "summaries", "root_sightings"):
+            self._db.execute(f"DELETE FROM {table} WHERE interval >= ?", (interval,))
+        self._db.execute("DELETE FROM console WHERE time >= ?", (time,))
+        self._db.execute("UPDATE checkpoints SET time = NULL WHERE id > ?", (interval,))
+
 
 def _mend_console(path: Path) -> None:
     """The log has each byte too."""
     with writing(path) as db, closing(Engine(path)) as engine:
         [(first, last)] = db.execute("SELECT min(id), max(id) FROM checkpoints WHERE time NOT NULL")
-        sent: list[tuple[int, int]] = []
+        sent: dict[int, list[tuple[int, int]]] = {}
         for interval in range(first, last):
             with suppress(ReplayError):
                 events = read_events(engine, interval, [EventKind.CONSOLE], 0, 2**63)
-                sent += ((event.time, event.value & 255) for event in events)
+                sent[interval] = [(event.time, event.value & 255) for event in events]
         db.execute("BEGIN")
-        db.executemany("INSERT OR REPLACE INTO console VALUES (?, ?)", sent)
+        for interval, rows in sent.items():
+            db.execute(
+                "DELETE FROM console WHERE time >= (SELECT time FROM checkpoints WHERE id = ?1) "
+                "AND time < (SELECT time FROM checkpoints WHERE id = ?1 + 1)",
+                (interval,),
+            )
+            db.executemany("INSERT OR REPLACE INTO console VALUES (?, ?)", rows)
+        checksums.RECORDED.recount(db)
         db.commit()
 
 
+def facts_in(file: RawFile) -> dict[str, Any]:
+    """Those in the file itself, whatever its -wal says."""
+    return _Salvage(file).facts
+
+
 def salvage(file: RawFile, output: Path) -> None:
-    """Write a new file, without the index. The old one stays as it is."""
+    """Write a new file of today's format, without the index. The old one stays as it is."""
     work = _Salvage(file)
-    create(output, work.facts)
+    create(output, work.facts, work.version)
     with writing(output) as db:
         work.fill(db)
+        if work.version > 1:
+            versions.reseal(db)
+    if work.version < FORMAT_VERSION:
+        migrate(output, file.name, work.version, is_salvaged=True)
     _mend_console(output)
+    follower_counts.recount(output)

@@ -5,9 +5,12 @@ import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
 from functools import cache
+from typing import Any
 
+from ..errors import FormatError
 from ..installed import SCHEMA
 
+FORMAT_VERSION = 2
 LISTING = "SELECT type, name, tbl_name, sql FROM sqlite_master"
 # A person may add these. An index on an expression would run it.
 _PLAIN_INDEX = re.compile(r'create (unique )?index [\w" ]+\([\w", ]+\)')
@@ -17,18 +20,43 @@ def _plain(text: object) -> str:
     return " ".join(re.sub(r"--.*", "", str(text)).lower().split())
 
 
+def recording_script(version: int = FORMAT_VERSION) -> str:
+    name = "recording" if version == FORMAT_VERSION else f"migrations/format-{version}"
+    return (SCHEMA / f"{name}.sql").read_text()
+
+
+def _scripts(*names: str) -> str:
+    return "".join((SCHEMA / f"{name}.sql").read_text() for name in names)
+
+
 @cache
-def _made_by(*scripts: str) -> dict[str, str]:
+def _ask(script: str, query: str) -> list[Any]:
     with closing(sqlite3.connect(":memory:")) as db:
-        for script in scripts:
-            db.executescript((SCHEMA / f"{script}.sql").read_text())
-        return {name: _plain(sql) for _kind, name, _table, sql in db.execute(LISTING)}
+        db.executescript(script)
+        return db.execute(query).fetchall()
 
 
-def fault_in(listing: Iterable[tuple[object, ...]]) -> str | None:
-    """A person's own tables and views are no fault, since Backwalk never reads them."""
-    ours = _made_by("recording", "index", "processes", "bookmarks")
-    missing = set(_made_by("recording"))
+def _made_by(script: str) -> dict[str, str]:
+    return {name: _plain(sql) for _kind, name, _table, sql in _ask(script, LISTING)}
+
+
+@cache
+def columns_of(table: str) -> list[tuple[str, str]]:
+    """The name and type of each column that is not generated."""
+    query = f"SELECT name, type FROM pragma_table_info('{table}')"
+    return _ask(recording_script() + _scripts("index"), query)
+
+
+@cache
+def derived_tables() -> set[str]:
+    """With their views."""
+    return {table for _kind, _name, table, _sql in _ask(_scripts("index", "processes"), LISTING)}
+
+
+def _fault_in(listing: Iterable[tuple[object, ...]], version: int) -> str | None:
+    recorded = _made_by(recording_script(version))
+    ours = recorded | _made_by(_scripts("index", "processes", "bookmarks"))
+    missing = set(recorded)
     for kind, name, table, sql in ([*map(_plain, row)] for row in listing):
         if name in ours:
             if sql != ours[name]:
@@ -37,3 +65,9 @@ def fault_in(listing: Iterable[tuple[object, ...]]) -> str | None:
         elif kind == "trigger" or (table in ours and not _PLAIN_INDEX.fullmatch(sql)):
             return f"its {kind[:10]} {name[:40]!r} would run SQL that is not Backwalk's"
     return f"its {min(missing)!r} is missing" if missing else None
+
+
+def check(listing: Iterable[tuple[object, ...]], name: str, version: int = FORMAT_VERSION) -> None:
+    """A person's own tables and views are no fault, since Backwalk never reads them."""
+    if fault := _fault_in(listing, version):
+        raise FormatError(f"{name} is damaged or was altered: {fault}")

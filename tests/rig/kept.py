@@ -5,6 +5,7 @@
 
 import json
 import lzma
+import sys
 import tempfile
 from pathlib import Path
 
@@ -59,7 +60,7 @@ def answers_of(path):
 
 
 def main():
-    for accel in ("tcg", "kvm"):
+    for accel in sys.argv[1:] or ("tcg", "kvm"):
         stem = FOLDER / f"format-{FORMAT_VERSION}-{accel}"
         with tempfile.TemporaryDirectory() as folder:
             path = record_firmware(Path(folder), accel)

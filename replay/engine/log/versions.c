@@ -9,9 +9,19 @@
 /* Pages that all differ never pack better than this. */
 #define BEST_RATIO 64
 
-uint32_t bw_version_seal(uint64_t page, uint64_t checkpoint, uint64_t content)
+uint32_t bw_version_link(uint64_t page, uint64_t checkpoint)
 {
-    return (page * 8191 + checkpoint * 131071 + content * 524287 + 1) % SEAL_MODULUS;
+    return (page * 65537 + checkpoint * 257) % SEAL_MODULUS;
+}
+
+uint32_t bw_version_seal(uint64_t page, uint64_t checkpoint, uint64_t content, uint32_t link)
+{
+    return (page * 8191 + checkpoint * 131071 + content * 524287 + 1 + link) % SEAL_MODULUS;
+}
+
+uint32_t bw_version_link_in(uint64_t page, uint64_t checkpoint, uint64_t content, uint32_t seal)
+{
+    return (seal + SEAL_MODULUS - bw_version_seal(page, checkpoint, content, 0)) % SEAL_MODULUS;
 }
 
 GBytes *bw_list_pack(const GArray *list)

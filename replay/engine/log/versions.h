@@ -9,7 +9,13 @@ typedef struct BwListedPage {
     uint64_t page, content;
 } BwListedPage;
 
-uint32_t bw_version_seal(uint64_t page, uint64_t checkpoint, uint64_t content);
+/*
+ * A row's seal includes a link: a checksum of the next row's key, or in the last row of the first
+ * one's. So no row can vanish without a trace.
+ */
+uint32_t bw_version_link(uint64_t page, uint64_t checkpoint);
+uint32_t bw_version_seal(uint64_t page, uint64_t checkpoint, uint64_t content, uint32_t link);
+uint32_t bw_version_link_in(uint64_t page, uint64_t checkpoint, uint64_t content, uint32_t seal);
 
 /* A zlib stream, since Python can read that with no other library. */
 GBytes *bw_list_pack(const GArray *list);

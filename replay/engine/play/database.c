@@ -53,7 +53,8 @@ static void take_lock(void)
 void bw_database_open(const char *path)
 {
     g_autofree char *settings = g_strdup_printf(
-        "PRAGMA cell_size_check = ON; PRAGMA cache_size = -%" PRIu64, BW_CACHE_FOR_SQLITE / KiB);
+        "PRAGMA cell_size_check = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -%" PRIu64,
+        BW_CACHE_FOR_SQLITE / KiB);
 
     check(sqlite3_open_v2(path, &db, SQLITE_OPEN_READONLY | SQLITE_OPEN_NOMUTEX, NULL));
     sqlite3_busy_timeout(db, BUSY_TIMEOUT_MS);

@@ -31,7 +31,7 @@ static const char *const texts[] = {
     [UNTIMED_LOG] =
         "SELECT data, events, part FROM untimed_chunks WHERE interval = ? ORDER BY part",
     [CONSOLE] = "SELECT time, byte FROM console WHERE time >= ? AND time < ? ORDER BY time",
-    [SUMMARY] = "SELECT data FROM summaries WHERE interval = ?",
+    [SUMMARY] = "SELECT data, seal FROM summaries WHERE interval = ?",
 };
 
 static sqlite3_stmt *statements[ARRAY_SIZE(texts)];
@@ -340,7 +340,8 @@ const BwSummary *bw_read_summary(uint32_t interval)
     }
     bytes = bytes ? g_byte_array_set_size(bytes, 0) : g_byte_array_new();
     summary.pages = summary.pages ?: g_array_new(false, false, sizeof(BwUsedPage));
-    if (!unpack_column(row, 0, BW_LARGEST_SUMMARY, bytes) || !bw_summary_decode(bytes, &summary)) {
+    if (sqlite3_column_int64(row, 1) != interval ||
+        !unpack_column(row, 0, BW_LARGEST_SUMMARY, bytes) || !bw_summary_decode(bytes, &summary)) {
         fail_on_blob(row, 0, BW_LARGEST_SUMMARY, bw_checkpoint_time(interval),
                      "the interval's summary");
     }

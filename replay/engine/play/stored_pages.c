@@ -8,7 +8,7 @@
 #include "engine/play/reader.h"
 #include "engine/play/stored_pages.h"
 
-typedef enum { LIST, STORED, OLDER, BEFORE, AFTER, HASH, OWNER, CONTENT } Query;
+typedef enum { LIST, STORED, OLDER, BEFORE, AFTER, FIRST, LAST, HASH, OWNER, CONTENT } Query;
 
 #define VERSIONS "SELECT page, checkpoint, content, seal FROM page_versions "
 
@@ -18,6 +18,8 @@ static const char *const texts[] = {
     [OLDER] = "SELECT page FROM page_versions WHERE checkpoint < ?",
     [BEFORE] = VERSIONS "WHERE (page, checkpoint) <= (?, ?) ORDER BY page DESC, checkpoint DESC",
     [AFTER] = VERSIONS "WHERE (page, checkpoint) >= (?, ?) ORDER BY page, checkpoint",
+    [FIRST] = VERSIONS "ORDER BY page, checkpoint",
+    [LAST] = VERSIONS "ORDER BY page DESC, checkpoint DESC",
     [HASH] = "SELECT hash FROM page_contents WHERE id = ?",
     [OWNER] = "SELECT id FROM page_contents WHERE hash = ?",
     [CONTENT] = "SELECT data, hash, base FROM page_contents WHERE id = ?",
@@ -54,40 +56,59 @@ void bw_read_stored_pages(uint32_t checkpoint, GArray *pages)
     }
 }
 
-/*
- * The row next to a key, if it is about this page. A search ends between two rows, and if damage
- * has misled it, one of them is the damaged one. So the seal counts even if the row is of another
- * page.
- */
-static sqlite3_stmt *neighbour(Query side, uint32_t page, int64_t checkpoint)
-{
-    sqlite3_stmt *row = query(side, page, checkpoint);
-    int64_t fields[4];
+typedef struct Row {
+    int64_t page, checkpoint, content, seal;
+} Row;
 
-    if (!bw_database_next_row(row)) {
-        return NULL;
+static bool precedes(Row one, Row other)
+{
+    return one.page != other.page ? one.page < other.page : one.checkpoint < other.checkpoint;
+}
+
+static G_NORETURN void fail_on_version(uint32_t page)
+{
+    bw_fail(BW_DAMAGED, bw_now(), "a version of page %u is missing or fails its checksum", page);
+}
+
+/* The row on one side of a key. The rows form a ring, so past an end it is that at the other. */
+static Row neighbour(Query side, Query other_end, Row key)
+{
+    sqlite3_stmt *row = query(side, key.page, key.checkpoint);
+
+    if (!bw_database_next_row(row) && !bw_database_next_row(row = query(other_end, 0, 0))) {
+        fail_on_version(key.page);
     }
-    for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
-        fields[i] = sqlite3_column_int64(row, i);
-    }
-    if (fields[2] < 0 || fields[3] != bw_version_seal(fields[0], fields[1], fields[2])) {
-        bw_fail(BW_DAMAGED, bw_now(), "a version of page %u fails its checksum", page);
-    }
-    return fields[0] == page ? row : NULL;
+    return (Row){sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
+                 sqlite3_column_int64(row, 2), sqlite3_column_int64(row, 3)};
+}
+
+/* Damage can mislead a search. So the two rows must lie around the key, with none between them. */
+static bool enclose(Row before, Row after, Row key)
+{
+    uint32_t link = bw_version_link(after.page, after.checkpoint);
+    bool above = !precedes(key, before), below = precedes(key, after);
+
+    return (precedes(before, after) ? above && below : above || below) && before.content >= 0 &&
+           before.seal == bw_version_seal(before.page, before.checkpoint, before.content, link);
 }
 
 BwVersion bw_read_version(uint32_t page, uint32_t checkpoint)
 {
     BW_READING(checkpoint);
     BwVersion version = {.end = MAX(checkpoint, bw_last_checkpoint()) + 1};
-    sqlite3_stmt *row;
+    Row key = {.page = page, .checkpoint = checkpoint};
+    Row before = neighbour(BEFORE, LAST, key);
+    Row after = neighbour(AFTER, FIRST, (Row){.page = page, .checkpoint = key.checkpoint + 1});
 
-    if ((row = neighbour(BEFORE, page, checkpoint))) {
-        version.first = sqlite3_column_int64(row, 1);
-        version.content = sqlite3_column_int64(row, 2);
+    if (!enclose(before, after, key)) {
+        fail_on_version(page);
     }
-    if ((row = neighbour(AFTER, page, (int64_t)checkpoint + 1))) {
-        version.end = sqlite3_column_int64(row, 1);
+    if (before.page == page && before.checkpoint <= checkpoint) {
+        version.first = before.checkpoint;
+        version.content = before.content;
+    }
+    if (after.page == page && after.checkpoint > checkpoint) {
+        version.end = after.checkpoint;
     }
     return version;
 }
@@ -122,15 +143,21 @@ BwHash bw_read_hash(int64_t content)
     return hash;
 }
 
+/* SQLite's index has each hash too, with the number of its content. So damage to either shows. */
+static bool is_hash_of(int64_t content, const BwHash *hash)
+{
+    sqlite3_stmt *row = query(OWNER, 0, 0);
+
+    sqlite3_bind_blob(row, 1, hash, sizeof(*hash), SQLITE_TRANSIENT);
+    return bw_database_next_row(row) && sqlite3_column_int64(row, 0) == content;
+}
+
 BwHash bw_read_sound_hash(int64_t content)
 {
     BW_READING(BW_NO_CHECKPOINT);
     BwHash hash = bw_read_hash(content);
-    sqlite3_stmt *row = query(OWNER, 0, 0);
 
-    /* SQLite's index has each hash too, and asking it costs less than unpacking the page. */
-    sqlite3_bind_blob(row, 1, &hash, sizeof(hash), SQLITE_TRANSIENT);
-    if (content && !(bw_database_next_row(row) && sqlite3_column_int64(row, 0) == content)) {
+    if (content && !is_hash_of(content, &hash)) {
         fail_on_content(content);
     }
     return hash;
@@ -180,7 +207,8 @@ static const uint8_t *load_content(int64_t content)
         }
     }
     found = bw_hash(page->data, BW_PAGE_SIZE);
-    return memcmp(&found, &stored, sizeof(found)) ? NULL : page->data;
+    return !memcmp(&found, &stored, sizeof(found)) && is_hash_of(content, &found) ? page->data
+                                                                                  : NULL;
 }
 
 const uint8_t *bw_read_content(int64_t content)
@@ -223,7 +251,6 @@ static void audit_page(BwListedPage listed, uint32_t checkpoint)
                 "offset %#" PRIx64 " is unknown until time %" PRIu64,
                 version.content, listed.page * BW_PAGE_SIZE, bw_checkpoint_time(version.end));
     }
-    bw_read_sound_hash(version.content);
 }
 
 /* A flight recorder keeps these from the checkpoints that it has dropped. They are in no list. */

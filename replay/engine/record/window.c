@@ -1,5 +1,6 @@
 #include "engine/qemu.h"
 
+#include "engine/record/links.h"
 #include "engine/record/window.h"
 #include "engine/record/writer.h"
 
@@ -7,12 +8,15 @@ typedef enum {
     IS_KEEPING,
     IS_SURPLUS,
     VERSIONS,
+    SUCCESSORS,
     CONTENT,
     /* Those from here on drop the rest of an interval. */
     CONSOLE,
     CHUNKS,
     UNTIMED_CHUNKS,
     SUMMARY,
+    TOTALS,
+    COUNTS,
     SIGHTINGS,
     CHECKPOINT,
     FIRST
@@ -32,11 +36,18 @@ static const char *const texts[] = {
                  "SELECT old.page, old.checkpoint FROM page_versions AS new "
                  "CROSS JOIN page_versions AS old ON old.page = new.page AND old.checkpoint <= ?1 "
                  "WHERE new.checkpoint = ?1 + 1) RETURNING content",
+    /* The pages of the versions that follow those, plus 1, since run() leaves out a 0. */
+    [SUCCESSORS] = "SELECT page + 1 FROM page_versions WHERE checkpoint = ?1 + 1",
     [CONTENT] = "DELETE FROM page_contents WHERE id = ?1 RETURNING base",
     [CONSOLE] = "DELETE FROM console WHERE time < (SELECT time FROM checkpoints WHERE id = ?1 + 1)",
     [CHUNKS] = "DELETE FROM event_chunks WHERE interval = ?1",
     [UNTIMED_CHUNKS] = "DELETE FROM untimed_chunks WHERE interval = ?1",
     [SUMMARY] = "DELETE FROM summaries WHERE interval = ?1",
+    [TOTALS] =
+        "UPDATE facts SET value = value - iif(name = 'patched_bytes', patched_bytes, diverged) "
+        "FROM follower_counts "
+        "WHERE interval = ?1 AND name IN ('patched_bytes', 'diverged_intervals')",
+    [COUNTS] = "DELETE FROM follower_counts WHERE interval = ?1",
     [SIGHTINGS] = "DELETE FROM root_sightings WHERE interval < ?1 "
                   "AND address IN (SELECT address FROM root_sightings WHERE interval = ?1)",
     [CHECKPOINT] = "DELETE FROM checkpoints WHERE id = ?1",
@@ -117,8 +128,13 @@ void bw_window_hold(int64_t content)
 static void drop_oldest(void)
 {
     g_autoptr(GArray) released = g_array_new(false, false, sizeof(int64_t));
+    g_autoptr(GArray) successors = g_array_new(false, false, sizeof(int64_t));
 
     run(bound(VERSIONS, first, 0), released);
+    run(bound(SUCCESSORS, first, 0), successors);
+    for (unsigned i = 0; i < successors->len; i++) {
+        bw_links_point_to(g_array_index(successors, int64_t, i) - 1, first + 1);
+    }
     /* A content that goes releases its base in turn. */
     for (unsigned i = 0; i < released->len; i++) {
         int64_t content = g_array_index(released, int64_t, i);

@@ -7,7 +7,12 @@
 #include "engine/log/packing.h"
 #include "engine/log/versions.h"
 #include "engine/memory/ram.h"
+#include "engine/record/checksums.h"
 #include "engine/record/copies.h"
+#include "engine/record/inbox.h"
+#include "engine/record/layout.h"
+#include "engine/record/links.h"
+#include "engine/record/wal.h"
 #include "engine/record/window.h"
 #include "engine/record/writer.h"
 
@@ -19,7 +24,7 @@
 #define BRIEF_NS (50 * SCALE_MS)
 #define SMALL_LOG MiB
 #define CHUNK_SIZE (8 * MiB)
-#define BUSY_TIMEOUT_MS 60000
+#define INBOX_POLL_US (20 * 1000)
 
 #define WORDS (BW_PAGE_SIZE / 8)
 
@@ -49,7 +54,7 @@ static const char *const texts[] = {
     [VERSION] = "INSERT INTO page_versions VALUES (?, ?, ?, ?)",
     [CONSOLE] = "INSERT INTO console VALUES (?, ?)",
     [SIGHTING] = "INSERT INTO root_sightings VALUES (?, ?, ?, ?)",
-    [SUMMARY] = "INSERT INTO summaries VALUES (?, ?)",
+    [SUMMARY] = "INSERT INTO summaries VALUES (?1, ?2, ?1)",
 };
 
 static const char *final_path;
@@ -64,6 +69,8 @@ static QemuSemaphore room, published;
 static QemuThread thread;
 static BwJob no_more_jobs;
 static int64_t checkpoint;
+/* The checkpoint with which the draft takes its name. An old file outlives one with no step. */
+static int64_t first_published;
 /* A number is never used again, since a reader may remember what it stood for. */
 static int64_t last_content;
 /* Each page's content at the last checkpoint. */
@@ -216,6 +223,7 @@ static GBytes *store_pages(const BwJob *job)
 
     for (unsigned i = 0; i < job->pages->len && !failure; i++) {
         uint32_t page = g_array_index(job->pages, uint32_t, i);
+        uint32_t link = bw_links_point_to(page, checkpoint);
 
         contents[page] = store_content(bw_copies_page(job->copies, i), contents[page]);
         g_array_append_vals(list, (&(BwListedPage){page, contents[page]}), 1);
@@ -223,7 +231,7 @@ static GBytes *store_pages(const BwJob *job)
         put_number(page);
         put_number(checkpoint);
         put_number(contents[page]);
-        put_number(bw_version_seal(page, checkpoint, contents[page]));
+        put_number(bw_version_seal(page, checkpoint, contents[page], link));
         run();
         bw_window_hold(contents[page]);
     }
@@ -309,11 +317,13 @@ static void open_file(const char *path, const char *journal_mode)
         journal_mode, BW_CACHE_FOR_SQLITE / KiB);
 
     bw_writer_check(sqlite3_open_v2(path, &db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL));
-    sqlite3_busy_timeout(db, BUSY_TIMEOUT_MS);
+    sqlite3_busy_timeout(db, BW_WRITER_BUSY_MS);
+    sqlite3_limit(db, SQLITE_LIMIT_ATTACHED, 0);
     execute(settings);
-    /* A long read makes the WAL grow, and this shrinks it again. */
-    execute("PRAGMA journal_size_limit = 33554432");
+    execute("PRAGMA temp_store = MEMORY");
+    execute(bw_checksum_triggers);
     bw_window_open(db);
+    bw_links_open(db);
     for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
         bw_writer_check(sqlite3_prepare_v2(db, texts[i], -1, &statements[i], NULL));
     }
@@ -322,25 +332,68 @@ static void open_file(const char *path, const char *journal_mode)
 static void close_file(void)
 {
     bw_window_close();
+    bw_links_close();
     for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
         sqlite3_finalize(g_steal_pointer(&statements[i]));
     }
-    sqlite3_close(db);
+    sqlite3_close(g_steal_pointer(&db));
 }
 
+/* The draft enters WAL mode before it takes its name, since any reader could hold that up. */
 static void publish(void)
 {
-    if (!failure && rename(draft_path, final_path)) {
-        bw_writer_fail(g_strdup_printf("cannot write: %s", strerror(errno)));
-    }
-    if (!failure) {
-        g_autofree char *wal = g_strconcat(final_path, "-wal", NULL);
+    static const char *const side_files[] = {"-wal", "-shm", "-journal"};
 
-        close_file();
-        /* SQLite would make it only later, and a kill in between would look like its loss. */
-        close(open(wal, O_CREAT | O_WRONLY, 0600));
-        open_file(final_path, "WAL");
+    execute("PRAGMA journal_mode = WAL");
+    if (failure) {
+        return;
     }
+    close_file();
+    for (size_t i = 0; i < ARRAY_SIZE(side_files); i++) {
+        g_autofree char *stale = g_strconcat(final_path, side_files[i], NULL);
+
+        unlink(stale);
+    }
+    if (rename(draft_path, final_path)) {
+        bw_writer_fail(g_strdup_printf("cannot write: %s", strerror(errno)));
+        return;
+    }
+    bw_inbox_open(final_path);
+    open_file(final_path, "WAL");
+    bw_wal_open(db, final_path);
+}
+
+static void commit(void)
+{
+    bw_wal_before_commit();
+    execute("COMMIT");
+}
+
+/* A change that SQLite refuses is its sender's failure, unless the disk is the cause. */
+static bool apply_change(const char *script)
+{
+    int result;
+
+    execute("BEGIN IMMEDIATE");
+    result = failure ? SQLITE_ABORT : sqlite3_exec(db, script, NULL, NULL, NULL);
+    if (result == SQLITE_OK) {
+        commit();
+    } else if (result == SQLITE_FULL || result == SQLITE_IOERR) {
+        bw_writer_check(result);
+    } else {
+        sqlite3_exec(db, "ROLLBACK", NULL, NULL, NULL);
+    }
+    return result == SQLITE_OK && !failure;
+}
+
+static BwJob *next_job(void)
+{
+    BwJob *job;
+
+    do {
+        bw_inbox_serve(apply_change);
+    } while (!(job = g_async_queue_timeout_pop(jobs, INBOX_POLL_US)));
+    return job;
 }
 
 static void check_limits(const BwJob *job)
@@ -355,7 +408,7 @@ static void *write_jobs(void *opaque G_GNUC_UNUSED)
 {
     BwJob *job;
 
-    while ((job = g_async_queue_pop(jobs)) != &no_more_jobs) {
+    while ((job = next_job()) != &no_more_jobs) {
         check_limits(job);
         execute("BEGIN IMMEDIATE");
         store_checkpoint(job);
@@ -363,9 +416,10 @@ static void *write_jobs(void *opaque G_GNUC_UNUSED)
         if (checkpoint) {
             store_interval(job, checkpoint - 1);
         }
+        execute(bw_layout_script(checkpoint));
         bw_window_move(checkpoint);
-        execute("COMMIT");
-        if (!checkpoint++) {
+        commit();
+        if (checkpoint++ == first_published) {
             publish();
             qemu_sem_post(&published);
         }
@@ -404,6 +458,7 @@ void bw_writer_start(const char *path, uint64_t ram_size, GBytes *cpu_model)
     /* Past a limit on the size of files, a write then fails as on a full disk. */
     signal(SIGXFSZ, SIG_IGN);
     final_path = path;
+    first_published = !access(path, F_OK);
     draft_path = g_strconcat(path, "-draft", NULL);
     open_file(draft_path, "MEMORY");
     store_facts(ram_size, cpu_model);
@@ -433,7 +488,7 @@ static void keep_writer_off_this_core(void)
 
 void bw_writer_submit(BwJob *job, int64_t paused_since_ns)
 {
-    static uint64_t submitted;
+    static int64_t submitted;
     static int64_t resumed_ns;
 
     job->places = paused_since_ns - resumed_ns < BRIEF_NS && job->log->len < SMALL_LOG ? 1 : 3;
@@ -444,7 +499,7 @@ void bw_writer_submit(BwJob *job, int64_t paused_since_ns)
     resumed_ns = get_clock();
     job->pause_ns = resumed_ns - paused_since_ns;
     g_async_queue_push(jobs, job);
-    if (!submitted++) {
+    if (submitted++ == first_published) {
         qemu_sem_wait(&published);
     }
 }
@@ -453,11 +508,10 @@ void bw_writer_finish(void)
 {
     g_async_queue_push(jobs, &no_more_jobs);
     qemu_thread_join(&thread);
-    /* This fails while a reader has the file open. The recording is whole all the same. */
-    sqlite3_busy_timeout(db, 0);
-    sqlite3_exec(db, "ROLLBACK", NULL, NULL, NULL);
-    sqlite3_exec(db, "PRAGMA journal_mode = DELETE", NULL, NULL, NULL);
+    bw_inbox_close();
+    /* It stays in WAL mode, in which no reader can hold up the parent's last facts. */
     close_file();
+    bw_wal_close();
     unlink(draft_path);
 }
 

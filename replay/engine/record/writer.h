@@ -1,11 +1,15 @@
 /*
  * The writer thread hashes, deduplicates, compresses and commits, so that the guest pauses only
  * for the copy. Each job is one transaction: a killed recorder leaves a valid, shorter recording.
+ * It is the only writer of a live file, and others send it their changes: see inbox.h.
  */
 #pragma once
 
 #include "engine/log/sightings.h"
 #include "engine/log/summary.h"
+
+/* No part of Backwalk takes the write lock of a live file. Only another program can. */
+#define BW_WRITER_BUSY_MS 60000
 
 typedef struct BwConsoleByte {
     uint64_t time;
@@ -33,7 +37,8 @@ typedef struct BwJob {
 
 /*
  * The file PATH-draft must have the schema already. It is renamed once it holds the first
- * checkpoint, and the guest waits for that. So whatever is at the path is a recording.
+ * checkpoint, and the guest waits for that. So whatever is at the path is a recording. A file
+ * that is there already is replaced only with the second checkpoint, when there are steps to keep.
  */
 void bw_writer_start(const char *path, uint64_t ram_size, GBytes *cpu_model);
 

@@ -1,0 +1,36 @@
+-- From format 1 to format 2. A table that changes is made anew, so that its definition is that of
+-- recording.sql. pyext/store/migration.py then fills in the seals and the checksums.
+
+ALTER TABLE summaries RENAME TO old_summaries;
+CREATE TABLE summaries (
+    interval INTEGER PRIMARY KEY,
+    data     BLOB NOT NULL,
+    seal     INTEGER NOT NULL
+);
+INSERT INTO summaries SELECT interval, data, interval FROM old_summaries;
+DROP TABLE old_summaries;
+
+ALTER TABLE untimed_chunks RENAME TO old_untimed_chunks;
+CREATE TABLE untimed_chunks (
+    interval INTEGER NOT NULL,
+    part     INTEGER NOT NULL,
+    events   INTEGER NOT NULL,
+    data     BLOB NOT NULL,
+    untimed  INTEGER GENERATED ALWAYS AS (1) STORED,
+    PRIMARY KEY (interval, part)
+);
+INSERT INTO untimed_chunks SELECT * FROM old_untimed_chunks;
+DROP TABLE old_untimed_chunks;
+
+CREATE TABLE follower_counts (
+    interval      INTEGER PRIMARY KEY,
+    patched_bytes INTEGER NOT NULL,
+    diverged      INTEGER NOT NULL
+);
+
+CREATE TABLE checksums (
+    name TEXT PRIMARY KEY,
+    sum  INTEGER NOT NULL
+) WITHOUT ROWID;
+
+PRAGMA user_version = 2;

@@ -1,6 +1,9 @@
 """Symbols are where the recording has the kernel, and a wrong file gets a warning."""
 
+import copy
+import os
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -8,7 +11,8 @@ import pytest
 import backwalk
 from rig.command import backwalk as run_backwalk
 from rig.command import output_of
-from rig.kernels import compiled
+from rig.debugger import backwalk_gdb, time_in
+from rig.kernels import Run, compiled
 
 pytestmark = pytest.mark.filterwarnings("error::backwalk.SymbolWarning")
 
@@ -76,3 +80,61 @@ def test_another_build_of_linux_gets_a_warning(linux, tmp_path):
         pytest.warns(backwalk.SymbolWarning, match="build ID"),
     ):
         assert f"Kernel Offset: {recording.symbols.offset:#x} " in linux.console
+
+
+def test_a_truncated_file_is_called_so(calls, tmp_path):
+    whole = calls.kernel.read_bytes()
+    for size in (20, 64, len(whole) // 2, len(whole) - 1):
+        (tmp_path / "cut.elf").write_bytes(whole[:size])
+        done = run_backwalk("shell", calls.path, tmp_path / "cut.elf")
+        assert done.returncode == 2
+        assert f"cut.elf is truncated: it has {size} bytes" in done.stderr
+
+
+def split_off(run, folder):
+    """The same run, with a stripped kernel whose debug information is in .debug beside it."""
+    (folder / ".debug").mkdir()
+    stripped, debug = folder / "kernel", folder / ".debug" / "kernel.debug"
+    subprocess.run(["objcopy", "--only-keep-debug", run.kernel, debug], check=True)
+    link = f"--add-gnu-debuglink={debug}"
+    subprocess.run(["objcopy", "--strip-all", link, run.kernel, stripped], check=True)
+    return Run(run.path, stripped, run.console), debug
+
+
+def test_a_debug_link_is_followed(calls, tmp_path):
+    split, debug = split_off(calls, tmp_path)
+    with backwalk.open(split.path, symbols=split.kernel) as recording:
+        assert recording.symbols.address_of("guest_main") == calls.symbols["guest_main"]
+        with recording.replay() as machine:
+            assert machine.program["guest_main"].address_ == calls.symbols["guest_main"]
+    assert "calls.c:" in backwalk_gdb(split, "break guest_main", "continue")[1]
+    debug.write_bytes(debug.read_bytes()[:-1])
+    with (
+        pytest.warns(backwalk.SymbolWarning, match="kernel.debug, which is truncated or of anoth"),
+        backwalk.open(split.path, symbols=split.kernel) as recording,
+    ):
+        assert recording.symbols.find("guest_main") is None
+
+
+@pytest.fixture
+def awkward(calls, tmp_path, monkeypatch):
+    """A run whose kernel and TMPDIR have all that a debugger's parser might trip over."""
+    temporary = tmp_path / ("a b:c`d`" + "e" * 120)
+    temporary.mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.chdir(temporary)
+    kernel = shutil.copy(calls.kernel, temporary / "-k `1+1` \"'$x.elf")
+    return Run(calls.path, f"./{kernel.name}", calls.console)
+
+
+def test_gdb_takes_any_path(awkward):
+    assert "calls.c:" in backwalk_gdb(awkward, "break guest_main", "continue")[1]
+
+
+def test_lldb_takes_any_path_and_a_debug_link(lldb, awkward, calls, tmp_path):
+    lldb = copy.copy(lldb)
+    lldb.environment = lldb.environment | {"TMPDIR": os.environ["TMPDIR"]}
+    for run in (awkward, split_off(calls, tmp_path)[0]):
+        *_, frame, time = lldb(run, "b guest_main", "continue", "frame info", "when")
+        assert "guest_main at calls.c:" in frame
+        assert time_in(time) > 0

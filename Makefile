@@ -5,8 +5,8 @@ PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 BIN := $(CURDIR)/.venv/bin
 
 BUILD_PACKAGES := python3-venv build-essential ninja-build pkg-config flex bison libglib2.0-dev \
-	zlib1g-dev libzstd-dev libsqlite3-dev libxxhash-dev libpixman-1-dev libslirp-dev seabios \
-	qemu-system-data ipxe-qemu ca-certificates gdb
+	zlib1g-dev libzstd-dev libsqlite3-dev libxxhash-dev libpixman-1-dev libslirp-dev libseccomp-dev \
+	seabios qemu-system-data ipxe-qemu ca-certificates gdb
 TEST_PACKAGES := git cpio sqlite3 shellcheck clang-format fakeroot xz-utils chromium chromium-driver
 GUEST_PACKAGES := qemu-utils grub-common grub-pc-bin xorriso
 C_FILES = $(shell find replay bench examples tests -name '*.[ch]')

@@ -148,3 +148,17 @@ def test_nor_under_any_preemption_mode(debian, tmp_path, preempt, pti):
     assert set(verdicts) <= {"in flight"}
     # With no PCID, isolation empties the TLB at each entry to the kernel.
     assert verdicts["in flight"] > 1000 or pti == "on"
+
+
+def test_a_module_that_is_loaded_only_briefly_is_found_by_name(flaws):
+    printed = [int(at, 16) for at in re.findall(r"brief: hello at (\w+)", flaws.console)]
+    assert len(set(printed)) > 1
+    with (
+        backwalk.open(flaws.path, symbols=flaws.kernel) as recording,
+        recording.replay() as machine,
+    ):
+        assert machine.symbol("brief_hello").address == printed[0]
+        machine.seek(recording.end)
+        assert machine.symbol("brief_hello").address == printed[-1]
+        with pytest.raises(backwalk.ArgumentError, match="nor has any module"):
+            machine.symbol("brief_goodbye")

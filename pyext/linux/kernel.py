@@ -6,12 +6,13 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
-from ..debugger import isolation, placement
+from ..debugger import isolation
 from ..debugger.symbols import Symbol, Symbols
 from ..errors import AddressError, ArgumentError, Error, SymbolWarning, TimeError
 from ..machine import Machine
 from ..store import Store
 from . import program
+from .modules import ModuleHistory, Stay
 from .page_allocator import PageAllocator
 from .processes import Process, is_isolated, processes_in
 from .sightings import sightings
@@ -30,6 +31,7 @@ class Kernel:
         self._store = store
         self._replay = replay
         self._has_warned = False
+        self._modules = ModuleHistory()
         # With the end that the recording had then.
         self._processes: tuple[int, list[Process]] | None = None
 
@@ -132,20 +134,30 @@ class Kernel:
         return name
 
     def symbol(self, machine: Machine, name: str) -> Symbol:
-        """A module that is not loaded now is looked for at other times, the latest first."""
+        """A module's is where it is now, or else where it will be next, or where it was last."""
         symbols = self.needed_symbols("a name")
         if found := symbols.find(name):
             return _of_the_cpu(machine, symbols, found) if symbols.is_per_cpu(found) else found
         if not self._is_linux:
             return symbols.named(name)
-        find = partial(program.symbol_in_module, name=name)
-        if found := self._in_modules(machine, find):
+        if found := self._in_modules(machine, partial(program.symbol_in_module, name=name)):
             return found
-        for _ in () if self._obstacle else placement.visit(self._scout, self._store.checkpoints):
-            if found := self._in_modules(self._scout, find):
-                return found
-        rest = f", and {self._obstacle}" if self._obstacle else ", and no module was seen with it"
+        if stays := self.stays_of(name):
+            return next((stay for stay in stays if stay.end > machine.time), stays[-1]).symbol
+        rest = f", and {self._obstacle}" if self._obstacle else ", and nor has any module"
         raise ArgumentError(f"{symbols.path} has no symbol {name!r}{rest}")
+
+    def stays_of(self, name: str) -> list[Stay]:
+        """When and where a module has this name. It is empty for a name of the kernel's own."""
+        if not self._is_linux or self.needed_symbols("a name").find(name):
+            return []
+        self._store.refresh()
+        span = self._store.start, self._store.end
+
+        def find(_program: "drgn.Program") -> list[Stay]:
+            return self._modules.stays_of(name, self._scout, *span)
+
+        return self._in_modules(self._scout, find) or []
 
 
 def _of_the_cpu(machine: Machine, symbols: Symbols, symbol: Symbol) -> Symbol:

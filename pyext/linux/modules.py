@@ -88,7 +88,9 @@ class ModuleHistory:
     def _note(self, machine: Machine, hook: str) -> None:
         regs = machine.regs
         if hook == _LOADED:
-            self._add(import_drgn().Object(machine.program, "struct module *", regs.rdx), machine.time)
+            self._add(
+                import_drgn().Object(machine.program, "struct module *", regs.rdx), machine.time
+            )
             return
         init, core = self._loaded.get(regs.rdi, ([], []))
         for stay in init + core * (hook == _FREED):

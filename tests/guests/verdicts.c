@@ -162,8 +162,8 @@ static void in_user_mode(void)
 static void enter_user_mode(void)
 {
     static uint32_t tss[26];
-    static uint64_t gdt[7] = {[2] = 0x00cf93000000ffff, 0x00cf9b000000ffff, 0x00cffb000000ffff,
-                              0x00cff3000000ffff};
+    static uint64_t gdt[7] = {
+        [2] = 0x00cf93000000ffff, 0x00cf9b000000ffff, 0x00cffb000000ffff, 0x00cff3000000ffff};
     struct __attribute__((packed)) {
         uint16_t limit;
         uint8_t *base;
@@ -178,9 +178,10 @@ static void enter_user_mode(void)
     table.base[41 * 8 + 5] |= 0x60;
     *entry_for(current_root(), 0, 2) |= US;
     invlpg(0);
-    __asm__ volatile("mov %w0, %%ds; mov %w0, %%es; push %0; push %1; push $2; push $35; push %2; iret"
-                     :
-                     : "r"(43), "r"(stacks[USER + 1]), "r"(in_user_mode));
+    __asm__ volatile(
+        "mov %w0, %%ds; mov %w0, %%es; push %0; push %1; push $2; push $35; push %2; iret"
+        :
+        : "r"(43), "r"(stacks[USER + 1]), "r"(in_user_mode));
 }
 
 void guest_main(void)

@@ -130,14 +130,14 @@ def questions_table(folder: Path, rounds: int) -> None:
 
 
 def record_ageing(path: Path, changes: int) -> list[str | Path]:
-    """Returns the arguments that give its symbols."""
+    """Returns the arguments that give its page and its symbols."""
     kernel, guests = path.with_suffix(".elf"), BENCH.parent / "tests" / "guests"
     flags = "-m64", "-DPAGING=4", f"-DROUNDS={changes // 2}"
     build_kernel([guests / "ageing.c", guests / "boot.S"], kernel, *flags)
     machine = "-m 32 -nic none -display none -serial null -device isa-debug-exit,iobase=0xf4"
     command = [*record(path), "-kernel", str(kernel), *machine.split()]
     subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-    return ["--symbols", kernel]
+    return ["40000000", "--symbols", kernel]
 
 
 def record_protecting(path: Path, changes: int) -> list[str | Path]:
@@ -148,7 +148,7 @@ def record_protecting(path: Path, changes: int) -> list[str | Path]:
     line = f"quiet panic=-1 cryptomgr.notests changes={changes}"
     machine = "-m 256 -nic none -display none -serial null -no-reboot".split()
     seconds_to_run(*record(path), *files, "-append", line, *machine)
-    return ["--symbols", guest / "vmlinux"]
+    return ["200000000", "--symbols", guest / "vmlinux"]
 
 
 def timeline_table(folder: Path, rounds: int) -> None:
@@ -157,9 +157,9 @@ def timeline_table(folder: Path, rounds: int) -> None:
     for guest, make in (("a bare kernel", record_ageing), ("Linux", record_protecting)):
         for changes in (1_000, 100_000):
             path = folder / f"timeline{len(commands)}.db"
-            symbols = make(path, changes)
+            arguments = make(path, changes)
             seconds_to_run(BACKWALK, "index", path)
-            command = [BACKWALK, "timeline", path, "40000000", *symbols]
+            command = [BACKWALK, "timeline", path, *arguments]
             commands[f"{changes:,}, {guest}"] = command, path.with_suffix(".html")
     with chromium() as browser:
         for title, (command, page) in [*commands.items()] * rounds:

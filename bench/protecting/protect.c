@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#define PAGE ((char *)0x40000000)
+#define PAGE ((char *)0x200000000)
 
 int main(int count, char **arguments)
 {

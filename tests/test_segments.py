@@ -16,8 +16,8 @@ LOOPS = {"real": (0x7D02, 0x7D00), "16-bit": (0x7D42, 0x7D40), "32-bit": (0x7D83
 
 
 def record(path, kernel, *machine):
-    done = run_backwalk("record", "-o", path, "--timeout", 120, "--", *machine)
-    assert done.returncode == 1, done.stdout + done.stderr
+    done = run_backwalk("record", "-o", path, "--timeout", 120, "--", *machine, "-no-reboot")
+    assert done.returncode in (0, 1), done.stdout + done.stderr
     return Run(path, kernel, done.stdout)
 
 
@@ -94,6 +94,7 @@ def test_the_closed_a20_gate_wraps_an_address(sector):
     ids=" ".join,
 )
 def test_plain_gdb_takes_a_32_bit_file_before_or_after_it_connects(tmp_path, machine):
+    """A CPU without AVX ends this kernel with a triple fault, after the calls."""
     kernel = compiled("calls", 2, tmp_path)
     run = record(tmp_path / "run.db", kernel, *machine, "-kernel", kernel, "-vga", "none", *MACHINE)
     session = ("break square if n == 2", "reverse-continue", "backtrace")

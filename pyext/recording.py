@@ -146,16 +146,17 @@ class Recording:
         """What `backwalk info --json` prints."""
         return info_of(self._fresh)
 
-    def _console_rows(self) -> list[tuple[int, int]]:
+    def console_rows(self) -> list[tuple[int, int]]:
+        """The time and the value of each byte of `console()`, from one read of the file."""
         return self._store.rows("SELECT time, coalesce(byte & 255, 0) FROM console ORDER BY time")
 
     def console(self) -> bytes:
         """What the guest wrote to its first serial port."""
-        return bytes(byte for _time, byte in self._console_rows())
+        return bytes(byte for _time, byte in self.console_rows())
 
     def console_times(self) -> list[int]:
         """For each byte of `console()`, the time of the step that sent it."""
-        return [time for time, _byte in self._console_rows()]
+        return [time for time, _byte in self.console_rows()]
 
     @cached_property
     def bookmarks(self) -> Bookmarks:
@@ -421,7 +422,7 @@ class Recording:
     ) -> str:
         """The life of some pages, as one self-contained HTML page."""
         histories = {page: self.pte_history(page, cr3, pid=pid) for page in making.pages_of(vaddrs)}
-        span, name, console = self._span(0, None), self._store.original.name, self._console_rows()
+        span, name, console = self._span(0, None), self._store.original.name, self.console_rows()
         touches = working_set.touches_by_bits(self._indexed(span), span, self._scope(cr3, pid))
         with self.replay() as machine:
             return making.make(

@@ -97,9 +97,8 @@ def find_culprits(store: Store, pool: EnginePool, uses: list[FirstUse]) -> list[
 
     @cache
     def last_written(page: int, before: int) -> int:
-        query = "SELECT max(checkpoint) FROM page_versions WHERE page = ? AND checkpoint <= ?"
-        [(checkpoint,)] = store.rows(query, page, before)
-        return int(checkpoint or 0) - 1
+        versions = store.page_versions(page, before, before)
+        return max((stored for stored, _content in versions), default=0) - 1
 
     everything = [_Inquiry(use) for use in uses]
     inquiries = [inquiry for inquiry in everything if not inquiry.use.is_left_out]

@@ -39,6 +39,7 @@ def info_of(store: Store) -> dict[str, Any]:
         "end": store.end,
         "live": store.live,
         "complete": bool(store.fact("complete")) and not (store.damage and store.damage.affected),
+        "ended_by": store.fact("ended_by"),
         **({"loss": loss} if loss else {}),
         "accel": store.fact("accel"),
         "format_version": store.format_version,

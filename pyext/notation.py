@@ -88,7 +88,9 @@ def parse_time(text: str, within: Marked) -> int:
     if re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,18})?%", word):
         start, end = within.start, within.end
         return checked_time(start + int(Fraction(word[:-1]) * (end - start) / 100), within)
-    if (time := _number(word.removeprefix("-"))) is not None:
+    time = _number(word.removeprefix("-"))
+    # A bookmark may have a name such as 4K.
+    if time is not None and not (word[-1] in "kmgtpb" and text in within.bookmarks):
         return checked_time(-time if word[0] == "-" else time, within)
     if text in within.bookmarks:
         return checked_time(within.bookmarks[text], within)

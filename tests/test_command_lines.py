@@ -80,6 +80,32 @@ def test_a_refusal_names_the_option_and_what_to_write(record, tmp_path, option, 
     assert not (tmp_path / "run.db").exists()
 
 
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ("-cpu 486 -m 4G", "lower -m, or use -cpu max"),
+        ("-cpu pentium9", "use -cpu max"),
+        ("-cpu max,+avx9", "leave it out of -cpu"),
+        ("-m 4GB", "-m 4G"),
+        ("-kernel /bin/true", "CONFIG_PVH"),
+        ("-initrd absent", "check the path"),
+        ("-append console=ttyS0 root=/dev/sda", "put quotes"),
+        ("-hda disk.img -hdb disk.img", "a copy of it"),
+        ("-drive file=disk.img,format=qcow2", "format=raw"),
+        ("-drive file=disk.img,format=vmdk", "qemu-img convert"),
+        ("-device e1000,netdev=n", "add -netdev user"),
+        ("-device virtio-blk-device", "-pci"),
+        ("-nographic -serial stdio", "mon:stdio"),
+        ("-machine pc-q35-99", "use -machine pc or -machine q35"),
+    ],
+)
+def test_an_error_of_qemus_gets_advice(record, options, advice):
+    done = record(f"-kernel kernel -nic none {options}")
+    [message] = done.stderr.splitlines()
+    assert done.returncode == 2
+    assert advice in message.partition("QEMU cannot start this machine: ")[2].partition("; ")[2]
+
+
 def test_one_refusal_names_every_option(record):
     [message] = record("-kernel kernel -nic none -s -smp 4 -cpu host").stderr.splitlines()
     assert all(f"with {option}: " in message for option in ("-s", "-smp 4", "-cpu host"))

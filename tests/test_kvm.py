@@ -7,6 +7,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from test_exceptions import check_faults
 from test_formats import check_firmware_run
 
 import backwalk as api
@@ -36,7 +37,11 @@ def amd(tmp_path_factory):
     disk = record_line(
         "disk", machine, "--no-follow", "--from-console", "go", "--timeout", 30, status=0
     )
-    return small_guests(folder, "amd", [*UNPLACED, ("unplaced", 3), ("calls", 4)], [*killed, disk])
+    (folder / "passed.db").write_text("old")
+    passing = [*small_machine(folder / "calls4.elf"), "-nodefaults"]
+    passed = record_line("passed", passing, "--force", "--pass", "finished", status=0)
+    guests = [*UNPLACED, ("unplaced", 3), ("calls", 4), ("faults", 4)]
+    return small_guests(folder, "amd", guests, [*killed, disk, passed])
 
 
 @pytest.fixture(scope="module")
@@ -137,6 +142,18 @@ def test_a_late_start_a_disk_and_a_triple_fault(amd):
         assert recording.console() == b"the second sector"
         assert (0x8000, 512) in [(event.address, event.size) for event in recording.events("dma")]
         assert [event.value % 256 for event in recording.events("exception")] == [6, 13, 13, 8, 13]
+        assert recording.info()["ended_by"] == "triple-fault"
+
+
+def test_exceptions_are_listed(amd):
+    check_faults(amd["faults4"])
+
+
+def test_a_text_or_the_guest_ends_it(amd):
+    for name, ended_by in (("passed.db", "pass"), ("calls4.db", "debug-exit")):
+        with api.open(amd["calls4"].path.with_name(name)) as recording:
+            assert recording.info()["ended_by"] == ended_by
+            assert recording.console().endswith(b"finished\n")
 
 
 def test_scrambled_flags_are_patched_and_move_no_event(amd, tmp_path, monkeypatch):

@@ -77,7 +77,7 @@ def test_events_shows_the_chain_behind_a_triple_fault(path, endings):
         "#UD",
         "#GP, error code 0x32",
         "#GP, error code 0x6a",
-        "#DF",
+        "#DF, error code 0x0",
         "#GP, error code 0x42",
     ]
     with api.open(path) as recording, recording.replay() as machine:
@@ -172,7 +172,8 @@ def test_the_command_line_that_the_user_has_is_taken_as_it_is(path, calls):
         *("-no-reboot", "-device", "isa-debug-exit,iobase=0xf4"),
     )
     assert done.returncode == 1
-    [summary] = done.stderr.splitlines()
+    [ending, summary] = done.stderr.splitlines()
+    assert ending == "backwalk: the guest wrote 0 to isa-debug-exit"
     assert "recorded" in summary
     assert sound_console(path).endswith("finished\n")
 

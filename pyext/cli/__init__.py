@@ -8,6 +8,7 @@ from typing import NoReturn
 import click
 
 from ..errors import Error, LabError
+from .console import console
 from .debugging import gdb, lldb, serve
 from .demo import demo
 from .doctor import doctor
@@ -45,6 +46,7 @@ class _Commands(click.Group):
     commands=[
         *(demo, record, info, verify, salvage, trim, events, index, serve, gdb, lldb, lab, doctor),
         *(pte, stale, ps, mappings, working_set, space, diff, timeline, drgn, shell, trace),
+        console,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

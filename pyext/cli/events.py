@@ -2,26 +2,34 @@
 
 import click
 
-from ..events import Event, EventKind
+from ..events import Event, EventKind, exception_name
 from ..notation import parse_time
 from ..paging.entries import bits_in, in_bit_order
 from ..recording import Recording
 from .options import (
+    jobs_option,
     json_option,
     recording_argument,
 )
 from .output import print_json_list
 
-_EXCEPTIONS = "DE DB - BP OF BR UD NM DF - TS NP SS GP PF - MF AC MC XM".split()
-
 
 def _exception_details(event: Event) -> str:
-    error_code, vector = divmod(event.value, 2**32)
-    name = _EXCEPTIONS[vector] if vector < len(_EXCEPTIONS) else "-"
-    details = [f"vector {vector:#x}" if name == "-" else f"#{name}"]
-    details += [f"error code {error_code:#x}"] * (name in ("TS", "NP", "SS", "GP", "PF"))
-    details += [f"address {event.address:#x}"] * (name == "PF")
+    details = [exception_name(event.vector or 0)]
+    if event.error_code is not None:
+        details.append(f"error code {event.error_code:#x}")
+    if event.cr2 is not None:
+        details.append(f"CR2 {event.cr2:#x}")
     return ", ".join(details)
+
+
+def _as_json(event: Event) -> dict[str, object]:
+    more = ("vector", "error_code", "cr2") if event.kind is EventKind.EXCEPTION else ()
+    return {name: getattr(event, name) for name in (*event.__match_args__, *more)}
+
+
+def _listed(options: tuple[str, ...]) -> list[str] | None:
+    return [word for option in options for word in option.split(",")] or None
 
 
 def _details(event: Event) -> str:
@@ -55,19 +63,35 @@ def _details(event: Event) -> str:
 @click.command(epilog=f"The kinds are {', '.join(EventKind)}.")
 @recording_argument
 @click.option("--kind", "kinds", multiple=True, metavar="KIND", help="Only these; may be repeated.")
+@click.option(
+    "--vector",
+    "vectors",
+    multiple=True,
+    metavar="N|NAME",
+    help="Only these, such as 13, GP or '#PF'. Without --kind, only exceptions.",
+)
 @click.option("--from", "start", default="start", metavar="T", help="From this time on.")
 @click.option("--to", "end", default="end", metavar="T", help="Before this time.")
+@jobs_option
 @json_option
-def events(path: str, kinds: tuple[str, ...], start: str, end: str, as_json: bool) -> None:
-    """List what entered the machine from outside, and the MMU's writes."""
+def events(
+    path: str,
+    kinds: tuple[str, ...],
+    vectors: tuple[str, ...],
+    start: str,
+    end: str,
+    jobs: int | None,
+    as_json: bool,
+) -> None:
+    """List what entered the machine from outside, the MMU's writes, and exceptions.
+
+    Exceptions are found by replaying. The other kinds are read from the log.
+    """
     with Recording(path) as recording:
-        found = recording.events(
-            [kind for listed in kinds for kind in listed.split(",")] or EventKind,
-            parse_time(start, recording),
-            parse_time(end, recording),
-        )
+        span = parse_time(start, recording), parse_time(end, recording)
+        found = recording.events(_listed(kinds), *span, _listed(vectors), jobs)
         if as_json:
-            print_json_list({name: getattr(e, name) for name in e.__match_args__} for e in found)
+            print_json_list(map(_as_json, found))
             return
         width = max(len("time"), len(str(recording.end)))
         print(f"{'time':>{width}}  {'kind':<12}  {'rip':<18}  details")

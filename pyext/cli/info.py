@@ -24,6 +24,7 @@ def info(path: str, as_json: bool) -> None:
         print(json.dumps(facts, indent=2))
         return
     facts["arguments"] = shlex.join(facts["arguments"])
+    facts["ended_by"] = facts["ended_by"] or ("nothing yet" if facts["live"] else "unknown")
     for name, value in facts.items():
         text = json.dumps(value) if isinstance(value, bool) else str(value)
         print(f"{name + ':':<15} {printable(text)}")

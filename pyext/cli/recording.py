@@ -1,19 +1,16 @@
 """`backwalk record`."""
 
-import math
-import os
 from contextlib import closing
 from pathlib import Path
 
 import click
 
-from ..errors import ArgumentError
 from ..record import recorder
+from ..record.ending import NothingRecordedError, Texts
 from ..recording import Recording
 from ..store import Store
-from .output import say
-
-_LONGEST_TIMEOUT = 10**9
+from .options import Count, Seconds
+from .output import EXIT_REFUSED, say
 
 
 class _HintsAtDashes(click.Command):
@@ -42,19 +39,33 @@ class _HintsAtDashes(click.Command):
 @click.option("--no-follow", is_flag=True, help="Under KVM, time the events at the first open.")
 @click.option(
     "--timeout",
-    type=click.FloatRange(0, _LONGEST_TIMEOUT, min_open=True),
+    type=Seconds(),
     metavar="SECONDS",
     help="End the recording after this long.",
 )
 @click.option("--from-console", metavar="TEXT", help="Record only from where the guest prints it.")
 @click.option("--until-console", metavar="TEXT", help="End a second after the guest prints it.")
 @click.option(
+    "--pass",
+    "passes",
+    multiple=True,
+    metavar="TEXT",
+    help="End likewise, with status 0. If the guest ends without it, the status is 1.",
+)
+@click.option(
+    "--fail",
+    "fails",
+    multiple=True,
+    metavar="TEXT",
+    help="End likewise, with status 1; may be repeated. With either, a timeout gives 124.",
+)
+@click.option(
     "--keep", metavar="60s|2G", help="Keep only the recent past: that long, or that large."
 )
-@click.option("--force", is_flag=True, help="Overwrite FILE.")
+@click.option("--force", is_flag=True, help="Replace FILE, once the new recording has begun.")
 @click.option(
     "--checkpoint-steps",
-    type=click.IntRange(1, 2**62),
+    type=Count(1, 2**62),
     metavar="N",
     help="Also take a checkpoint every N steps.",
 )
@@ -66,6 +77,8 @@ def record(
     timeout: float | None,
     from_console: str | None,
     until_console: str | None,
+    passes: tuple[str, ...],
+    fails: tuple[str, ...],
     keep: str | None,
     force: bool,
     checkpoint_steps: int | None,
@@ -79,29 +92,34 @@ def record(
       backwalk record -o run.db -- -m 256 -kernel bzImage -initrd rd.cpio \\
           -append console=ttyS0 -nographic -no-reboot
     """
-    if timeout is not None and math.isnan(timeout):
-        raise ArgumentError("--timeout must be a number of seconds")
-    status = recorder.record(
-        output,
-        qemu_args,
-        notify=say,
-        timeout=timeout,
-        force=force,
-        checkpoint_steps=checkpoint_steps or 0,
-        accel=accel,
-        follow=not no_follow,
-        from_console=from_console,
-        until_console=until_console,
-        keep=keep,
-    )
+    try:
+        ending = recorder.record(
+            output,
+            qemu_args,
+            notify=say,
+            timeout=timeout,
+            force=force,
+            checkpoint_steps=checkpoint_steps or 0,
+            accel=accel,
+            follow=not no_follow,
+            texts=Texts(from_console, until_console, passes, fails),
+            keep=keep,
+        )
+    except NothingRecordedError as error:
+        say(str(error))
+        return error.status or EXIT_REFUSED
+    say(ending.message)
+    _summarize(output, no_follow)
+    return ending.status
+
+
+def _summarize(output: Path, no_follow: bool) -> None:
     with closing(Store(output)) as store:
         if no_follow and store.untimed:
             say(f"recorded to {output}; its first open will time the events")
-            return status
+            return
     with Recording(output) as recording:
         info = recording.info()
-        if until_console and os.fsencode(until_console) not in recording.console():
-            say(f"the recording ended before the guest printed {until_console!r}")
     say(
         f"recorded {info['end'] - info['start']:,} steps in {info['seconds']:.1f} s "
         f"to {output} ({info['file_bytes'] / 1e6:.1f} MB)"
@@ -110,4 +128,3 @@ def record(
         say(f"the {info['start']:,} steps before those were dropped")
     if info.get("diverged_intervals"):
         say(f"{info['diverged_intervals']} intervals do not replay; `backwalk verify` says why")
-    return status

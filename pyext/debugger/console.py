@@ -1,10 +1,9 @@
 """What the guest printed, and when."""
 
-import re
 from bisect import bisect_left
 from typing import NamedTuple
 
-from ..notation import printable
+from .. import terminal
 from ..recording import Recording
 
 
@@ -15,29 +14,22 @@ class Match(NamedTuple):
     line: str
 
 
-def _readable(output: bytes) -> str:
-    lines = output.decode(errors="replace").replace("\r", "").removesuffix("\n").split("\n")
-    return "\n".join(printable(line.expandtabs()) for line in lines)
+def timed_output(recording: Recording) -> tuple[bytes, list[int]]:
+    """The bytes and their times, from one read, since a live recording moves on between two."""
+    rows = recording._console_rows()
+    return bytes(byte for _time, byte in rows), [time for time, _byte in rows]
 
 
 def output_before(recording: Recording, time: int) -> str:
-    return _readable(recording.console()[: bisect_left(recording.console_times(), time)])
+    output, times = timed_output(recording)
+    return "\n".join(line.text for line in terminal.lines(output[: bisect_left(times, time)]))
 
 
 def find(recording: Recording, text: str) -> list[Match]:
-    """Each line that has the text. Any run of blanks matches any other, and quotes may wrap it."""
-    output, times = recording.console(), recording.console_times()
+    """Each line that shows the text. Quotes may wrap it."""
+    output, times = timed_output(recording)
     unquoted = text[1:-1] if text[0] == text[-1] in "\"'" else text
-    for words in filter(None, (unquoted.encode().split(), text.encode().split())):
-        matches = {}
-        for found in re.finditer(rb"\s+".join(map(re.escape, words)), output):
-            start, end = (
-                output.rfind(b"\n", 0, found.start()) + 1,
-                output.find(b"\n", found.start()),
-            )
-            if start not in matches:
-                line = output[start:] if end < 0 else output[start:end]
-                matches[start] = Match(times[found.start()], _readable(line))
-        if matches:
-            return list(matches.values())
+    for candidate in dict.fromkeys((unquoted, text)):
+        if found := terminal.find(output, candidate):
+            return [Match(times[line.offset], line.text) for line in found]
     return []

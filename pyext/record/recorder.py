@@ -1,6 +1,7 @@
 """Runs the engine as a recorder. replay/engine/record/recorder.h describes their dialogue."""
 
 import json
+import math
 import os
 import re
 import select
@@ -25,12 +26,16 @@ from ..installed import ENGINE
 from ..store.connection import note_end
 from ..store.files import check_overwrite, lock_as_recorder
 from . import follower
+from .advice import with_advice
 from .arguments import Plan, plan
+from .ending import EndedBy, Ending, Texts
 from .keep import keep_facts
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # The one about a guessed image format has two indented lines after it.
 _WARNING = re.compile(r"warning:|^ {9}\S", re.IGNORECASE)
+_POLL_SECONDS = 0.1
+_NO_TEXTS = Texts()
 _ENGINE_NAME = f"{ENGINE.name}: "
 
 
@@ -45,21 +50,17 @@ def record(
     accel: str | None = None,
     follow: bool = True,
     stdin: int | None = None,
-    from_console: str | None = None,
-    until_console: str | None = None,
+    texts: Texts = _NO_TEXTS,
     keep: str | None = None,
-) -> int:
-    """Record until the guest or the user ends it, and return QEMU's exit status.
+) -> Ending:
+    """Record until the guest or the user ends it. Call it from the main thread.
 
-    No file is touched until QEMU has built the machine. Call it from the main thread.
+    An old file stays until the new recording holds a step. If that never happens, this raises
+    NothingRecordedError or another error.
     """
     planned = plan(qemu_arguments, accel)
     if checkpoint_steps and planned.accel == "kvm":
         raise ArgumentError("--checkpoint-steps needs --accel tcg: nothing counts steps under KVM")
-    if from_console is not None and not from_console.strip():
-        raise ArgumentError("--from-console needs a text to wait for")
-    if until_console is not None and not until_console.strip():
-        raise ArgumentError("--until-console needs a text to wait for")
     limits = {} if keep is None else keep_facts(keep)
     if limits and planned.accel == "kvm" and not follow:
         raise ArgumentError("--keep drops only what the follower has timed: leave out --no-follow")
@@ -73,8 +74,7 @@ def record(
         output.absolute(),
         theirs.fileno(),
         checkpoint_steps,
-        from_console or "",
-        until_console or "",
+        *texts.engine_arguments(),
     ]
     with ExitStack() as stack:
         stack.enter_context(_terminal_restored())
@@ -90,45 +90,65 @@ def record(
         stack.enter_context(control)  # closing it ends the engine, which is then waited for
         assert engine.stderr
         warnings = _await_machine(control, engine)
-        stack.enter_context(_ending_on_signals(control))
+        signals = stack.enter_context(_ending_on_signals(control))
         lock = _create(output, qemu_arguments, planned.accel, limits)
-        if follow and planned.accel == "kvm":
-            stack.enter_context(follower.following(output))
         for notice in [*planned.notices, *warnings]:
             notify(notice)
         with suppress(BrokenPipeError):
             control.send(b"G")
-        _relay_messages(engine.stderr, control, timeout, notify)
+        lacks_follower = follow and planned.accel == "kvm"
+        for _ in _relay_messages(engine.stderr, control, timeout, notify):
+            if lacks_follower and _is_named(lock, output):
+                stack.enter_context(follower.following(output))
+                lacks_follower = False
         last_word = b""
         with suppress(ConnectionResetError):  # it died before it had read the go-ahead
-            last_word = control.recv(4096)
-    _draft_of(output).unlink(missing_ok=True)
-    kept = (
-        f"{output} is valid up to its last checkpoint"
-        if output.exists()
-        else "nothing was recorded"
-    )
-    if not last_word.startswith(b"F"):
-        raise EngineError(f"the recorder {exit_description(engine.returncode)}; {kept}")
-    if failure := last_word[1:].decode(errors="replace"):
-        raise Error(f"{failure}; {kept}")
-    if not output.exists():
-        raise Error(f"the guest never printed {from_console!r} on its first serial port, so {kept}")
-    with lock, store.writing(output) as db:
+            last_word = control.recv(1 << 16)
+    with lock:
+        _remove_draft(output)
+        is_published = _is_named(lock, output)
+        kept = "nothing was recorded" + f", and {output} is as it was" * output.exists()
+        if is_published:
+            kept = f"{output} is valid up to its last checkpoint"
+        report, has_ended, failure = last_word.decode(errors="replace").partition("\n")
+        if not has_ended:
+            raise EngineError(f"the recorder {exit_description(engine.returncode)}; {kept}")
+        if failure:
+            raise Error(f"{failure}; {kept}")
+        ending = texts.ending(report, engine.returncode, next(iter(signals), None))
+        if not is_published:
+            raise texts.nothing_recorded(report, ending, kept)
+        _note_ending(output, ending.by)
+    return ending
+
+
+def _is_named(file: BinaryIO, path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    return False
+
+
+def _note_ending(output: Path, ended_by: EndedBy) -> None:
+    with store.writing(output) as db:
         db.execute("BEGIN IMMEDIATE")
         db.execute("UPDATE facts SET value = 1 WHERE name = 'complete'")
+        db.execute("INSERT INTO facts VALUES ('ended_by', ?)", (ended_by.value,))
         note_end(db)
         db.commit()
-    return engine.returncode
 
 
 def _draft_of(output: Path) -> Path:
-    """The engine renames it once it has the first checkpoint."""
+    """The engine renames it once it is a recording, and only that replaces an old file."""
     return Path(f"{output}-draft")
 
 
-def _files_of(output: Path) -> list[Path]:
-    return [_draft_of(output), *(Path(f"{output}{suffix}") for suffix in ("", *store.SIDE_FILES))]
+def _with_side_files(path: Path) -> list[Path]:
+    return [Path(f"{path}{suffix}") for suffix in ("", *store.SIDE_FILES)]
+
+
+def _remove_draft(output: Path) -> None:
+    for path in _with_side_files(_draft_of(output)):
+        path.unlink(missing_ok=True)
 
 
 def _check_output(output: Path, planned: Plan, force: bool) -> None:
@@ -138,7 +158,7 @@ def _check_output(output: Path, planned: Plan, force: bool) -> None:
         raise ArgumentError(f"cannot write {output}: it exists, and is not a regular file")
     if output.resolve() in [path.resolve() for path in planned.inputs]:
         raise ArgumentError(f"cannot write {output}: the guest boots from it, or has it as a disk")
-    check_overwrite(_files_of(output), force)
+    check_overwrite([_draft_of(output), *_with_side_files(output)], force)
 
 
 def _create(
@@ -156,8 +176,7 @@ def _create(
     if accel == "kvm":
         facts |= {"patched_bytes": 0, "diverged_intervals": 0}
     try:
-        for path in _files_of(output):
-            path.unlink(missing_ok=True)
+        _remove_draft(output)
         store.create(_draft_of(output), facts)
         return lock_as_recorder(_draft_of(output))
     except OSError as error:
@@ -187,9 +206,7 @@ def _await_machine(control: socket.socket, engine: subprocess.Popen[bytes]) -> l
     said += engine.stderr.read()
     errors = [line for line in _lines(said) if not _WARNING.search(line)]
     cause = " ".join(errors) or f"it {exit_description(engine.wait())}"
-    if "is not a valid device model" in cause:
-        cause += "; Backwalk's QEMU lacks that device, so leave it out"
-    raise ArgumentError(f"QEMU cannot start this machine: {cause}")
+    raise ArgumentError(f"QEMU cannot start this machine: {with_advice(cause)}")
 
 
 def _relay_messages(
@@ -197,29 +214,33 @@ def _relay_messages(
     control: socket.socket,
     timeout: float | None,
     notify: Callable[[str], None],
-) -> None:
-    """Pass on what QEMU says until it exits, and tell it to when the time is up."""
-    deadline = None if timeout is None else time.monotonic() + timeout
+) -> Iterator[None]:
+    """Pass on what QEMU says until it exits, and tell it to when the time is up. Yields often."""
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
     while True:
-        left = None if deadline is None else max(0, deadline - time.monotonic())
-        if left == 0 or not select.select([messages], [], [], left)[0]:
+        yield
+        if (left := deadline - time.monotonic()) <= 0:
             control.shutdown(socket.SHUT_WR)
-            deadline = None
-        elif said := os.read(messages.fileno(), 1 << 16):
+            deadline = math.inf
+        elif select.select([messages], [], [], min(left, _POLL_SECONDS))[0]:
+            if not (said := os.read(messages.fileno(), 1 << 16)):
+                return
             for line in _lines(said):
                 notify(line)
-        else:
-            return
 
 
 @contextmanager
-def _ending_on_signals(control: socket.socket) -> Iterator[None]:
-    before = [
-        signal.signal(number, lambda *_: control.shutdown(socket.SHUT_WR))
-        for number in _ENDING_SIGNALS
-    ]
+def _ending_on_signals(control: socket.socket) -> Iterator[list[str]]:
+    """Yields the names of the signals that have come."""
+    names = []
+
+    def end(number: int, _frame: object) -> None:
+        names.append(signal.Signals(number).name)
+        control.shutdown(socket.SHUT_WR)
+
+    before = [signal.signal(number, end) for number in _ENDING_SIGNALS]
     try:
-        yield
+        yield names
     finally:
         for number, handler in zip(_ENDING_SIGNALS, before, strict=True):
             signal.signal(number, handler)

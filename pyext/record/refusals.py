@@ -14,11 +14,12 @@ _NO_SCSI = "there is no SCSI; use -drive file=IMAGE,if=virtio"
 _NO_FLASH = "flash memory cannot be recorded; give the firmware with -bios"
 _NO_THREADS = "devices must run in QEMU's main thread; leave out the iothread"
 _OTHER_CARD = "the network cards are e1000, e1000e and virtio-net-pci; use one of those"
+_NOT_QEMUS = "it is Backwalk's; put it before the --"
 _OPTIONS = {
     "S|s|gdb": "leave it out; record first, then debug the recording with `backwalk gdb`",
     "incoming|loadvm|preconfig": "the guest must boot; leave it out, and see --from-console",
     "h|help|version": "it starts no guest; leave it out",
-    "o|timeout|force|keep|no-follow|(from|until)-console": "it is Backwalk's; put it before the --",
+    "o|timeout|force|keep|no-follow|pass|fail|(from|until)-console": _NOT_QEMUS,
     "icount|singlestep": "Backwalk counts steps by itself; leave it out",
     "daemonize": "the recorder stays in the foreground; leave it out, and end the command with &",
     "readconfig": "a file's options cannot be checked; give them on the command line",

@@ -1,7 +1,7 @@
 /*
  * Chooses what the binary is:
  *
- *   engine record-tcg CACHE_MIB FILE CONTROL_FD CHECKPOINT_STEPS FROM_CONSOLE UNTIL_CONSOLE
+ *   engine record-tcg CACHE_MIB FILE CONTROL_FD CHECKPOINT_STEPS TEXT_COUNT TEXTS...
  *                     QEMU_ARGS...
  *   engine record-kvm, and then the same
  *   engine play FILE CHANNEL_FD CACHE_MIB
@@ -39,7 +39,7 @@ void bw_parse_arguments(int *argc, char ***argv)
     };
     char **given = *argv;
 
-    if (*argc >= 8 && g_str_has_prefix(given[1], "record-")) {
+    if (*argc >= 7 && g_str_has_prefix(given[1], "record-")) {
         int own = bw_recorder_prepare(given + 3);
 
         bw_active = true;

@@ -7,6 +7,7 @@
 #include "engine/kvm/slots.h"
 #include "engine/kvm/vm.h"
 #include "engine/record/bus.h"
+#include "engine/record/ending.h"
 #include "engine/record/interrupts.h"
 #include "engine/record/journal.h"
 #include "engine/record/writer.h"
@@ -95,6 +96,7 @@ static void shut_down(void)
     cpu_reset(bw_cpu);
     bw_cpu->halted = 1;
     bw_bus_end_outside();
+    bw_ending_note_triple_fault();
     qemu_system_reset_request(SHUTDOWN_CAUSE_GUEST_RESET);
 }
 

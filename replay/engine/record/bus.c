@@ -13,6 +13,7 @@
 #include "engine/mmu/tlb.h"
 #include "engine/record/bus.h"
 #include "engine/record/console.h"
+#include "engine/record/ending.h"
 #include "engine/record/journal.h"
 
 #define LARGEST_DMA_EVENT MiB
@@ -241,6 +242,14 @@ static void output(const BwEvent *event)
     }
 }
 
+static void note(const BwEvent *event)
+{
+    if (event->kind == BW_TRIPLE_FAULT) {
+        bw_ending_note_triple_fault();
+    }
+    bw_journal_add(event);
+}
+
 static void mmu_write(const BwEvent *event, uintptr_t ra G_GNUC_UNUSED)
 {
     bw_journal_add(event);
@@ -252,7 +261,7 @@ const BwDriver bw_bus_driver = {
     .live = true,
     .input = input,
     .output = output,
-    .note = bw_journal_add,
+    .note = note,
     .mmu_write = mmu_write,
     .control_write = bw_journal_sight_root,
 };

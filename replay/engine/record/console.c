@@ -1,69 +1,82 @@
 #include "engine/qemu.h"
 
-#include "engine/record/console.h"
-#include "engine/record/journal.h"
-#include "engine/record/window.h"
+#include "system/reset.h"
 
-typedef struct Awaited {
-    const char *text;
-    /* As many of the latest bytes as the text has. */
-    GByteArray *latest;
-} Awaited;
+#include "engine/record/console.h"
+#include "engine/record/ending.h"
+#include "engine/record/journal.h"
+#include "engine/record/terminal.h"
+#include "engine/record/window.h"
 
 /* The guest gets this long to print the rest of its panic. */
 #define AFTERMATH_MS 1000
 
-static Awaited beginning, ending;
+static BwTerminal *terminal;
+static char **watched;
+static unsigned watched_count;
+static bool *has_come;
 static QEMUTimer *aftermath;
 
-/* True once, for the byte that completes the text. */
-static bool completes(Awaited *awaited, uint8_t byte)
+static bool has_role(unsigned text, const char *role)
 {
-    size_t size;
-
-    if (!awaited->latest) {
-        return false;
-    }
-    size = strlen(awaited->text);
-    if (g_byte_array_append(awaited->latest, &byte, 1)->len > size) {
-        g_byte_array_remove_index(awaited->latest, 0);
-    }
-    if (awaited->latest->len < size || memcmp(awaited->latest->data, awaited->text, size)) {
-        return false;
-    }
-    g_clear_pointer(&awaited->latest, g_byte_array_unref);
-    return true;
+    return g_str_has_prefix(watched[text], role);
 }
 
-void bw_console_begin_at(const char *text)
+static void on_aftermath_over(void *opaque G_GNUC_UNUSED)
 {
-    if (*text) {
-        beginning = (Awaited){text, g_byte_array_new()};
-    } else {
+    bw_ending_request();
+}
+
+static void on_reset(void *opaque G_GNUC_UNUSED)
+{
+    for (unsigned i = 0; i < watched_count; i++) {
+        has_come[i] &= !has_role(i, "note=");
+    }
+}
+
+void bw_console_watch(char **words, unsigned count)
+{
+    bool starts_late = false;
+
+    terminal = bw_terminal_new();
+    watched = words;
+    watched_count = count;
+    has_come = g_new0(bool, count);
+    for (unsigned i = 0; i < count; i++) {
+        bw_terminal_watch(terminal, strchr(words[i], '=') + 1);
+        starts_late |= has_role(i, "from=");
+    }
+    qemu_register_reset(on_reset, NULL);
+    if (!starts_late) {
         bw_journal_begin();
     }
 }
 
-static void end(void *opaque G_GNUC_UNUSED)
+static void on_shown(unsigned text)
 {
-    qemu_system_shutdown_request(SHUTDOWN_CAUSE_HOST_QMP_QUIT);
-}
-
-void bw_console_end_at(const char *text)
-{
-    if (*text) {
-        ending = (Awaited){text, g_byte_array_new()};
-        aftermath = timer_new_ms(QEMU_CLOCK_REALTIME, end, NULL);
+    if (has_come[text] || (has_role(text, "end=") && !bw_journal_has_begun())) {
+        return;
+    }
+    has_come[text] = true;
+    if (has_role(text, "from=")) {
+        bw_journal_begin_after_step();
+    } else if (has_role(text, "end=") && !aftermath) {
+        bw_window_stop();
+        aftermath = timer_new_ms(QEMU_CLOCK_REALTIME, on_aftermath_over, NULL);
+        timer_mod(aftermath, qemu_clock_get_ms(QEMU_CLOCK_REALTIME) + AFTERMATH_MS);
     }
 }
 
 void bw_console_sent(uint8_t byte)
 {
-    if (bw_journal_has_begun() && completes(&ending, byte)) {
-        bw_window_stop();
-        timer_mod(aftermath, qemu_clock_get_ms(QEMU_CLOCK_REALTIME) + AFTERMATH_MS);
-    }
-    if (completes(&beginning, byte)) {
-        bw_journal_begin_after_step();
+    bw_terminal_feed(terminal, byte, on_shown);
+}
+
+void bw_console_report(GString *out)
+{
+    for (unsigned i = 0; i < watched_count; i++) {
+        if (has_come[i]) {
+            g_string_append_printf(out, " %u", i);
+        }
     }
 }

@@ -1,11 +1,13 @@
-/* Watches the first serial port for the text at which the recording starts, and that at which it
- * ends. */
+/* Watches the first serial port for the texts at which the recording starts and ends. */
 #pragma once
 
-/* An empty text starts it at once. */
-void bw_console_begin_at(const char *text);
-
-/* An empty text never ends it. Only what the guest prints once it has started counts. */
-void bw_console_end_at(const char *text);
+/*
+ * Each word is ROLE=TEXT. The recording starts at the text of "from", or at once if there is none.
+ * After that, a text of "end" ends it. One of "note" is only noted, until the machine is reset.
+ */
+void bw_console_watch(char **words, unsigned count);
 
 void bw_console_sent(uint8_t byte);
+
+/* Appends a blank and the number of each word whose text has come. */
+void bw_console_report(GString *out);

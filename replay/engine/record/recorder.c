@@ -1,7 +1,5 @@
 #include "engine/qemu.h"
 
-#include "system/runstate-action.h"
-
 #include "migration/blocker.h"
 
 #include "engine/cpu/state.h"
@@ -10,6 +8,7 @@
 #include "engine/memory/ram.h"
 #include "engine/record/bus.h"
 #include "engine/record/console.h"
+#include "engine/record/ending.h"
 #include "engine/record/interrupts.h"
 #include "engine/record/journal.h"
 #include "engine/record/recorder.h"
@@ -25,7 +24,9 @@
 #define ORPHAN_SECONDS 3
 
 static struct {
-    const char *path, *from_console, *until_console;
+    const char *path;
+    char **texts;
+    unsigned text_count;
     int control_fd;
     uint64_t checkpoint_steps;
 } settings;
@@ -44,8 +45,9 @@ int bw_recorder_prepare(char **arguments)
     settings.path = *next++;
     settings.control_fd = atoi(*next++);
     settings.checkpoint_steps = g_ascii_strtoull(*next++, NULL, 10);
-    settings.from_console = *next++;
-    settings.until_console = *next++;
+    settings.text_count = atoi(*next++);
+    settings.texts = g_memdup2(next, settings.text_count * sizeof(*next));
+    next += settings.text_count;
     bw_watchdog_start(settings.control_fd, ORPHAN_SECONDS);
     qemu_cond_init(&stopped_running);
     bw_driver = &bw_bus_driver;
@@ -110,9 +112,7 @@ static void tell_parent(const char *message)
 static void on_control_closed(void *opaque G_GNUC_UNUSED)
 {
     qemu_set_fd_handler(settings.control_fd, NULL, NULL, NULL);
-    /* With -no-shutdown, the request would only pause the guest. */
-    shutdown_action = SHUTDOWN_ACTION_POWEROFF;
-    qemu_system_shutdown_request(SHUTDOWN_CAUSE_HOST_QMP_QUIT);
+    bw_ending_request();
 }
 
 static void on_heartbeat(void *opaque G_GNUC_UNUSED)
@@ -142,8 +142,8 @@ static void start(void)
     bw_bus_start();
     bw_writer_start(settings.path, bw_ram_size(), model);
     bw_journal_prepare(settings.checkpoint_steps, bw_on_hardware ? bw_kvm_before_checkpoint : NULL);
-    bw_console_begin_at(settings.from_console);
-    bw_console_end_at(settings.until_console);
+    bw_ending_start();
+    bw_console_watch(settings.texts, settings.text_count);
     started = true;
 }
 
@@ -214,12 +214,15 @@ void bw_after_poll(void)
 void bw_on_shutdown(void)
 {
     if (started) {
+        g_autoptr(GString) last_word = g_string_new(bw_ending_cause());
+
         end_parking();
         WITH_RCU_READ_LOCK_GUARD () {
             bw_journal_checkpoint();
         }
         bw_writer_finish();
-        tell_parent("F");
-        tell_parent(bw_writer_failure() ?: "");
+        bw_console_report(last_word);
+        g_string_append_printf(last_word, "\n%s", bw_writer_failure() ?: "");
+        tell_parent(last_word->str);
     }
 }

@@ -10,11 +10,6 @@ from .store import Store
 
 
 def loss_of(store: Store) -> str | None:
-    if store.lacks_wal:
-        return (
-            f"{store.name} is without its -wal file, and lacks whatever that held after "
-            f"time {store.end}; if it was copied, copy {store.original.name}-wal too"
-        )
     return str(damage) if (damage := store.damage) else None
 
 

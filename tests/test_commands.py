@@ -66,7 +66,8 @@ def test_console_goes_to_where_text_was_printed(debugger, moments):
         at="end",
     )
     assert "round 1: ready\nround 2:        ready\nerror: a trap\n" in answers[0]
-    assert "hint: \\x1b[2J {none} `true`" in answers[0]
+    # The guest clears its screen in the middle of this line.
+    assert "hint: \n       {none} `true`" in answers[0]
     assert "line 2 of 2" in answers[1]
     assert re.search(r"out8.*value='r'|value=114 'r'", answers[1])
     assert answers[2].split() == "round 1: ready round 2:".split()

@@ -16,7 +16,7 @@ class Match(NamedTuple):
 
 def timed_output(recording: Recording) -> tuple[bytes, list[int]]:
     """The bytes and their times, from one read, since a live recording moves on between two."""
-    rows = recording._console_rows()
+    rows = recording.console_rows()
     return bytes(byte for _time, byte in rows), [time for time, _byte in rows]
 
 

@@ -6,13 +6,12 @@ from contextlib import closing
 
 from ..engine.client import Engine
 from ..engine.pool import EnginePool
+from ..record.ending import BY_THE_GUEST
 from ..store import Store
 from .blame import find_culprits
 from .entries import check_tlb_is_recorded
 from .first_uses import find_first_uses
 from .verdicts import Allocator, StaleUse, StaleVerdict, judge
-
-_GUEST_ENDINGS = ()
 
 
 def _limited(uses: list[StaleUse], most: int) -> list[StaleUse]:
@@ -39,7 +38,7 @@ def find(
     times = [culprit.change.time for _use, culprit in blamed if culprit]
     if not times:
         return []
-    guest_ended = store.fact("ended_by") in _GUEST_ENDINGS
+    guest_ended = store.fact("ended_by") in BY_THE_GUEST
     with closing(Engine(store.path)) as engine:
         found = judge(store, engine, blamed, allocator_at(max(times)), guest_ended, most)
     return _limited(found, most)

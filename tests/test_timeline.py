@@ -237,6 +237,14 @@ def test_a_console_line_brings_its_changes_closer(page, recording):
     assert end - start < whole / 2
 
 
+def test_the_console_is_as_a_terminal_shows_it():
+    output = b"10%\r\x1b[32mdone\x1b[0m\r\nnext\xff\n"
+    assert data.console(list(enumerate(output, 100))) == {
+        "times": [100 + output.index(b"done"), 100 + output.index(b"next")],
+        "lines": ["done", "next\ufffd"],
+    }
+
+
 def test_a_console_line_has_its_time(page, recording):
     page.driver.find_element("xpath", "//div[text()='half way']").click()
     [sent] = [event for event in recording.events("console") if event.value == ord("h")]
@@ -293,7 +301,7 @@ def test_a_frame_draws_by_the_pixel_and_not_by_the_change(page):
 def test_guest_text_and_symbols_stay_text(page):
     page.press("nnn")
     assert f"<{MARKUP}+0x" in page.value("element('details').textContent")
-    hostile = r"</script><script>alert(2)</script><!-- $script \x07\xff"
+    hostile = "</script><script>alert(2)</script><!-- $script "
     assert hostile in page.value("[...consolePane.list.children].map((row) => row.textContent)")
     assert page.value("[document.images.length, document.scripts.length]") == [0, 2]
 

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
-from elftools.elf.elffile import ELFFile
-
+from ..debugger.elf_files import opened_elf
 from ..debugger.symbols import Symbols
 from ..paging.entries import FRAME_BITS, PAGE_SIZE_BIT, PRESENT_BIT
 
@@ -63,10 +62,10 @@ class AbsentEntry:
 def _release(symbols: Symbols) -> tuple[int, ...] | None:
     """None if the file has only debug information, and so no banner."""
     banner = symbols.find("linux_banner")
-    with symbols.path.open("rb") as file:
-        for at in ELFFile(file).address_offsets(banner.address - symbols.offset) if banner else ():
-            file.seek(at)
-            if found := re.match(rb"Linux version (\d+)\.(\d+)", file.read(32)):
+    with opened_elf(symbols.path) as elf:
+        for at in elf.address_offsets(banner.address - symbols.offset) if banner else ():
+            elf.stream.seek(at)
+            if found := re.match(rb"Linux version (\d+)\.(\d+)", elf.stream.read(32)):
                 return tuple(map(int, found.groups()))
     return None
 

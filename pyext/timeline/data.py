@@ -1,13 +1,12 @@
 """What the page shows, in columns, which are small and quick to load."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 
+from .. import terminal
 from ..debugger.listings import changed_bits
 from ..linux.absent import AbsentEntries, AbsentKind
-from ..notation import printable
 from ..paging.entries import (
     FRAME,
     LEVEL_NAMES,
@@ -23,9 +22,6 @@ from ..paging.working_set import Touch
 
 # The page counts them anew for each frame that it draws.
 MOST_TOUCHES = 250_000
-# Colours and the clearing of the screen.
-_ESCAPE = rb"\x1b(?:c|\[[0-?]*[@-~])"
-_LINE = re.compile(rb"(?:%b)*([^\n]*\n|[^\n]+)" % _ESCAPE)
 
 Columns = dict[str, object]
 
@@ -135,13 +131,12 @@ def tracks(
 
 
 def console(output: Sequence[tuple[int, int]]) -> Columns:
-    """From (time, byte) pairs. A line's time is that of its first byte after any escapes."""
-    times, lines = [], []
-    for line in _LINE.finditer(bytes(byte for _time, byte in output)):
-        times.append(output[line.start(1)][0])
-        text = re.sub(_ESCAPE, b"", line[1]).decode(errors="backslashreplace")
-        lines.append(printable(text.rstrip("\r\n").expandtabs()))
-    return {"times": times, "lines": lines}
+    """From (time, byte) pairs. A line's time is that of the byte in its first column."""
+    lines = list(terminal.lines(bytes(byte for _time, byte in output)))
+    return {
+        "times": [output[line.offset][0] for line in lines],
+        "lines": [line.text for line in lines],
+    }
 
 
 def working_set(touches: Iterable[Touch]) -> Columns:

@@ -8,7 +8,6 @@ import pytest
 
 import backwalk as api
 from rig.command import backwalk, output_of
-from rig.kept import unpacked
 from rig.kernels import recorded, recorded_linux
 from rig.log_format import alter
 
@@ -83,12 +82,6 @@ def test_a_divergence_stops_the_search_but_not_a_list_of_everything(faults, tmp_
         with pytest.warns(api.DamageWarning, match="exceptions of one interval are not listed"):
             times = [event.time for event in forged.events()]
         assert times == [event.time for event in sound.events()]
-
-
-def test_a_kept_recording_from_kvm_has_its_page_faults(tmp_path):
-    with api.open(unpacked("kvm", tmp_path)) as recording:
-        logged = [(event.time, event.address) for event in recording.events("fault")]
-        assert [(event.time, event.cr2) for event in recording.events(vector="PF")] == logged
 
 
 @pytest.mark.long

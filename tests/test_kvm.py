@@ -66,8 +66,8 @@ def untimed_copy(run, folder):
         db.executescript(
             "UPDATE checkpoints SET time = NULL WHERE id > 0; DELETE FROM event_chunks; "
             "DELETE FROM console; DELETE FROM root_sightings; DELETE FROM summaries; "
-            "DELETE FROM facts WHERE name = 'end'; "
-            "UPDATE facts SET value = 0 WHERE name IN ('patched_bytes', 'diverged_intervals')"
+            "DELETE FROM facts WHERE name = 'end'; DELETE FROM follower_counts; "
+            "UPDATE checksums SET sum = 0"
         )
     return path
 
@@ -92,6 +92,7 @@ def test_loops_strings_halts_and_faults_verify(unplaced):
         assert len(interrupts) == unplaced.reports["ticks"]
         assert sum(event.rip in loops for event in interrupts) >= 3 * 7
         assert [event.address for event in recording.events("fault")] == [PAGE + 0x1000] * 3
+        assert [event.cr2 for event in recording.events(vector="PF")] == [PAGE + 0x1000] * 3
         machine.seek(recording.end - 1)
         spins = machine.read(unplaced.symbols["spins"], 4)
         assert int.from_bytes(spins, "little") == unplaced.reports["spins"] > 1000

@@ -59,6 +59,7 @@ class Lag:
             recording.verify(follow=True, each=note)
 
     def seconds(self, store: Store) -> float:
+        store.read_index_from(store.cached_index)
         reached = self._verified if self._name == "verify" else index.reach(store) or 0
         query = "SELECT elapsed_ns FROM checkpoints WHERE time <= ? ORDER BY time DESC LIMIT 1"
         [(then,)], [(now,)] = store.rows(query, reached), store.rows(query, 2**62)

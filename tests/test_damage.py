@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import sqlite3
+import subprocess
 import warnings
 from contextlib import closing
 from pathlib import Path
@@ -14,7 +15,7 @@ import pytest
 
 import backwalk as api
 from rig.command import BACKWALK, backwalk, children_of, output_of, read_until, running, wait_until
-from rig.kept import unpacked
+from rig.kept import answers_of, unpacked
 from rig.kernels import compiled, recorded, small_machine
 
 pytestmark = [
@@ -125,6 +126,23 @@ def test_a_cut_in_the_index_loses_nothing(original, path):
     with api.open(path) as recording:
         assert "still reaches its end" in recording.loss
         assert (recording.pte_history(PAGE), recording.console()) == (history, original.console)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("size", [16, FILE_PAGE])
+def test_a_lost_header_loses_nothing(tmp_path, version, size):
+    path = unpacked("tcg", tmp_path, version)
+    expected = answers_of(path)
+    overwrite(path, 0, bytes(size))
+    with pytest.warns(api.DamageWarning, match="its header is lost; it still reaches its end"):
+        assert answers_of(path) == expected
+
+
+def test_salvage_mends_a_damaged_list_of_tables(original, path, tmp_path):
+    overwrite(path, path.read_bytes().index(b"memory_map BLOB"), b"n")
+    assert "`backwalk salvage` makes a sound copy" in backwalk("info", path).stderr
+    output_of("salvage", path, "-o", tmp_path / "new.db")
+    assert output_of("verify", tmp_path / "new.db").startswith(f"ok: {original.end} steps")
 
 
 def test_a_hole_in_the_log_leaves_the_other_intervals(original, path):
@@ -261,6 +279,34 @@ def test_a_copy_without_its_wal_says_so_and_stays_fit_for_it(killed, tmp_path):
             with api.open(path) as recording:
                 assert (recording.console(), recording.verify()) == (b"ready\nhalting\n", [])
             assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_copy_without_its_wal_is_still_known_after_a_look_with_the_shell(killed, tmp_path):
+    path = shutil.copy(killed, tmp_path)
+    for options in ([], ["-readonly"]):
+        subprocess.run(["sqlite3", *options, path, "SELECT 1 FROM facts LIMIT 0"], check=True)
+        assert "is without its -wal file" in backwalk("verify", path).stdout
+
+
+def test_a_query_from_the_shell_loses_nothing_of_a_killed_recording(killed, tmp_path):
+    path, *_ = [Path(shutil.copy(f"{killed}{suffix}", tmp_path)) for suffix in ("", "-wal")]
+    subprocess.run(["sqlite3", path, "SELECT 1 FROM facts LIMIT 0"], check=True)
+    assert list(tmp_path.iterdir()) == [path]
+    (tmp_path / "sealed").mkdir()
+    sealed = Path(shutil.copy(path, tmp_path / "sealed"))
+    sealed.chmod(0o400)
+    for each in (path, sealed):
+        with api.open(each) as recording:
+            assert (recording.console(), recording.verify()) == (b"ready\nhalting\n", [])
+    assert list(sealed.parent.iterdir()) == [sealed]
+
+
+def test_salvage_takes_what_the_wal_holds(killed, tmp_path):
+    path, *_ = [Path(shutil.copy(f"{killed}{suffix}", tmp_path)) for suffix in ("", "-wal")]
+    path.chmod(0o400)
+    output_of("salvage", path, "-o", tmp_path / "new.db")
+    with api.open(tmp_path / "new.db") as recording:
+        assert (recording.console(), recording.verify()) == (b"ready\nhalting\n", [])
 
 
 def test_a_killed_recording_on_read_only_media_has_what_its_wal_holds(killed, tmp_path):

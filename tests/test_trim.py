@@ -14,8 +14,10 @@ from rig.command import backwalk as run_backwalk
 from rig.command import output_of
 from rig.debugger import backwalk_gdb, time_in
 from rig.flight import misplaced_rows
+from rig.kept import unpacked
 from rig.kernels import Run
 from rig.lldb import Lldb
+from rig.log_format import Logged, read_interval, write_interval
 from rig.story import PAGE
 
 pytestmark = pytest.mark.filterwarnings("ignore::backwalk.CutOffWarning")
@@ -102,6 +104,26 @@ def test_bookmarks_name_the_span_and_come_along(copy, tmp_path):
     output_of("trim", copy, "-o", tmp_path / "cut.db", "--from", "here", "--to", "there")
     with backwalk.open(tmp_path / "cut.db") as recording:
         assert dict(recording.bookmarks) == {"here": 50, "there": 70}
+
+
+def test_the_counts_and_the_ending_are_those_of_the_span(tmp_path):
+    path = unpacked("kvm", tmp_path)
+    with backwalk.open(path) as recording:
+        end, last = recording.end, len(recording.checkpoints) - 2
+    events = read_interval(path, last)
+    patch = Logged("patch", False, events[-1].landmark, end - 1, 0, 0x6000, 1, 3, bytes(3))
+    lost = Logged("divergence", False, events[-1].landmark, end - 1, 0, 0, 0, 4, b"lost")
+    write_interval(path, last, [*events, patch, lost])
+    with closing(sqlite3.connect(path)) as db, db:
+        facts = {"patched_bytes": 3, "diverged_intervals": 1, "ended_by": "timeout"}
+        db.executemany("REPLACE INTO facts VALUES (?, ?)", facts.items())
+    early = {"patched_bytes": 0, "diverged_intervals": 0}
+    for start, until, expected in ((0, 20, early), (20, end, facts)):
+        output_of(
+            "trim", path, "-o", cut := tmp_path / f"{start}.db", "--from", start, "--to", until
+        )
+        with closing(sqlite3.connect(cut)) as db:
+            assert dict(db.execute(f"SELECT * FROM facts WHERE name IN {tuple(facts)}")) == expected
 
 
 def test_what_is_refused_leaves_every_file_as_it_was(copy, tmp_path):

@@ -10,7 +10,10 @@ import click
 from ..errors import ArgumentError, Error
 from ..record import follower
 from ..store import SIDE_FILES, Store, writing
+from ..store.files import RawFile
 from ..store.layout import copy_in_order
+from ..store.reading import recognise
+from ..store.salvage import salvage as salvage_file
 from .options import recording_argument
 from .output import say
 
@@ -24,8 +27,14 @@ def salvage(path: str, output: Path) -> None:
         if os.path.lexists(taken):
             raise ArgumentError(f"{taken} already exists")
     try:
-        with closing(Store(path)) as store, tempfile.TemporaryDirectory(dir=output.parent) as work:
-            store.salvage_to(draft := Path(work, "draft"))
+        with (
+            closing(RawFile(Path(os.path.realpath(path)), path)) as file,
+            tempfile.TemporaryDirectory(dir=output.parent) as work,
+        ):
+            recognise(file)
+            if file.has_recorder():
+                raise ArgumentError(f"{path} is still being recorded; `backwalk trim` copies it")
+            salvage_file(file, draft := Path(work, "draft"))
             with closing(Store(draft)) as salvaged:
                 follower.catch_up(salvaged)
                 end = salvaged.end

@@ -113,10 +113,10 @@ class RawFile:
         found = [p.stat() for p in map(self._side, ("", "-wal", "-journal")) if p.exists()]
         return self.path, self.read(0, 100), *((s.st_size, s.st_mtime_ns) for s in found)
 
-    def check(self) -> None:
-        """Look before SQLite does, which would touch the side files of a foreign database."""
-        if self.read(0, 16) != b"SQLite format 3\0" or self.read(68, 4) != b"BWLK":
-            raise FormatError(f"{self.name} is not a Backwalk recording")
+    def has_header(self) -> bool:
+        return self.read(0, 16) == b"SQLite format 3\0" and self.read(68, 4) == b"BWLK"
+
+    def check_side_files(self) -> None:
         for side in map(self._side, SIDE_FILES):
             with suppress(FileNotFoundError):
                 if not stat.S_ISREG(side.lstat().st_mode):

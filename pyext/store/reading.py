@@ -66,6 +66,21 @@ class _Checkpoints(NamedTuple):
     times: list[int]
 
 
+def recognise(file: RawFile) -> None:
+    """Refuse what is no recording for this host to read. SQLite would touch its side files."""
+    if not file.has_header():
+        if not {"accel", "cpu_model"} <= facts_in(file).keys():
+            raise FormatError(f"{file.name} is not a Backwalk recording")
+        return
+    file.check_side_files()
+    if file.format_version > FORMAT_VERSION:
+        raise FormatError(
+            f"{file.name} has format version {file.format_version}, which is newer than this "
+            f"Backwalk's {FORMAT_VERSION}: upgrade Backwalk to open it"
+        )
+    file.refuse_other_host()
+
+
 class Store:
     """A recording as it stood at the last `refresh`. `live` says whether its recorder still ran.
 
@@ -101,14 +116,12 @@ class Store:
 
     def _open_what_there_is(self) -> None:
         file = self._file
-        file.check()
+        recognise(file)
+        if not file.has_header():
+            self.format_version, self.fault = FORMAT_VERSION, "its header is lost"
+            self._open_copy(self._salvage_to, "salvaged")
+            return
         self.format_version = file.format_version
-        if self.format_version > FORMAT_VERSION:
-            raise FormatError(
-                f"{self.name} has format version {file.format_version}, which is newer than this "
-                f"Backwalk's {FORMAT_VERSION}: upgrade Backwalk to open it"
-            )
-        file.refuse_other_host()
         self.live = file.has_recorder()
         if self.live and self.format_version < FORMAT_VERSION:
             raise FormatError(f"an older Backwalk is recording {self.name}: open it once that ends")
@@ -123,7 +136,7 @@ class Store:
         except FileDamageError as damage:
             self.fault = self._cut() or damage.detail
             try:
-                self._open_copy(self.salvage_to, "salvaged")
+                self._open_copy(self._salvage_to, "salvaged")
             except FileDamageError as worse:
                 raise FileDamageError(f"{self.fault}, and {worse.detail}") from damage
 
@@ -165,7 +178,7 @@ class Store:
     def _open_without_wal(self) -> None:
         """The file must stay as it is, or its -wal would no longer fit it."""
         try:
-            self._open_copy(self.salvage_to, "salvaged")
+            self._open_copy(self._salvage_to, "salvaged")
         except FileDamageError:
             raise FileDamageError(
                 f"{self.name} was copied without {self.original.name}-wal, "
@@ -174,7 +187,7 @@ class Store:
         self.lacks_wal = not self.fact("complete")
         self.fault = None if self.lacks_wal else self._cut()
 
-    def salvage_to(self, output: Path) -> None:
+    def _salvage_to(self, output: Path) -> None:
         salvage(self._file, output)
 
     def _open_copy(self, fill: Callable[[Path], None], name: str = "copy") -> None:

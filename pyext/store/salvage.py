@@ -12,7 +12,7 @@ from types import NoneType
 from typing import Any
 
 from ..engine.client import Engine
-from ..errors import FileDamageError, ReplayError
+from ..errors import Error, FileDamageError, ReplayError
 from ..events import EventKind, read_events
 from ..installed import SCHEMA
 from . import checksums, follower_counts, versions
@@ -20,7 +20,7 @@ from .btree import Pages, Row
 from .connection import create, writing
 from .files import RawFile
 from .migration import DERIVED_FACTS, migrate
-from .schema import FORMAT_VERSION
+from .schema import FORMAT_VERSION, usual_roots
 
 _NUMBER_OR_NULL = (int, NoneType)
 _CHUNK = (int, int, int, bytes)
@@ -55,15 +55,25 @@ _INSERTS = {
 _MOST_LOST_CHECKPOINTS = 1 << 16
 
 
+def _version_of(file: RawFile) -> int:
+    """If the header is lost, the table of checksums tells: format 1 has none."""
+    if file.has_header() and 0 < file.format_version <= FORMAT_VERSION:
+        return file.format_version
+    rows = Pages(file).rows(usual_roots(FORMAT_VERSION)["checksums"])
+    return FORMAT_VERSION if any(row.values[:1] == ["console"] for row in rows) else 1
+
+
 class _Salvage:
     """It fills a file of the same format as the damaged one."""
 
     def __init__(self, file: RawFile) -> None:
-        self.version = file.format_version or FORMAT_VERSION
-        self._shapes = _SHAPES | _OLDER_SHAPES.get(self.version, {})
+        self._shapes = _SHAPES
         self._pages = Pages(file)
         self._roots = {"sqlite_master": 1}
-        self._roots |= {row[1]: row[3] for row in self._rows("sqlite_master") if row[3] > 1}
+        listed = {row[1]: row[3] for row in self._rows("sqlite_master") if row[3] > 1}
+        self.version = _version_of(file)
+        self._shapes = _SHAPES | _OLDER_SHAPES.get(self.version, {})
+        self._roots = usual_roots(self.version) | listed
         self.facts = {name: v for name, v in self._rows("facts") if name not in DERIVED_FACTS}
         # A recorder's last fact reaches the file itself only with all that came before it.
         self._is_of_one_age = file.is_of_one_age or bool(self.facts.get("complete"))
@@ -266,7 +276,21 @@ def facts_in(file: RawFile) -> dict[str, Any]:
 
 
 def salvage(file: RawFile, output: Path) -> None:
-    """Write a new file of today's format, without the index. The old one stays as it is."""
+    """Write a new file of today's format, without the index. The old one stays as it is.
+
+    `output` must be in a scratch folder.
+    """
+    if not file.has_header() or not file.has_side_data() or file.lacks_wal():
+        _salvage_single_file(file, output)
+        return
+    whole = output.with_name(f"{output.name}-whole")
+    with suppress(Error):  # SQLite may give up on it
+        file.copy_to(whole)
+    with closing(RawFile(whole, file.name)) as copy:
+        _salvage_single_file(copy, output)
+
+
+def _salvage_single_file(file: RawFile, output: Path) -> None:
     work = _Salvage(file)
     create(output, work.facts, work.version)
     with writing(output) as db:

@@ -47,6 +47,11 @@ def columns_of(table: str) -> list[tuple[str, str]]:
     return _ask(recording_script() + _scripts("index"), query)
 
 
+def usual_roots(version: int) -> dict[str, int]:
+    """The page at which each table and index begins in a new recording."""
+    return dict(_ask(recording_script(version), "SELECT name, rootpage FROM sqlite_master"))
+
+
 @cache
 def derived_tables() -> set[str]:
     """With their views."""
@@ -70,4 +75,6 @@ def _fault_in(listing: Iterable[tuple[object, ...]], version: int) -> str | None
 def check(listing: Iterable[tuple[object, ...]], name: str, version: int = FORMAT_VERSION) -> None:
     """A person's own tables and views are no fault, since Backwalk never reads them."""
     if fault := _fault_in(listing, version):
-        raise FormatError(f"{name} is damaged or was altered: {fault}")
+        raise FormatError(
+            f"{name} is damaged or was altered: {fault}; `backwalk salvage` makes a sound copy"
+        )

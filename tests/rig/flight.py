@@ -68,3 +68,10 @@ def misplaced_rows(path):
             (SELECT count(*) FROM ({needed})
                 WHERE content NOT IN (SELECT id FROM page_contents))""",
     )[0]
+
+
+def await_checkpoints(path, count):
+    """Until the recorder has committed that many more."""
+    query = "SELECT max(id) FROM checkpoints"
+    [(latest,)] = rows(path, query)
+    wait_until(lambda: rows(path, query)[0][0] >= latest + count)

@@ -22,10 +22,10 @@ FOLDER = ROOT / "tests" / "recordings"
 _ENTRIES = [(0x5000, 1), (0xF0000, 1), (0x5000, 2)]
 
 
-def unpacked(accel, folder):
-    """A copy of the current format's recording. That made under KVM has no times yet."""
+def unpacked(accel, folder, version=FORMAT_VERSION):
+    """A copy of a kept recording. That made under KVM has no times yet."""
     path = folder / f"{accel}.db"
-    packed = FOLDER / f"format-{FORMAT_VERSION}-{accel}.db.xz"
+    packed = FOLDER / f"format-{version}-{accel}.db.xz"
     path.write_bytes(lzma.decompress(packed.read_bytes()))
     return path
 

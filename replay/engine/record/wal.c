@@ -8,6 +8,7 @@
 #define FRAMES_PER_MOVE 1000
 /* Backwalk's own reads take milliseconds. */
 #define PATIENCE_NS (2 * NANOSECONDS_PER_SECOND)
+#define FLUSH_MS 1000
 
 /* How many bytes the mark has. In a mixed file, only some pages of a move have arrived. */
 enum { BEHIND = 1, MIXED = 2 };
@@ -18,6 +19,8 @@ static int file = -1;
 /* Whether all that was committed is in the file itself. */
 static bool is_whole = true;
 static bool is_held;
+static QemuThread flusher;
+static QemuSemaphore closing;
 
 static void mark(int bytes)
 {
@@ -81,6 +84,28 @@ static int after_commit(void *opaque G_GNUC_UNUSED, sqlite3 *db, const char *sch
     return SQLITE_OK;
 }
 
+static void flush(const char *path)
+{
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+
+    if (descriptor >= 0) {
+        fsync(descriptor);
+        close(descriptor);
+    }
+}
+
+/* Bounds what a power cut loses. A commit that waited for the disk would hold the guest up. */
+static void *flush_regularly(void *opaque G_GNUC_UNUSED)
+{
+    g_autofree char *log = g_strconcat(name, "-wal", NULL), *folder = g_path_get_dirname(name);
+
+    flush(folder);
+    while (qemu_sem_timedwait(&closing, FLUSH_MS)) {
+        flush(log);
+    }
+    return NULL;
+}
+
 void bw_wal_open(sqlite3 *db, const char *path)
 {
     name = path;
@@ -88,6 +113,8 @@ void bw_wal_open(sqlite3 *db, const char *path)
     /* A large commit makes the log long, and this shortens it again. */
     bw_writer_check(sqlite3_exec(db, "PRAGMA journal_size_limit = 33554432", NULL, NULL, NULL));
     sqlite3_wal_hook(db, after_commit, NULL);
+    qemu_sem_init(&closing, 0);
+    qemu_thread_create(&flusher, "flusher", flush_regularly, NULL, QEMU_THREAD_JOINABLE);
 }
 
 void bw_wal_before_commit(void)
@@ -99,9 +126,11 @@ void bw_wal_before_commit(void)
 
 void bw_wal_close(void)
 {
-    if (file < 0) {
+    if (!name) {
         return;
     }
+    qemu_sem_post(&closing);
+    qemu_thread_join(&flusher);
     /* The last commit has failed, so SQLite had nothing to move, and has left the mark. */
     if (is_whole && ftruncate(file, ROUND_DOWN(lseek(file, 0, SEEK_END), FILE_PAGE))) {
         bw_writer_fail(g_strdup_printf("cannot write: %s", strerror(errno)));

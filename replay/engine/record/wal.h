@@ -1,6 +1,6 @@
 /*
- * Looks after the write-ahead log of a live file: moves it into the file, says when a reader keeps
- * that from happening, and leaves a mark for as long as the file lacks what the log has.
+ * Looks after the write-ahead log of a live file: flushes it to the disk, moves it into the file,
+ * says when a reader prevents that, and leaves a mark for as long as the file lacks what it has.
  *
  * The mark is one or two bytes past the file's last page. SQLite ignores them, and cuts them off
  * whenever any program has moved all of the log into the file. So a marked file with no log beside

@@ -37,11 +37,7 @@ def amd(tmp_path_factory):
     disk = record_line(
         "disk", machine, "--no-follow", "--from-console", "go", "--timeout", 30, status=0
     )
-    (folder / "passed.db").write_text("old")
-    passing = [*small_machine(folder / "calls4.elf"), "-nodefaults"]
-    passed = record_line("passed", passing, "--force", "--pass", "finished", status=0)
-    guests = [*UNPLACED, ("unplaced", 3), ("calls", 4), ("faults", 4)]
-    return small_guests(folder, "amd", guests, [*killed, disk, passed])
+    return small_guests(folder, "amd", [*UNPLACED, ("unplaced", 3), ("calls", 4)], [*killed, disk])
 
 
 @pytest.fixture(scope="module")
@@ -146,13 +142,14 @@ def test_a_late_start_a_disk_and_a_triple_fault(amd):
         assert recording.info()["ended_by"] == "triple-fault"
 
 
-def test_exceptions_are_listed(amd):
-    check_faults(amd["faults4"])
-
-
-def test_a_text_or_the_guest_ends_it(amd):
-    for name, ended_by in (("passed.db", "pass"), ("calls4.db", "debug-exit")):
-        with api.open(amd["calls4"].path.with_name(name)) as recording:
+@pytest.mark.long
+def test_every_exception_is_listed_and_a_text_passes(tmp_path):
+    (tmp_path / "passed.db").write_text("old")
+    machine = [*small_machine(tmp_path / "faults4.elf"), "-nodefaults"]
+    passed = record_line("passed", machine, "--force", "--pass", "finished", status=0)
+    check_faults(small_guests(tmp_path, "amd", [("faults", 4)], [passed])["faults4"])
+    for name, ended_by in (("passed.db", "pass"), ("faults4.db", "debug-exit")):
+        with api.open(tmp_path / name) as recording:
             assert recording.info()["ended_by"] == ended_by
             assert recording.console().endswith(b"finished\n")
 

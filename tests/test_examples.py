@@ -11,7 +11,7 @@ from rig.walkthrough import follow
 
 def test_the_lost_write_is_found_with_no_debugger(tmp_path):
     _copied, _recorded, findings, _looked = follow("lost-write", tmp_path)
-    assert findings.count("never flushed") == 1
+    assert findings.count("verdict:") == 1
 
 
 def check_the_modules_symbols(path, built, findings):
@@ -19,7 +19,7 @@ def check_the_modules_symbols(path, built, findings):
         backwalk.ArgumentError, match="is a Linux module; give the kernel's vmlinux"
     ):
         backwalk.open(path, built / "mailbox.ko")
-    time, store = re.search(r"never flushed: time (\d+), by cpu at (.*)", findings).groups()
+    time, store = re.search(r"store: +time (\d+), by cpu at (.*>)", findings).groups()
     with backwalk.open(path, built / "vmlinux") as recording:
         session = new_session(recording)
         # The module is not loaded yet.
@@ -32,7 +32,7 @@ def check_the_modules_symbols(path, built, findings):
 
 def test_the_forgotten_flush_is_found_with_no_address(debian, tmp_path):
     _built, _recorded, findings, _looked = follow("forgotten-flush", tmp_path)
-    assert findings.count("never flushed") == 1
+    assert findings.count("verdict:") == 1
     check_the_modules_symbols(tmp_path / "flush.db", tmp_path / "build/flush", findings)
 
 

@@ -35,7 +35,8 @@ void bw_stacks_probe(void)
 
 static bool is_register(const TCGTemp *temp, int number)
 {
-    return temp->kind == TEMP_GLOBAL && temp->mem_offset == offsetof(CPUX86State, regs[number]);
+    return temp->kind == TEMP_GLOBAL &&
+           temp->mem_offset == (intptr_t)offsetof(CPUX86State, regs[number]);
 }
 
 /* A temporary's `state` says whether this instruction has computed it from RSP or RBP. */

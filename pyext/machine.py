@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -31,6 +31,7 @@ LARGEST_WATCH = 1 << 20
 MOST_INSTRUCTIONS = 100_000
 _PAGE = 4096
 _CR4_LA57 = 1 << 12
+_ALWAYS = range(2**64 - 1)
 
 
 class StopReason(Enum):
@@ -49,6 +50,8 @@ class Trigger:
     """A breakpoint at a linear address, or a watchpoint on `size` bytes at a virtual one.
 
     A `physical` watchpoint is hit through any mapping. Only a breakpoint takes a `condition`.
+    `anchor` is the symbol of a Linux module that `address` was taken from. The trigger then moves
+    with that symbol at each load of the module, and is not hit while the module is not loaded.
     """
 
     reason: StopReason
@@ -56,6 +59,7 @@ class Trigger:
     size: int = 1
     physical: bool = False
     condition: Condition | None = None
+    anchor: Symbol | None = None
 
     def __post_init__(self) -> None:
         checked_address(self.address)
@@ -66,10 +70,10 @@ class Trigger:
         if self.physical if self.reason is StopReason.BREAKPOINT else self.condition:
             raise ArgumentError("a breakpoint cannot be physical, nor a watchpoint conditional")
 
-    def packed(self, state_layout: str) -> bytes:
+    def packed(self, state_layout: str, times: range = _ALWAYS) -> bytes:
         condition = self.condition.packed(state_layout) if self.condition else b""
-        numbers = (self.reason.value, self.address, self.size, self.physical, len(condition))
-        return struct.pack("<3Q2I", *numbers) + condition
+        numbers = (self.reason.value, self.address, self.size, times.start, times.stop)
+        return struct.pack("<5Q2I", *numbers, self.physical, len(condition)) + condition
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,7 +171,36 @@ class Machine:
 
     def _packed(self, triggers: Trigger | Iterable[Trigger]) -> bytes:
         triggers = [triggers] if isinstance(triggers, Trigger) else triggers
-        return b"".join(trigger.packed(self._engine.state_layout) for trigger in triggers)
+        return b"".join(
+            placed.packed(self._engine.state_layout, times)
+            for trigger in triggers
+            for placed, times in self._placements(trigger)
+        )
+
+    def _placements(self, trigger: Trigger) -> list[tuple[Trigger, range]]:
+        if not (anchor := trigger.anchor):
+            return [(trigger, _ALWAYS)]
+        offset = trigger.address - anchor.address
+        return [
+            (
+                replace(trigger, address=stay.symbol.address + offset, anchor=stay.symbol),
+                range(stay.start, stay.end),
+            )
+            for stay in self._kernel.stays_of(anchor.name)
+        ]
+
+    def anchored(self, trigger: Trigger, name: str) -> Trigger:
+        """The trigger with `name` for its anchor, if that is a module's and it lies within it."""
+        if self._kernel.stays_of(name):
+            symbol = self.symbol(name)
+            if trigger.address - symbol.address in range(symbol.size or 1):
+                return replace(trigger, anchor=symbol)
+        return trigger
+
+    def placed(self, trigger: Trigger) -> Trigger | None:
+        """The trigger at the address that it has now. None while its module is not loaded."""
+        found = [one for one, times in self._placements(trigger) if self._time in times]
+        return found[0] if found else None
 
     def _find(
         self, limit: int, triggers: Trigger | Iterable[Trigger], stop_on: int | None = None
@@ -225,10 +258,12 @@ class Machine:
     def run_to(self, place: int | str, backwards: bool = False) -> Stop | None:
         """Run to the instruction at an address or a symbol. At the recording's edge, return None.
 
+        A symbol of a Linux module is followed through each load of that module.
+
         >>> while machine.run_to("do_exit"):
         ...     print(machine.time)
         """
-        return self._run_until(Trigger(StopReason.BREAKPOINT, self._address(place)), backwards)
+        return self._run_until(StopReason.BREAKPOINT, place, 1, backwards)
 
     def run_to_access(
         self, place: int | str, size: int = 1, access: str = "w", backwards: bool = False
@@ -237,9 +272,14 @@ class Machine:
         reasons = {"r": StopReason.READ, "w": StopReason.WRITE, "rw": StopReason.ACCESS}
         if access not in reasons:
             raise ArgumentError(f'an access is "r", "w" or "rw", not {access!r}')
-        return self._run_until(Trigger(reasons[access], self._address(place), size), backwards)
+        return self._run_until(reasons[access], place, size, backwards)
 
-    def _run_until(self, trigger: Trigger, backwards: bool) -> Stop | None:
+    def _run_until(
+        self, reason: StopReason, place: int | str, size: int, backwards: bool
+    ) -> Stop | None:
+        trigger = Trigger(reason, self._address(place), size)
+        if isinstance(place, str):
+            trigger = self.anchored(trigger, place)
         checked_vaddr(trigger.address, 57)  # the guest may yet turn on 5-level paging
         self._store.refresh()
         stop = self.run(0 if backwards else self._store.end, trigger)

@@ -162,3 +162,14 @@ def test_a_module_that_is_loaded_only_briefly_is_found_by_name(flaws):
         assert machine.symbol("brief_hello").address == printed[-1]
         with pytest.raises(backwalk.ArgumentError, match="nor has any module"):
             machine.symbol("brief_goodbye")
+        for backwards, expected in ((True, printed[::-1]), (False, printed)):
+            stops = []
+            while stop := machine.run_to("brief_hello", backwards):
+                assert machine.name_at(machine.regs.pc) == "brief_hello"
+                stops.append(stop.address)
+            assert stops == expected
+    typed = "break brief_hello\n" + "continue\n" * (len(printed) + 1)
+    shown = command("shell", flaws.path, flaws.kernel, typed=typed).stdout
+    hits = re.findall(r"breakpoint 1: (\w+) <brief_hello>\ntime", shown)
+    assert [int(at, 16) for at in hits] == printed
+    assert "this is the end of the recording" in shown

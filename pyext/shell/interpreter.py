@@ -16,6 +16,7 @@ _DUMPS = ("x", "xp")
 _MOST_DUMPED = 256
 # Modules come after it, at addresses of their own.
 _LARGEST_IMAGE = 1008 << 20
+_LEADING_NAME = re.compile(r"\s*[*&]?(([A-Za-z_]\w*)[\w.]*)")
 _WATCHING = ("watch", "rwatch", "awatch", "last")
 _STARRED_NUMBER = re.compile(r"\*([0-9$]|[0-9a-fA-F]{8,16}\b)")
 
@@ -65,6 +66,16 @@ def _follow_kernel(session: ShellSession) -> None:
     session.triggers, session.known_offset = triggers, symbols.offset
 
 
+def _anchor_last_trigger(session: ShellSession, expression: str) -> None:
+    """One that was set by a module's name follows the module."""
+    number, found = session.triggers_made, _LEADING_NAME.match(expression)
+    if not found or not session.symbols or re.fullmatch("[0-9a-fA-F]{16}", found[1]):
+        return
+    # A dot may be part of the name, as in post.cold, or lead to a member.
+    for name in dict.fromkeys(found.groups()):
+        session.triggers[number] = session.machine.anchored(session.triggers[number], name)
+
+
 def status(session: ShellSession) -> str:
     return f"time {session.machine.time}  {listings.place(session.machine)}"
 
@@ -81,12 +92,15 @@ def run_line(session: ShellSession, line: str, note: Callable[[str], None]) -> s
             return execute(session, first)  # which names the forms that it has
         raise ArgumentError(f"{line.split()[0]!r} is not a command; {habits.advice(first)}")
     _follow_kernel(session)
+    typed, triggers_made = text, session.triggers_made
     if found.name == "help":
         text = ALIASES.get(text, text)
     elif text and found.parameters.lstrip("[").startswith("ADDR"):
         text = _with_address(session, found, text, note)
     before = session.machine.time
     output = found.run(session, *found.arguments(text))
+    if session.triggers_made != triggers_made:
+        _anchor_last_trigger(session, typed)
     if session.machine.time == before:
         return output
     # seek answers with the time alone, which the place repeats.

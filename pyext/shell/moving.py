@@ -18,7 +18,7 @@ _KINDS = {
 
 
 def _described(session: ShellSession, number: int) -> str:
-    trigger = session.triggers[number]
+    trigger = session.machine.placed(session.triggers[number]) or session.triggers[number]
     where = listings.code_address(trigger.address, session.machine.name_at(trigger.address))
     size = "" if trigger.reason is StopReason.BREAKPOINT else f"{trigger.size} bytes at "
     return f"{_KINDS[trigger.reason]} {number}: {size}{where}"
@@ -26,8 +26,9 @@ def _described(session: ShellSession, number: int) -> str:
 
 def _why(session: ShellSession, stop: Stop) -> str:
     """Nothing, if a run just reached its limit."""
-    for number, one in session.triggers.items():
-        if one.reason is stop.reason and 0 <= (stop.address or 0) - one.address < one.size:
+    for number, trigger in session.triggers.items():
+        one = session.machine.placed(trigger)
+        if one and one.reason is stop.reason and 0 <= (stop.address or 0) - one.address < one.size:
             return _described(session, number)
     return "interrupted" if stop.reason is StopReason.INTERRUPTED else ""
 

@@ -14,6 +14,7 @@
 
 /* The part of a watchpoint that lies in one page. */
 typedef struct Watch {
+    const BwTrigger *trigger;
     BwStopKind kind;
     bool physical;
     uint64_t address, size;
@@ -49,9 +50,14 @@ static int by_address(const void *one, const void *other)
 static void add_watch(const BwTrigger *trigger, const uint64_t *frames, size_t frame_count)
 {
     for (uint64_t address = trigger->address, left = trigger->size; left;) {
-        Watch watch = {trigger->kind, trigger->physical,
-                       address,       MIN(left, BW_PAGE_SIZE - BW_IN_PAGE(address)),
-                       address,       {0}};
+        Watch watch = {
+            .trigger = trigger,
+            .kind = trigger->kind,
+            .physical = trigger->physical,
+            .address = address,
+            .size = MIN(left, BW_PAGE_SIZE - BW_IN_PAGE(address)),
+            .paddr = address,
+        };
 
         if (frames) {
             watch.paddr = watch_count < frame_count ? frames[watch_count] : UNMAPPED;
@@ -121,12 +127,24 @@ bool bw_stops_any_watchpoint(void)
     return watch_count;
 }
 
+static bool counts_at(const BwTrigger *trigger, uint64_t time)
+{
+    return trigger->from <= time && time < trigger->until;
+}
+
+static bool counts_in(const BwTrigger *trigger, uint32_t interval)
+{
+    return trigger->from < bw_checkpoint_time(interval + 1) &&
+           bw_checkpoint_time(interval) < trigger->until;
+}
+
 bool bw_stops_breakpoint_holds(uint64_t pc)
 {
     const BwTrigger *trigger;
 
     for (size_t offset = 0; (trigger = next_trigger(&offset));) {
         if (trigger->kind == BW_STOP_BREAKPOINT && trigger->address == pc &&
+            counts_at(trigger, bw_now()) &&
             (!trigger->condition_size ||
              bw_condition_holds((const BwCondition *)(trigger + 1), trigger->condition_size))) {
             return true;
@@ -249,6 +267,7 @@ bool bw_stops_may_hit_in(uint32_t interval)
 {
     bool possible = breakpoint_count;
     const BwSummary *summary;
+    const BwTrigger *trigger;
 
     for (size_t i = 0; i < watch_count && !possible; i++) {
         possible = !frame_is_left_alone(&watches[i], interval);
@@ -256,13 +275,14 @@ bool bw_stops_may_hit_in(uint32_t interval)
     if (!possible || !(summary = bw_read_summary(interval))) {
         return possible;
     }
-    for (size_t i = 0; i < breakpoint_count; i++) {
-        if (bw_summary_has(summary, BW_RAN, breakpoints[i], 1)) {
+    for (size_t offset = 0; (trigger = next_trigger(&offset));) {
+        if (trigger->kind == BW_STOP_BREAKPOINT && counts_in(trigger, interval) &&
+            bw_summary_has(summary, BW_RAN, trigger->address, 1)) {
             return true;
         }
     }
     for (size_t i = 0; i < watch_count; i++) {
-        if (may_be_hit(&watches[i], summary)) {
+        if (counts_in(watches[i].trigger, interval) && may_be_hit(&watches[i], summary)) {
             return true;
         }
     }
@@ -298,7 +318,8 @@ void bw_stops_check_access(uint64_t vaddr, uint64_t paddr, unsigned size, int fl
         const Watch *watch = &watches[i];
         uint64_t address = watch->physical ? paddr : vaddr;
 
-        if (flags_of(watch) & flags && ranges_overlap(address, size, watch->address, watch->size)) {
+        if (flags_of(watch) & flags && ranges_overlap(address, size, watch->address, watch->size) &&
+            counts_at(watch->trigger, bw_position(ra).time)) {
             if (!bw_stops_hit()) {
                 hit_watch(watch, MAX(address, watch->address), bw_position(ra).time, ra);
             }
@@ -315,7 +336,7 @@ void bw_stops_check_physical(uint64_t paddr, uint64_t size, const BwEvent *event
         const Watch *watch = &watches[i];
         uint64_t target;
 
-        if (!(flags_of(watch) & BP_MEM_WRITE) ||
+        if (!(flags_of(watch) & BP_MEM_WRITE) || !counts_at(watch->trigger, event->time) ||
             !ranges_overlap(BW_IN_PAGE(paddr), size, BW_IN_PAGE(watch->address), watch->size)) {
             continue;
         }

@@ -28,6 +28,8 @@ typedef struct BwTrigger {
     uint64_t kind;
     uint64_t address;
     uint64_t size;
+    /* It is hit only by the steps from the first of these times until before the second. */
+    uint64_t from, until;
     uint32_t physical;
     /* A multiple of 8. A BwCondition of this size follows, unless it is 0. */
     uint32_t condition_size;

@@ -99,6 +99,12 @@ def _filled(channel: socket.socket, parts: list[bytes], size: int) -> bytes:
     return b"".join(parts)
 
 
+class _Reaped(subprocess.Popen[bytes]):
+    """Python drops a KeyboardInterrupt that comes in a finalizer, and Popen's has no work left."""
+
+    __del__ = object.__init__
+
+
 class _Process:
     """A running engine, which answers one request at a time."""
 
@@ -134,6 +140,7 @@ class _Process:
     def close(self) -> None:
         self.kill()
         self._child.wait()
+        self._child.__class__ = _Reaped
         self._socket.close()
         self._complaints.close()
 

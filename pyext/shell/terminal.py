@@ -1,7 +1,7 @@
 """The prompt: completion, history, and a status bar with the time and the place."""
 
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -126,23 +126,3 @@ def converse(
                 return
     finally:
         signal.signal(signal.SIGINT, before)
-
-
-def typed_lines(session: ShellSession) -> Iterator[str]:
-    prompt = PromptSession[str](
-        "(backwalk) ",
-        history=_history(),
-        completer=ShellCompleter(session),
-        complete_while_typing=False,
-    )
-    again = ""
-    while True:
-        try:
-            line = prompt.prompt(bottom_toolbar=_status_bar(session)).strip() or again
-        except KeyboardInterrupt:
-            continue
-        except EOFError:
-            return
-        found, _text = split(session, line)
-        again = line if found and found.name in _REPEATED_BY_ENTER else ""
-        yield from line.splitlines()

@@ -368,3 +368,10 @@ def test_a_watchpoint_in_physical_mode_is_on_physical_memory(calls):
         *("watch *(int *)0x130000", "continue"),
     )
     assert "New value = 7" in stop
+
+
+@pytest.mark.parametrize("commands", [("break square", "continue"), ("advance square",)])
+def test_a_prologue_is_skipped_in_code_that_is_not_loaded_yet(calls, commands):
+    *_, stop, setting = backwalk_gdb(calls, *commands, "show trust-readonly-sections")
+    assert "square (n=1)" in stop
+    assert "is off" in setting

@@ -57,6 +57,19 @@ def test_gdb_goes_from_time_0_to_a_panic_and_back_under_kaslr(linux):
     assert value_in(answers[8]) < value_in(answers[4])
 
 
+def test_a_backtrace_shows_the_very_line_that_a_fault_struck(linux):
+    *_, frames, _, struck, line, _, _, _, returned = backwalk_gdb(
+        linux,
+        *("tbreak exc_page_fault if !(regs->cs & 3)", "reverse-continue", "set $struck = regs->ip"),
+        *("backtrace", "frame 2", "print $pc == $struck", "info line *$struck"),
+        *("frame 0", "finish", "finish", "print $pc == $struck"),
+        at="end",
+    )
+    number = re.match(r"Line (\d+) of", line)[1]
+    assert re.search(rf"#1  <signal handler called>\n#2  .*:{number}\n#3 ", frames)
+    assert value_in(struck) == value_in(returned) == 1
+
+
 def test_the_walkthrough_shows_what_it_says(linux):
     assert "-append 'console=ttyS0 panic=-1'" in (ROOT / "examples/linux/README.md").read_text()
     follow_in_debugger("linux", "(gdb)", partial(backwalk_gdb, linux, at="end"))

@@ -6,7 +6,7 @@ pyext/debugger/front_end.py is the other end.
 import json
 from collections.abc import Callable
 
-from backwalk.debugger import calls
+from backwalk.debugger import calls, entry_frames
 from backwalk.debugger.commands import COMMANDS, choices, execute
 from backwalk.disassembly import LONGEST_INSTRUCTION, decode
 from backwalk.errors import ArgumentError, Error
@@ -42,9 +42,8 @@ def _kernel(connection: Connection, known_offset: str) -> Answer:
         kernel = {
             "path": str(symbols.path.absolute()),
             "offset": symbols.offset,
-            "is_linux": bool(symbols.linux_text),
             "unmoved": symbols.unmoved_sections,
-            "entry_stubs": symbols.entry_stubs(),
+            "entry_frames": entry_frames.object_file(symbols).hex(),
         }
     session.known_offset = symbols.offset
     return {"may_move": may_move and bool(symbols.linux_text), "kernel": kernel}

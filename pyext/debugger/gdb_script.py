@@ -5,13 +5,12 @@ standard library.
 """
 
 import shlex
-import struct
+import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import gdb
-import gdb.unwinder
 
 if TYPE_CHECKING:
     from backwalk.debugger import front_end
@@ -28,11 +27,6 @@ _SYSTEM_REGISTERS = (
     "cr0 cr2 cr3 cr4 efer fs_base gs_base k_gs_base cs_base ss_base ds_base es_base "
     "gdtr_base gdtr_limit idtr_base idtr_limit ldtr tr xcr0 dr0 dr1 dr2 dr3 dr6 dr7 cs_offset"
 )
-# Linux's struct pt_regs, with gdb's names.
-_PT_REGS = (
-    "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi - rip cs eflags rsp ss".split()
-)
-_LINUX_SEGMENTS = {(0x10, 0), (0x10, 0x18), (0x23, 0x2B), (0x33, 0x2B)}
 _IN_PLACE = (gdb.TYPE_CODE_ARRAY, gdb.TYPE_CODE_FUNC, gdb.TYPE_CODE_STRUCT, gdb.TYPE_CODE_UNION)
 
 
@@ -70,13 +64,12 @@ class BackwalkFrontEnd(front_end.FrontEnd):
         gdb.write(f"{text}\n")
 
     def place_kernel(self, kernel: dict[str, Any]) -> None:
-        if kernel["entry_stubs"]:
-            unwinder = BackwalkEntryUnwinder(kernel["entry_stubs"])
-            gdb.unwinder.register_unwinder(None, unwinder, replace=True)
-        if not kernel["offset"] and not (_kernel.placed and _kernel.placed["offset"]):
+        if kernel["offset"] or (_kernel.placed and _kernel.placed["offset"]):
+            _load_symbols(kernel)
+            self.show(f"KASLR moved the kernel by {kernel['offset']:#x}.")
+        elif not kernel["entry_frames"]:
             return
-        _load_symbols(kernel)
-        self.show(f"KASLR moved the kernel by {kernel['offset']:#x}.")
+        _load_entry_frames(kernel)
         # The kernel's own lx-symbols loads the file anew, and knows nothing of the offset.
         for name in ("symbol-file", "file"):
             _hook(f"hookpost-{name}", "python backwalk_move_loaded_kernel()")
@@ -84,6 +77,8 @@ class BackwalkFrontEnd(front_end.FrontEnd):
 
 _backwalk = BackwalkFrontEnd()
 _kernel = front_end.Kernel()
+# gdb reads a file's frames when it first needs them, so these stay until it ends.
+_temporary_files: list[object] = []
 
 
 def _hook(name: str, line: str) -> None:
@@ -160,37 +155,6 @@ class BackwalkOverview(gdb.Command):
         gdb.write(f"{self.__doc__}\n")
 
 
-class _FrameId(NamedTuple):
-    sp: gdb.Value
-    pc: gdb.Value
-
-
-class BackwalkEntryUnwinder(gdb.unwinder.Unwinder):
-    """Linux's entry code has no DWARF. It calls a handler with the saved registers on the stack."""
-
-    def __init__(self, stubs: list[list[int]]) -> None:
-        super().__init__("backwalk-linux-entry")
-        self._stubs = stubs
-
-    def __call__(self, pending_frame: gdb.PendingFrame) -> gdb.UnwindInfo | None:
-        pc, sp = map(pending_frame.read_register, ("rip", "rsp"))
-        address = int(pc) % 2**64
-        if not any(start < address < end for start, end in self._stubs):
-            return None
-        try:
-            top = gdb.selected_inferior().read_memory(int(sp) % 2**64, 8 * len(_PT_REGS))
-        except gdb.MemoryError:
-            return None
-        saved = dict(zip(_PT_REGS, struct.unpack(f"{len(_PT_REGS)}Q", top), strict=True))
-        if (saved["cs"] % 2**16, saved["ss"] % 2**16) not in _LINUX_SEGMENTS:
-            return None
-        info = pending_frame.create_unwind_info(_FrameId(sp, pc))
-        for name in saved.keys() - {"-"}:
-            kind = pending_frame.read_register(name).type
-            info.add_saved_register(name, gdb.Value(saved[name].to_bytes(8, "little"), kind))
-        return info
-
-
 def _function_at(address: int) -> str | None:
     with suppress(RuntimeError):
         block = gdb.block_for_pc(address)
@@ -259,10 +223,41 @@ def _load_symbols(kernel: dict[str, Any]) -> None:
                 point.enabled = True
 
 
+def _load_entry_frames(kernel: dict[str, Any]) -> None:
+    if kernel["entry_frames"]:
+        file = tempfile.NamedTemporaryFile(prefix="backwalk-entry-frames-")  # noqa: SIM115
+        _temporary_files.append(file)
+        file.write(bytes.fromhex(kernel["entry_frames"]))
+        file.flush()
+        _quietly(f"with confirm off -- add-symbol-file -readnow {shlex.quote(file.name)}")
+
+
 def backwalk_move_loaded_kernel() -> None:
     loaded = gdb.current_progspace().filename  # type: ignore[union-attr]
     if _kernel.placed and loaded and Path(loaded).samefile(_kernel.placed["path"]):
-        _load_symbols(_kernel.placed)
+        if _kernel.placed["offset"]:
+            _load_symbols(_kernel.placed)
+        _load_entry_frames(_kernel.placed)
+
+
+class _CodeSource:
+    """To skip a prologue gdb reads its code, which the guest may not have loaded yet."""
+
+    def __init__(self) -> None:
+        self._is_file = False
+
+    def use_file(self) -> None:
+        if not gdb.parameter("trust-readonly-sections"):
+            self._is_file = True
+            _quietly("set trust-readonly-sections on")
+
+    def use_memory(self, _event: object = None) -> None:
+        if self._is_file:
+            _quietly("set trust-readonly-sections off")
+            self._is_file = False
+
+
+backwalk_code = _CodeSource()
 
 
 def backwalk_follow_kernel(_event: object = None) -> None:
@@ -286,9 +281,16 @@ _quietly("set may-call-functions off")
 _kernel.follow(_backwalk)
 if _kernel.placed and _kernel.placed["offset"]:
     gdb.execute("frame")
+for _name in ("break", "tbreak", "hbreak", "thbreak", "dprintf"):
+    _hook(f"hook-{_name}", "python backwalk_code.use_file()")
+    _hook(f"hookpost-{_name}", "python backwalk_code.use_memory()")
+for _name in ("advance", "until"):
+    _hook(f"hook-{_name}", "python backwalk_follow_kernel(); backwalk_code.use_file()")
+# No hook follows a command that fails, and those two run before theirs.
+gdb.events.cont.connect(backwalk_code.use_memory)
+gdb.events.before_prompt.connect(backwalk_code.use_memory)
 if _kernel.may_move:
     gdb.events.stop.connect(backwalk_follow_kernel)
     gdb.events.before_prompt.connect(backwalk_follow_kernel)
     # Before any other way to run, the stub stops at once if the symbols have to move.
-    for _name in ("continue", "advance", "until"):
-        _hook(f"hook-{_name}", "python backwalk_follow_kernel()")
+    _hook("hook-continue", "python backwalk_follow_kernel()")

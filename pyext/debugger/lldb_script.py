@@ -174,11 +174,17 @@ class Lldb(front_end.FrontEnd):
     def place_kernel(self, kernel: dict[str, Any]) -> None:
         """Tell lldb where each section is. It takes none to be loaded until then."""
         module = self._target.GetModuleAtIndex(0)
+        # lldb gives the stub a breakpoint's new address only when it is enabled again.
+        enabled = [point for point in self._target.breakpoint_iter() if point.IsEnabled()]
+        for point in enabled:
+            point.SetEnabled(False)
         for segment in module.section_iter():
             if segment.GetPermissions() and segment.GetByteSize():
                 linked = segment.GetFileAddress()
                 offset = 0 if linked in kernel["unmoved"].values() else kernel["offset"]
                 self._target.SetSectionLoadAddress(segment, linked + offset)
+        for point in enabled:
+            point.SetEnabled(True)
 
 
 _REVERSE: dict[str, tuple[str, Callable[[Lldb], int]]] = {

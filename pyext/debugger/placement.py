@@ -171,7 +171,3 @@ class Placement:
                 SymbolWarning,
                 stacklevel=4,
             )
-
-
-def place(symbols: Symbols, machine: Machine, checkpoints: Sequence[int], live: bool) -> Symbols:
-    return Placement(symbols, machine._store, lambda: machine).symbols

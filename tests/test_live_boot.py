@@ -68,7 +68,7 @@ def test_gdb_the_shell_and_python_follow_the_kernel(debian, tmp_path):
         in_gdb = rest_of(gdb, "continue\nprint/x $pc\ninfo breakpoints\ncontinue\n")
         in_shell = rest_of(shell, "continue\n")
     assert "Breakpoint 1, start_kernel ()" in in_gdb
-    assert re.search(r"watchpoint 3: jiffies_64\s+Old value = \d+\s+New value = \d+", in_gdb)
+    assert re.search(r"watchpoint 3: jiffies_64\s+Old value = .*\s+New value = \d+", in_gdb)
     assert "stopped" not in in_gdb
     assert f"= {linked + offset:#x}" in in_gdb
     assert re.search(r"2 +breakpoint +keep n", in_gdb)

@@ -132,7 +132,7 @@ def test_a_failed_command_is_named_and_the_rest_still_run(calls):
         "x/3f total": "usage: x/",
         "finish": "`backwalk gdb` has it",
         "regs zz": "no register",
-        "step many": "not a number",
+        "step many": "not a count",
         "delete 7": "no breakpoint",
         "bt": "needs an x86-64 Linux",
         "\033[2J": r"\x1b[2J",

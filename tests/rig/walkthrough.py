@@ -13,10 +13,18 @@ _STEP = re.compile(
 
 
 def follow(example, folder):
+    return run_page(ROOT / "examples" / example / "README.md", folder)
+
+
+def follow_in_debugger(example, prompt, debugger):
+    return run_page_in_debugger(ROOT / "examples" / example / "README.md", prompt, debugger)
+
+
+def run_page(page, folder):
     """Each shown line must be found, in order; `...` stands for anything. Returns the outputs."""
     (folder / "examples").symlink_to(ROOT / "examples")
     (folder / ".venv").symlink_to(BACKWALK.parents[1])
-    text = (ROOT / "examples" / example / "README.md").read_text()
+    text = page.read_text()
     path = f"{BACKWALK.parent}:{os.environ['PATH']}"
     outputs = []
     for block in re.findall(r"```console\n(.*?)```", text, re.DOTALL):
@@ -41,9 +49,9 @@ def follow(example, folder):
     return outputs
 
 
-def follow_in_debugger(example, prompt, debugger):
+def run_page_in_debugger(page, prompt, debugger):
     """The same for the commands after a prompt. `debugger` runs them, and returns the answers."""
-    text = (ROOT / "examples" / example / "README.md").read_text()
+    text = page.read_text()
     prompt = re.escape(prompt)
     steps = re.findall(rf"^{prompt} (.*)\n((?:(?!{prompt}|```).*\n)*)", text, re.MULTILINE)
     assert len(steps) > 5

@@ -26,6 +26,14 @@ CREATE TABLE facts (
     value NOT NULL
 ) WITHOUT ROWID;
 
+-- Room at the front of the file, for the first leaves of the tables that a replay needs. A writer
+-- deletes row N when it has stored N checkpoints after the first. README.md says why.
+CREATE TABLE spare_pages (
+    id     INTEGER PRIMARY KEY,
+    filler BLOB NOT NULL
+);
+INSERT INTO spare_pages VALUES (1, zeroblob(68000)), (2, zeroblob(35000));
+
 -- Interval N runs from checkpoint N to checkpoint N + 1. The first checkpoint's time is the start,
 -- and the last one's the end. A checkpoint commits with all rows of the interval before it.
 CREATE TABLE checkpoints (

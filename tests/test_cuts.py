@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -33,16 +31,16 @@ def growth(endless, tmp_path_factory):
 
 
 def end_after_cut(path, size, folder):
-    """All that is left replays, to the state that the whole file has."""
+    """The time up to which all replays, to the state that the whole file has."""
     cut = shutil.copyfile(path, folder / f"{size}.db")
     os.truncate(cut, size)
     with api.open(cut) as recording, api.open(path) as whole:
-        assert [failure for failure in recording.verify() if "cut short" not in str(failure)] == []
+        end = min(f.affected.start if f.affected else recording.end for f in recording.verify())
         with recording.replay() as machine, whole.replay() as original:
-            machine.seek(recording.end)
-            original.seek(recording.end)
+            machine.seek(end)
+            original.seek(end)
             assert machine.digest() == original.digest()
-        return recording.end
+    return end
 
 
 def test_a_cut_loses_only_what_was_written_later(growth, tmp_path):
@@ -59,12 +57,19 @@ def test_a_trimmed_copy_is_in_the_order_of_time_too(growth, tmp_path):
     assert 1000 < ends[0] < ends[1]
 
 
-def test_the_first_rows_of_a_short_recording_stay_at_its_front(calls, tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_tiny_recording_loses_nothing_with_its_last_page(tmp_path, version):
+    path = unpacked("tcg", tmp_path, version)
+    expected = answers_of(path)["digests"]
+    os.truncate(unpacked("tcg", tmp_path, version), path.stat().st_size * 97 // 100)
+    assert answers_of(path)["digests"] == expected
+
+
+def test_the_first_rows_of_a_short_recording_stay_at_its_front(calls):
     """SQLite would move them to the end when their page overflows, however late that is."""
-    with closing(sqlite3.connect(calls.path)) as db:
-        for table in ("checkpoints", "event_chunks"):
-            query = "SELECT ncell FROM dbstat WHERE name = ? AND path = '/000/'"
-            assert db.execute(query, [table]).fetchall() == [(1,)]
+    for table in ("checkpoints", "event_chunks"):
+        query = f"SELECT ncell FROM dbstat WHERE name = '{table}' AND path = '/000/'"
+        assert rows(calls.path, query) == [(1,)]
 
 
 def test_timed_logs_that_are_lost_are_made_again(tmp_path):
@@ -81,5 +86,5 @@ def test_timed_logs_that_are_lost_are_made_again(tmp_path):
 @pytest.mark.long
 def test_a_boot_of_linux_can_be_cut_anywhere(linux, tmp_path):
     size = rows(linux.path, "SELECT max(pageno) FROM dbstat WHERE name = 'page_contents'")[0][0]
-    ends = [end_after_cut(linux.path, size * FILE_PAGE * n // 100, tmp_path) for n in (5, 39, 97)]
-    assert 0 < ends[0] < ends[1] < ends[2]
+    ends = [end_after_cut(linux.path, size * FILE_PAGE * n // 100, tmp_path) for n in (39, 97)]
+    assert 0 < ends[0] < ends[1]

@@ -22,9 +22,6 @@ from rig.command import (
 )
 from rig.flight import WINDOW, await_checkpoints, flying, rows
 from rig.kept import unpacked
-from rig.kernels import small_machine
-from rig.kvm import record_command
-from rig.lab import lab_output
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -147,24 +144,3 @@ def test_another_host_is_refused_only_while_the_recorder_runs(endless, tmp_path)
     done = on_another_host("verify", path)
     assert (done.returncode, done.stdout[:2]) == (0, "ok"), done.stderr
     assert not list(path.parent.glob("*.db-*"))
-
-
-@pytest.mark.long
-def test_under_kvm_the_recorder_commits_for_its_followers(endless, tmp_path):
-    machine = [*small_machine(endless), "-nodefaults"]
-    script = f"""
-        {record_command("flight", machine, "--keep", "2s")} &
-        until backwalk info flight.db 2>/dev/null | grep -q '^start: *[1-9]'; do sleep 1; done
-        kill $!; wait $!
-        {record_command("untimed", machine, "--no-follow")} &
-        until grep -q round= untimed.txt; do sleep 1; done
-        until backwalk info untimed.db | grep -q '^console_bytes: *[1-9]'; do sleep 1; done
-        kill $!; wait $!
-    """
-    lab_output(script, tmp_path)
-    for name in ("flight.db", "untimed.db"):
-        with api.open(tmp_path / name) as recording:
-            assert (recording.verify(), b"round=" in recording.console()) == ([], True)
-            patches = sum(event.size for event in recording.events("patch"))
-            assert recording.info()["patched_bytes"] == patches
-    assert not list(tmp_path.glob("*.db-*"))

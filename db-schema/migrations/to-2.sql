@@ -28,6 +28,11 @@ CREATE TABLE follower_counts (
     diverged      INTEGER NOT NULL
 );
 
+CREATE TABLE spare_pages (
+    id     INTEGER PRIMARY KEY,
+    filler BLOB NOT NULL
+);
+
 CREATE TABLE checksums (
     name TEXT PRIMARY KEY,
     sum  INTEGER NOT NULL

@@ -149,13 +149,9 @@ def catch_up(store: Store, jobs: int | None = None) -> None:
 @contextmanager
 def following(path: Path) -> Iterator[None]:
     """Time intervals as the recorder writes them, on processor time that nobody else wants."""
-    stop, inbox, draft = threading.Event(), Inbox(path), Path(f"{path}-draft")
+    stop, inbox = threading.Event(), Inbox(path)
 
     def follow() -> None:
-        # Until the draft has taken its name, the path may be that of an older recording.
-        while draft.exists():
-            if stop.wait(_POLL_SECONDS):
-                return
         # The next open meets the same failure, and reports it.
         with (
             suppress(Error),
@@ -163,7 +159,7 @@ def following(path: Path) -> Iterator[None]:
             EnginePool(path, None, _LOWEST_PRIORITY) as pool,
         ):
             send = partial(inbox.send, is_live=lambda: not stop.is_set(), is_quiet=True)
-            while store.live and not stop.wait(_POLL_SECONDS):
+            while not stop.wait(_POLL_SECONDS):
                 _time_intervals(store, pool, send, stop=stop)
 
     thread = threading.Thread(target=follow)

@@ -192,6 +192,10 @@ class RawFile:
         """Make a single file of it, with what its side files hold."""
         copy.touch(mode=0o600)
         with copy.open("wb") as out:
+            # Where the file system can share blocks, this takes no time and no room.
+            with suppress(OSError):
+                while os.copy_file_range(self._descriptor, out.fileno(), 1 << 30, out.tell()):
+                    pass
             while os.sendfile(out.fileno(), self._descriptor, out.tell(), 1 << 30):
                 out.seek(0, os.SEEK_END)
         for suffix in ("-wal", "-journal"):

@@ -83,6 +83,7 @@ class _Copy:
                     "WHERE interval = ?",
                     (number - 1,),
                 )
+            db.execute("DELETE FROM main.spare_pages WHERE id = ?", (count,))
             for table, columns, fillers in _SPLITS.get(count, []):
                 run_script(db, _SPLIT.format(table=table, columns=columns, fillers=fillers))
         db.execute("INSERT INTO main.console SELECT * FROM old.console")

@@ -201,16 +201,20 @@ class _Salvage:
             last = time
 
     def _trim(self) -> None:
-        """End at the last checkpoint that has its state, its pages and the events before it."""
+        """End at the last checkpoint that has its state, its pages and the events before it.
+
+        If none has all of its pages, the times are still of use as far as they need no other.
+        """
         [(last, end)] = self._db.execute(
             """
             WITH whole AS (
-                SELECT id FROM checkpoints WHERE length(cpu) AND NOT EXISTS (
-                    SELECT 1 FROM page_versions WHERE checkpoint = checkpoints.id
-                    AND content > (SELECT coalesce(max(id), 0) FROM page_contents))
+                SELECT id FROM checkpoints WHERE length(cpu)
                 AND (id = ? OR id - 1 IN (SELECT interval FROM untimed_chunks)
                     OR (time NOT NULL AND id - 1 IN (SELECT interval FROM event_chunks)))
-                ORDER BY id DESC LIMIT 1)
+                ORDER BY EXISTS (
+                    SELECT 1 FROM page_versions WHERE checkpoint = checkpoints.id
+                    AND content > (SELECT coalesce(max(id), 0) FROM page_contents)), id DESC
+                LIMIT 1)
             SELECT max(id), max(time) FROM checkpoints WHERE id <= (SELECT id FROM whole)
         """,
             (self._first,),

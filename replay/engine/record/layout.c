@@ -17,10 +17,12 @@ const char *bw_layout_script(int64_t checkpoint)
 {
     switch (checkpoint) {
     case 1:
-        return SPLIT("checkpoints", "cpu, tlb, memory_map, pages", FILLER ", x'', x'', x''")
+        return "DELETE FROM spare_pages WHERE id = 1;"
+               SPLIT("checkpoints", "cpu, tlb, memory_map, pages", FILLER ", x'', x'', x''")
                SPLIT("page_contents", "data", FILLER);
     case 2:
-        return SPLIT("event_chunks", "data", FILLER)
+        return "DELETE FROM spare_pages WHERE id = 2;"
+               SPLIT("event_chunks", "data", FILLER)
                SPLIT("untimed_chunks", "data", FILLER);
     default:
         return "";

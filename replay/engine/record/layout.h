@@ -3,7 +3,7 @@
  *
  * SQLite keeps a small table in its root page. When that overflows, all rows so far move to the
  * file's end. After that, rows that are added in order never move. So each table that a replay
- * needs is made to overflow as soon as it has two rows.
+ * needs is made to overflow as soon as it has two rows, into spare pages at the file's front.
  */
 #pragma once
 

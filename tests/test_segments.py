@@ -90,7 +90,11 @@ def test_the_closed_a20_gate_wraps_an_address(sector):
 
 @pytest.mark.parametrize(
     "machine",
-    [["qemu-system-i386"], ["qemu-system-i386", "-cpu", "max"], ["-cpu", "pentium3"]],
+    [
+        ["qemu-system-i386"],
+        pytest.param(["qemu-system-i386", "-cpu", "max"], marks=pytest.mark.long),
+        pytest.param(["-cpu", "pentium3"], marks=pytest.mark.long),
+    ],
     ids=" ".join,
 )
 def test_plain_gdb_takes_a_32_bit_file_before_or_after_it_connects(tmp_path, machine):

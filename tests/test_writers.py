@@ -93,7 +93,9 @@ def test_gdb_stops_at_a_store_to_a_device_while_it_steps(writers, start):
     assert time_in(time) == first + 1
 
 
-@pytest.mark.parametrize(("option", "access"), [("", "w"), ("-w read_write", "rw")])
+@pytest.mark.parametrize(
+    ("option", "access"), [("", "w"), pytest.param("-w read_write", "rw", marks=pytest.mark.long)]
+)
 def test_lldb_stops_at_each_access_to_a_device(lldb, writers, start, option, access):
     expected = traced(writers, start, access)
     answers = lldb(

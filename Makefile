@@ -42,11 +42,11 @@ test-long: tools
 	$(BIN)/pytest -n 2 -m long
 
 fuzz: tools
-	$(BIN)/pytest -n 2 -m long tests/test_wire_fuzz.py tests/test_decoders.py
+	$(BIN)/pytest -n 2 -m long tests/gdbstub/test_wire_fuzz.py tests/engine/test_decoders.py
 
 # The KVM tests, on this host's own KVM. Install the module first: recorder-kmod/README.md.
 test-hardware: tools
-	BACKWALK_TEST_ON_HARDWARE=1 $(BIN)/pytest -m '' tests/test_kmod.py $(wildcard tests/test_kvm*.py)
+	BACKWALK_TEST_ON_HARDWARE=1 $(BIN)/pytest -m '' tests/kmod/test_kmod.py tests/recorder/kvm
 
 # Only until the format is released.
 kept-recording: tools

@@ -71,7 +71,7 @@ setup(
     package_data={
         "backwalk": ["py.typed"],
         "backwalk.lab": ["init.sh"],
-        "backwalk.timeline": ["*.html", "*.css", "*.js"],
+        "backwalk.analysis.timeline": ["*.html", "*.css", "*.js"],
     },
     include_package_data=False,
     cmdclass={"build_py": BuildWithEngine, "bdist_wheel": PlatformWheel},

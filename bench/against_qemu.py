@@ -33,7 +33,7 @@ from measuring import (
 from stubs import Stub, stub_of
 
 import backwalk
-from backwalk.debugger.symbols import Symbols
+from backwalk.symbols.table import Symbols
 
 JOBS = {"hash": 1, "fork": 300, "mmap": 200, "age": 300}
 PHASES = ("boot", *JOBS)

@@ -13,7 +13,7 @@ from pathlib import Path
 from machines import BACKWALK, BENCH, Guest, record
 from measuring import Samples, phases_of, print_table, seconds_to_run
 
-from backwalk.cluster import parcels
+from backwalk.jobs.cluster import parcels
 from backwalk.store import Store
 
 sys.path.append(str(BENCH.parent / "tests"))

@@ -16,8 +16,8 @@ from machines import BACKWALK, TITLES, Guest, record
 from measuring import Samples, phases_of, print_table
 
 import backwalk
-from backwalk.following import await_recording
-from backwalk.paging import index
+from backwalk.analysis.index import building
+from backwalk.jobs.following import await_recording
 from backwalk.store import Store
 
 JOBS = {"hash": 1, "fork": 300, "mmap": 200, "age": 300}
@@ -60,7 +60,7 @@ class Lag:
 
     def seconds(self, store: Store) -> float:
         store.read_index_from(store.cached_index)
-        reached = self._verified if self._name == "verify" else index.reach(store) or 0
+        reached = self._verified if self._name == "verify" else building.reach(store) or 0
         query = "SELECT elapsed_ns FROM checkpoints WHERE time <= ? ORDER BY time DESC LIMIT 1"
         [(then,)], [(now,)] = store.rows(query, reached), store.rows(query, 2**62)
         return float(now - then) / 1e9

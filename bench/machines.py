@@ -7,7 +7,7 @@ BENCH = Path(__file__).resolve().parent
 sys.path[:0] = [str(BENCH.parent / "replay"), str(BENCH.parent / "examples" / "linux")]
 
 import linux_guest  # noqa: E402
-from backwalk.installed import FIRMWARE  # noqa: E402
+from backwalk.host.installed import FIRMWARE  # noqa: E402
 from builder.qemu import built_stock_qemu  # noqa: E402
 
 BACKWALK = str(Path(sys.executable).with_name("backwalk"))

@@ -24,7 +24,7 @@ from measuring import (
 )
 
 import backwalk
-from backwalk.debugger.symbols import Symbols
+from backwalk.symbols.table import Symbols
 
 JOBS = "story=1 jobs=hash:1,fork:100,mmap:50,age:50"
 STORY_PAGE = 0x200000000

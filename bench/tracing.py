@@ -21,8 +21,8 @@ from machines import BACKWALK, TITLES, Guest, record, stock_qemu
 from measuring import Samples, phases_of, print_table, seconds_for
 
 import backwalk
+from backwalk.analysis.trace.tracing import Trace
 from backwalk.engine.client import Engine, Request
-from backwalk.trace.tracing import Trace
 
 JOBS = {"hash": 1, "fork": 300, "mmap": 200, "age": 300}
 PHASES = ("boot", *JOBS)

@@ -19,7 +19,7 @@ from pathlib import Path
 from machines import BACKWALK, BENCH, TITLES, Guest, stock_qemu
 from measuring import Samples, print_table, seconds_to_run
 
-from backwalk.installed import FIRMWARE
+from backwalk.host.installed import FIRMWARE
 
 JOBS = {"cpu": 100, "fork": 20, "mmap": 20}
 PHASES = ("boot", *JOBS)

@@ -11,8 +11,8 @@ from itertools import groupby
 from operator import attrgetter
 
 from backwalk.debugger.commands import Session
-from backwalk.paging.modes import Paging
 from backwalk.registers import Registers
+from backwalk.x86.modes import Paging
 
 
 class Architecture(StrEnum):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from backwalk.debugger.commands import Session
 from backwalk.errors import ArgumentError, Error
-from backwalk.notation import printable
+from backwalk.text.notation import printable
 
 from . import handlers as handlers
 from .connection import HANDLERS, UNSUPPORTED, Connection

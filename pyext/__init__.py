@@ -9,8 +9,11 @@
 
 import os
 
-from .debugger.symbols import Symbols
-from .disassembly import Instruction
+from .analysis.paging.mappings import Mapping
+from .analysis.paging.space import Difference, Region, Shift
+from .analysis.paging.working_set import UsedPage
+from .analysis.tlb.verdicts import Access, StaleUse, StaleVerdict
+from .analysis.verify import Verdict
 from .errors import (
     AddressError,
     ArgumentError,
@@ -31,15 +34,12 @@ from .events import Event, EventKind
 from .linux.absent import AbsentEntry, AbsentKind
 from .linux.processes import AddressSpace, Process
 from .machine import Machine, Stop, StopReason, Trigger, Write
-from .paging.entries import PageTableEntry, PteChange, Writer
-from .paging.mappings import Mapping
-from .paging.space import Difference, Region, Shift
-from .paging.working_set import UsedPage
 from .recording import Recording
 from .registers import Registers
-from .tlb.entries import Loss, TlbEntry
-from .tlb.verdicts import Access, StaleUse, StaleVerdict
-from .verify import Verdict
+from .symbols.table import Symbols
+from .x86.disassembly import Instruction
+from .x86.entries import PageTableEntry, PteChange, Writer
+from .x86.tlb import Loss, TlbEntry
 
 __all__ = [
     "AbsentEntry",

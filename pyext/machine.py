@@ -7,19 +7,19 @@ from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from .bisection import first_true
-from .conditions import Condition
-from .debugger.symbols import Symbol, Symbols
-from .disassembly import LONGEST_INSTRUCTION, Instruction, decode
+from .analysis.bisection import first_true
 from .engine.client import Engine, Request
+from .engine.conditions import Condition
 from .engine.search import Outcome, Searcher, outcome_of
 from .errors import AddressError, ArgumentError
 from .events import Event, EventKind, read_events
-from .paging.entries import PageTableEntry, Writer
-from .ranges import checked_address, checked_span, checked_time, checked_vaddr, whole_number
 from .registers import Registers
 from .store import Store
-from .tlb.entries import TlbEntry, check_tlb_is_recorded, parse_entries
+from .symbols.table import Symbol, Symbols
+from .text.ranges import checked_address, checked_span, checked_time, checked_vaddr, whole_number
+from .x86.disassembly import LONGEST_INSTRUCTION, Instruction, decode
+from .x86.entries import PageTableEntry, Writer
+from .x86.tlb import TlbEntry, check_tlb_is_recorded, parse_entries
 
 if TYPE_CHECKING:
     import drgn

@@ -8,43 +8,38 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from . import event_search, trim
-from .bookmarks import Bookmarks
-from .debugger import placement
-from .debugger.listings import code_address
-from .debugger.symbols import Symbols
-from .errors import (
-    AddressError,
-    ArgumentError,
-    CutOffWarning,
-    DamageWarning,
-    ReplayError,
-)
+from .analysis import event_search
+from .analysis.index import building
+from .analysis.index.indexer import Indexer
+from .analysis.index.soundness import trusts_index
+from .analysis.info import info_of, loss_of
+from .analysis.paging import history, mappings, space, working_set
+from .analysis.paging.scope import ALWAYS, Scope
+from .analysis.timeline import making
+from .analysis.tlb import stale
+from .analysis.tlb.first_uses import MOST_USES
+from .analysis.tlb.verdicts import StaleUse, StaleVerdict
+from .analysis.trace.query import Query
+from .analysis.verify import Verdict, verify
+from .errors import AddressError, ArgumentError, CutOffWarning, DamageWarning, ReplayError
 from .events import Event
-from .info import info_of, loss_of
 from .linux.absent import AbsentEntries, AbsentEntry
 from .linux.callers import Callers
 from .linux.kernel import Kernel
 from .linux.processes import Process, life_of, scope_of
+from .listings.history import code_address
 from .machine import Machine
-from .paging import history, index, mappings, space, working_set
-from .paging.entries import PteChange, bit_name
-from .paging.indexer import Indexer
-from .paging.modes import Paging
-from .paging.scope import ALWAYS, Scope
-from .paging.soundness import trusts_index
-from .ranges import checked_address, checked_span, checked_time, checked_vaddr, whole_number
-from .record import follower
-from .store import Store
-from .timeline import making
-from .tlb import stale
-from .tlb.first_uses import MOST_USES
-from .tlb.verdicts import StaleUse, StaleVerdict
-from .trace.query import Query
-from .verify import Verdict, verify
+from .recorder import timing
+from .store import Store, trim
+from .store.bookmarks import Bookmarks
+from .symbols import placement
+from .symbols.table import Symbols
+from .text.ranges import checked_address, checked_span, checked_time, checked_vaddr, whole_number
+from .x86.entries import PteChange, bit_name
+from .x86.modes import Paging
 
 if TYPE_CHECKING:
-    from .trace.tracing import Trace
+    from .analysis.trace.tracing import Trace
 
 
 class Recording:
@@ -56,7 +51,7 @@ class Recording:
         linked = None if symbols is None else Symbols(Path(symbols))
         self._store = Store(path)
         try:
-            follower.catch_up(self._store)
+            timing.catch_up(self._store)
             if self.loss:
                 warnings.warn(self.loss, DamageWarning, stacklevel=3)
         except BaseException:
@@ -229,7 +224,7 @@ class Recording:
 
     def _indexed(self, span: range = ALWAYS) -> Store:
         store = self._indexer.indexed(min(span.stop, self._store.end))
-        index.check_covers(store, span)
+        building.check_covers(store, span)
         return store
 
     def _history(self, span: range) -> Store:
@@ -323,7 +318,7 @@ class Recording:
         self.check_vaddr(vaddr)
         store = self._indexer.indexed(span.stop)
         found = history.last_flip(store, vaddr, scope, name, to_set, span.stop)
-        index.check_covers(store, range(found.time, span.stop) if found else span)
+        building.check_covers(store, range(found.time, span.stop) if found else span)
         if not found:
             self._warn_of_cut("PTE history", store)
         return found
@@ -462,7 +457,7 @@ class Recording:
         >>> rec.trace(access="w", ranges=[(0x40000000, 8)]).read_all()["value"].to_pylist()
         [100, 150]
         """
-        from .trace.tracing import Trace  # pyarrow is an extra
+        from .analysis.trace.tracing import Trace  # pyarrow is an extra
 
         span, scope = self._span(start, end), self._scope(cr3, pid)
         return Trace(self._store, Query.checked(span, scope, access, by, ranges, physical))

@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 from backwalk.debugger import calls, entry_frames
 from backwalk.debugger.commands import COMMANDS, choices, execute
-from backwalk.disassembly import LONGEST_INSTRUCTION, decode
 from backwalk.errors import ArgumentError, Error
 from backwalk.machine import Machine
-from backwalk.notation import parse_address, parse_count, parse_time
+from backwalk.text.notation import parse_address, parse_count, parse_time
+from backwalk.x86.disassembly import LONGEST_INSTRUCTION, decode
 
 from ..connection import HEX, OK, Connection, handles
 

@@ -1,7 +1,7 @@
 """Registers and memory (GDB manual, E.2)."""
 
-from backwalk.debugger import isolation
 from backwalk.errors import Error
+from backwalk.symbols import isolation
 
 from ..connection import FAILED, HEX, OK, Connection, handles
 from ..description import registers

@@ -2,7 +2,7 @@
 
 import re
 
-from backwalk.conditions import Condition
+from backwalk.engine.conditions import Condition
 from backwalk.machine import StopReason, Trigger
 
 from ..connection import HEX, OK, Connection, handles

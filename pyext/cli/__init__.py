@@ -20,7 +20,7 @@ from .lab import lab
 from .memory import diff, mappings, ps, space, working_set
 from .output import EXIT_INTERRUPTED, EXIT_REFUSED, quote, say
 from .pte import pte
-from .recording import record
+from .record import record
 from .salvage import salvage
 from .shell import shell
 from .stale import stale

@@ -4,9 +4,9 @@ import sys
 
 import click
 
-from .. import terminal
-from ..debugger.console import timed_output
+from ..listings.console import timed_output
 from ..recording import Recording
+from ..text import terminal
 from .options import recording_argument
 from .output import say
 

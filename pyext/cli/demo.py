@@ -10,13 +10,13 @@ from pathlib import Path
 import click
 import platformdirs
 
-from ..debugger import listings
-from ..debugger.symbols import Symbols
 from ..errors import Error
-from ..installed import EXAMPLES
+from ..host.installed import EXAMPLES
+from ..listings import history
 from ..machine import Machine, StopReason, Trigger
-from ..record import recorder
+from ..recorder import run
 from ..recording import Recording
+from ..symbols.table import Symbols
 from .output import say
 
 _MACHINE = "-m 32 -nic none -display none -serial null -device isa-debug-exit,iobase=0xf4"
@@ -49,20 +49,20 @@ def _investigate(recording: Recording, symbols: Symbols) -> int:
     machine.seek(recording.end)
     _go_back_to(machine, Trigger(StopReason.BREAKPOINT, symbols.address_of("panic")))
     balance = word_at(symbols.address_of("balance"))
-    _show(f"time {machine.time}: {listings.place(machine)}")
+    _show(f"time {machine.time}: {history.place(machine)}")
     _show(f"  the balance, at {balance:#x}, is {word_at(balance)}")
     _go_back_to(machine, Trigger(StopReason.WRITE, balance, 8))
     written, old = machine.time, word_at(balance)
-    _show(f"time {written}: {listings.place(machine)}")
+    _show(f"time {written}: {history.place(machine)}")
     machine.step()
     _show(f"  this store takes it from {old} to {word_at(balance)}, so the deposit did happen")
 
     _heading("3. Look at the page's entry right after that store. D, the dirty bit, should be set.")
-    _show(listings.walk_table(machine.walk(balance)))
+    _show(history.walk_table(machine.walk(balance)))
 
     _heading("4. Ask for the entry's history.")
     changes = recording.pte_history(balance)
-    _show(listings.history_table(changes, machine))
+    _show(history.history_table(changes, machine))
 
     cleared = recording.when_cleared(balance, "dirty", before=written)
     dropped = recording.when_cleared(balance, "present")
@@ -121,7 +121,7 @@ def demo() -> None:
     except OSError as error:
         raise Error(f"cannot write {error.filename or folder}: {error.strerror}") from error
     _heading("1. Record a small kernel that pages an account's balance in and out.")
-    recorder.record(
+    run.record(
         output,
         ["-kernel", str(kernel), *_MACHINE.split()],
         notify=say,

@@ -2,8 +2,8 @@
 
 import click
 
-from ..doctor import examine
-from ..notation import printable
+from ..lab.doctor import examine
+from ..text.notation import printable
 
 
 @click.command()

@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from ..linux.program import import_drgn
-from ..notation import parse_time
 from ..recording import Recording
+from ..text.notation import parse_time
 from .options import recording_argument, symbols_option
 
 

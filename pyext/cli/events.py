@@ -3,9 +3,9 @@
 import click
 
 from ..events import Event, EventKind, exception_name
-from ..notation import parse_time
-from ..paging.entries import bits_in, in_bit_order
 from ..recording import Recording
+from ..text.notation import parse_time
+from ..x86.entries import bits_in, in_bit_order
 from .options import (
     jobs_option,
     json_option,

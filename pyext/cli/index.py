@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from ..engine.pools import NO_FOLLOWING
-from ..following import await_recording
+from ..jobs.following import await_recording
+from ..jobs.scheduling import NO_FOLLOWING
 from ..recording import Recording
 from .options import (
     follow_option,

@@ -5,8 +5,8 @@ import shlex
 
 import click
 
-from ..notation import printable
 from ..recording import Recording
+from ..text.notation import printable
 from .options import (
     json_option,
     recording_argument,

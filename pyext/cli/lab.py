@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from ..errors import ArgumentError
-from ..installed import MODULE_SOURCE
+from ..host.installed import MODULE_SOURCE
 from .options import Seconds
 from .output import say
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from ..linux.listings import process_table
-from ..notation import parse_address, parse_time
-from ..paging import listings
+from ..listings import spaces
+from ..listings.processes import process_table
 from ..recording import Recording
+from ..text.notation import parse_address, parse_time
 from .options import (
     check_is_no_file,
     json_option,
@@ -49,7 +49,7 @@ def mappings(
     paddr = parse_address(address)
     with Recording(path, symbols) as recording:
         found = recording.mappings(paddr, cr3, pid)
-    print_listing(found, as_json, listings.mappings_table, f"no page table ever maps {paddr:#x}")
+    print_listing(found, as_json, spaces.mappings_table, f"no page table ever maps {paddr:#x}")
 
 
 @click.command("working-set")
@@ -74,7 +74,7 @@ def working_set(
         span = parse_time(start, recording), parse_time(end, recording)
         pages = recording.working_set(*span, cr3, pid, exact)
     nothing = "no page is used then" if exact else "no page gains A or D then; see also --exact"
-    print_listing(pages, as_json, listings.working_set_table, nothing)
+    print_listing(pages, as_json, spaces.working_set_table, nothing)
 
 
 @click.command()
@@ -95,7 +95,7 @@ def space(
     """Show all that an address space maps at a time."""
     with Recording(path, symbols) as recording:
         regions = recording.address_space(parse_time(at, recording), cr3, pid, user)
-    print_listing(regions, as_json, listings.regions_table, "no such page is mapped then")
+    print_listing(regions, as_json, spaces.regions_table, "no such page is mapped then")
 
 
 @click.command()
@@ -119,4 +119,4 @@ def diff(
     with Recording(path, symbols) as recording:
         times = parse_time(start, recording), parse_time(end, recording)
         found = recording.space_diff(*times, cr3, pid, user)
-    print_listing(found, as_json, listings.differences_table, "nothing differs")
+    print_listing(found, as_json, spaces.differences_table, "nothing differs")

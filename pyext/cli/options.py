@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import click
 
 from ..errors import ArgumentError
-from ..notation import parse_address, parse_count, parse_time
 from ..recording import Recording
+from ..text.notation import parse_address, parse_count, parse_time
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
 _SYMBOLS = "backwalk.symbols"

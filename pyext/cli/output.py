@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
-from ..notation import printable
-from ..paging.entries import PteChange, in_bit_order
+from ..text.notation import printable
+from ..x86.entries import PteChange, in_bit_order
 
 _Item = TypeVar("_Item")
 

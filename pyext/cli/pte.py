@@ -8,14 +8,14 @@ from warnings import catch_warnings
 
 import click
 
-from ..debugger.listings import history_table
+from ..analysis.paging import questions
 from ..errors import CutOffWarning, ReplayError
 from ..linux.absent import AbsentEntries
 from ..linux.callers import Callers
-from ..notation import parse_address, parse_time
-from ..paging import questions
-from ..paging.entries import FRAME, PRESENT_BIT, PteChange, bit_or_frame, frame_moves
+from ..listings.history import history_table
 from ..recording import Recording
+from ..text.notation import parse_address, parse_time
+from ..x86.entries import FRAME, PRESENT_BIT, PteChange, bit_or_frame, frame_moves
 from .options import (
     address_in,
     check_is_no_file,

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
+from ..debugger.shell.interpreter import new_session, run_line
 from ..errors import Error
 from ..recording import Recording
-from ..shell.interpreter import new_session, run_line
 from .options import at_option, recording_argument, starting_time, symbols_argument
 from .output import EXIT_REFUSED, say
 
@@ -34,7 +34,7 @@ def shell(path: str, symbol_file: Path | None, at: str | None) -> int:
 
         if sys.stdin.isatty():
             # Importing prompt_toolkit takes longer than most commands do.
-            from ..shell.terminal import converse
+            from ..debugger.shell.terminal import converse
 
             say("`help` lists the commands, and Tab completes them")
             converse(session, carry_out, say)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
+from ..analysis.paging import questions
 from ..errors import ArgumentError
-from ..paging import questions
 from ..recording import Recording
 from .options import address_in, check_is_no_file, recording_argument, space_options
 from .output import say

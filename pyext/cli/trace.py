@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from ..notation import parse_address, parse_range, parse_time
 from ..recording import Recording
+from ..text.notation import parse_address, parse_range, parse_time
 from .options import address_in, jobs_option, recording_argument, scheduler_option, space_options
 from .output import say
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from ..notation import parse_time
 from ..recording import Recording
+from ..text.notation import parse_time
 from .options import recording_argument
 from .output import say
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
+from ..analysis.verify import Verdict
 from ..errors import DamageError, DamageWarning, ReplayError
-from ..following import await_recording
-from ..notation import printable
+from ..jobs.following import await_recording
 from ..recording import Recording
-from ..verify import Verdict
+from ..text.notation import printable
 from .options import (
     follow_option,
     jobs_option,

@@ -3,8 +3,8 @@
 The last write to a return address is the call that pushed it, so this needs no symbols.
 """
 
+from ..listings.history import next_step
 from ..machine import Machine, StopReason, Trigger
-from .listings import next_step
 
 _USER_MODE = 3
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import Error
+from ..symbols.table import Symbols
 from . import cold_parts
-from .symbols import Symbols
 
 GDB_SCRIPT = Path(__file__).with_name("gdb_script.py")
 LLDB_SCRIPT = Path(__file__).with_name("lldb_script.py")

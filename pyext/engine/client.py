@@ -11,8 +11,8 @@ from enum import IntEnum
 from pathlib import Path
 
 from ..errors import ArgumentError, DamageError, DivergenceError, DroppedError, EngineError, Error
-from ..installed import ENGINE
-from .cache import cache_megabytes
+from ..host.installed import ENGINE
+from .memory_budget import cache_megabytes
 
 _HEADER = struct.Struct("<II")
 _DIVERGED, _DAMAGED, _DROPPED = 1, 2, 4

@@ -5,7 +5,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..installed import ENGINE, FIRMWARE
+from ..host.installed import ENGINE, FIRMWARE
 from . import tools
 from .debian import Archive
 from .kernel import Kernel

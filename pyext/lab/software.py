@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
-from ..installed import ENGINE, PACKAGE
+from ..host.installed import ENGINE, PACKAGE
 from . import cache, ext4, tools
 
 # Where init.sh mounts the disk.

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
-from ..debugger.elf_files import opened_elf
-from ..debugger.symbols import Symbols
-from ..paging.entries import FRAME_BITS, PAGE_SIZE_BIT, PRESENT_BIT
+from ..symbols.elf_files import opened_elf
+from ..symbols.table import Symbols
+from ..x86.entries import FRAME_BITS, PAGE_SIZE_BIT, PRESENT_BIT
 
 _PROT_NONE_BIT = 1 << 8
 _CLEAR_IN_SWAP_ENTRIES = 0b1_1111_0001

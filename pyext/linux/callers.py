@@ -8,12 +8,12 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..debugger import isolation
-from ..debugger.symbols import Symbols
 from ..errors import ArgumentError, Error, SymbolWarning, TimeError
 from ..machine import Machine
-from ..notation import printable
-from ..paging.entries import PteChange, Writer
+from ..symbols import isolation
+from ..symbols.table import Symbols
+from ..text.notation import printable
+from ..x86.entries import PteChange, Writer
 from .program import import_drgn
 
 if TYPE_CHECKING:

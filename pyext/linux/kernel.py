@@ -6,16 +6,16 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
-from ..debugger import isolation
-from ..debugger.symbols import Symbol, Symbols
 from ..errors import AddressError, ArgumentError, Error, SymbolWarning, TimeError
 from ..machine import Machine
 from ..store import Store
+from ..symbols import isolation
+from ..symbols.table import Symbol, Symbols
 from . import program
 from .modules import ModuleHistory, Stay
 from .page_allocator import PageAllocator
 from .processes import Process, is_isolated, processes_in
-from .sightings import sightings
+from .task_events import sightings
 
 if TYPE_CHECKING:
     import drgn

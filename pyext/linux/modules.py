@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..debugger.symbols import Symbol
 from ..machine import Machine, StopReason, Trigger
-from ..notation import printable
+from ..symbols.table import Symbol
+from ..text.notation import printable
 from .program import import_drgn
 
 if TYPE_CHECKING:

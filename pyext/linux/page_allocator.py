@@ -3,9 +3,9 @@
 import warnings
 from contextlib import suppress
 
-from ..debugger import isolation
 from ..errors import AddressError, Error, SymbolWarning
 from ..machine import Machine
+from ..symbols import isolation
 from .program import import_drgn
 
 # free_pages_prepare() stores to the flags of each page, and these are the functions that hold it

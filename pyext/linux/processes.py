@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from ..debugger import isolation
-from ..debugger.symbols import Symbols
+from ..analysis.paging.scope import ALWAYS, Scope
 from ..errors import ArgumentError
 from ..machine import Machine
-from ..paging.scope import ALWAYS, Scope
-from .sightings import Kind, Sighting
+from ..symbols import isolation
+from ..symbols.table import Symbols
+from .task_events import Kind, Sighting
 
 
 @dataclass(frozen=True, slots=True)

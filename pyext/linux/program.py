@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from elftools.elf.elffile import ELFFile
 
-from ..debugger import isolation
-from ..debugger.symbols import Symbol, Symbols
 from ..errors import ArgumentError, Error, ReplayError
 from ..machine import Machine
-from ..notation import printable
 from ..registers import Registers
 from ..store import signed
+from ..symbols import isolation
+from ..symbols.table import Symbol, Symbols
+from ..text.notation import printable
 
 if TYPE_CHECKING:
     import drgn

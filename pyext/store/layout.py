@@ -6,7 +6,7 @@ A recorder's file is laid out that way by itself: see replay/engine/record/layou
 import sqlite3
 from pathlib import Path
 
-from ..installed import SCHEMA
+from ..host.installed import SCHEMA
 from . import checksums, versions
 from .connection import create, run_script, uri, writing
 

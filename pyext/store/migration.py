@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import Error, FileDamageError
-from ..installed import SCHEMA
+from ..host.installed import SCHEMA
 from . import checksums, schema, versions
 from .connection import connect, run_script
 

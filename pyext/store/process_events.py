@@ -4,7 +4,7 @@ import zlib
 from typing import Any
 
 from ..errors import FileDamageError
-from ..installed import SCHEMA
+from ..host.installed import SCHEMA
 from .connection import run_script, transaction, writing
 from .reading import Store
 

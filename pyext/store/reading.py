@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import Error, FileDamageError, FormatError
-from . import cache, schema, versions
+from ..host import cache
+from . import schema, versions
 from .checksums import RECORDED
 from .connection import connect, run_script, transaction, uri, writing
 from .files import RawFile, is_writable

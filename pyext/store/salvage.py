@@ -14,7 +14,7 @@ from typing import Any
 from ..engine.client import Engine
 from ..errors import Error, FileDamageError, ReplayError
 from ..events import EventKind, read_events
-from ..installed import SCHEMA
+from ..host.installed import SCHEMA
 from . import checksums, follower_counts, versions
 from .btree import Pages, Row
 from .connection import create, writing

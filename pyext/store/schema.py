@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from ..errors import FormatError
-from ..installed import SCHEMA
+from ..host.installed import SCHEMA
 
 FORMAT_VERSION = 2
 LISTING = "SELECT type, name, tbl_name, sql FROM sqlite_master"

@@ -3,7 +3,7 @@
 import subprocess
 from contextlib import closing, contextmanager
 
-from backwalk.following import await_recording
+from backwalk.jobs.following import await_recording
 from backwalk.store import connect
 
 from .command import BACKWALK, PATIENCE, running, wait_until

@@ -42,6 +42,17 @@ def record_firmware(folder, accel="tcg"):
     return folder / "new.db"
 
 
+def check_firmware_run(path):
+    with api.open(path) as recording, recording.replay() as machine:
+        assert recording.verify() == []
+        assert recording.console() == b"tp"
+        assert {e.kind for e in recording.events()} >= {"interrupt", "tsc", "cpuid", "mmu"}
+        machine.seek(recording.when_set(0x5000, "dirty").time)
+        assert machine.read(0x5000, 1) == b"\0"
+        machine.step()
+        assert machine.read(0x5000, 1) == b"\1"
+
+
 def answers_of(path):
     with api.open(path) as recording, recording.replay() as machine:
         digests = {}

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 
-from backwalk.installed import MODULE_SOURCE
+from backwalk.host.installed import MODULE_SOURCE
 from backwalk.lab import cache, kernel, tools
 from backwalk.lab.debian import Archive
 

@@ -2,6 +2,8 @@
 
 import shlex
 import shutil
+import sqlite3
+from contextlib import closing
 
 from .kernels import Run, compiled, firmware_machine, linux_machine, small_machine
 from .lab import lab_output
@@ -46,3 +48,16 @@ def linux_story(debian, folder, *lab_options, parameters="", **lab_settings):
     line = record_line("linux", machine, "--no-follow", status=0)
     lab_output(line, folder, *lab_options, **{"timeout": 800} | lab_settings)
     return _run(folder, "linux", debian / "vmlinux")
+
+
+def untimed_copy(run, folder):
+    """The file as its recorder left it, whether or not a test has opened it since."""
+    path = shutil.copyfile(run.path, folder / "untimed.db")
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(
+            "UPDATE checkpoints SET time = NULL WHERE id > 0; DELETE FROM event_chunks; "
+            "DELETE FROM console; DELETE FROM root_sightings; DELETE FROM summaries; "
+            "DELETE FROM facts WHERE name = 'end'; DELETE FROM follower_counts; "
+            "UPDATE checksums SET sum = 0"
+        )
+    return path

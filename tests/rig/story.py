@@ -1,6 +1,6 @@
 """What PTE history must say of the page in examples/linux/story.c."""
 
-from backwalk.debugger.symbols import Symbols
+from backwalk.symbols.table import Symbols
 
 PAGE = 0x200000000
 LONGEST_FAULT = 1_000_000

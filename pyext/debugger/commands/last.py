@@ -1,9 +1,10 @@
 """`last`: the last write of some bytes."""
 
 from ...errors import ArgumentError
+from ...listings import history
 from ...machine import LARGEST_WATCH, Machine
-from ...notation import parse_address, parse_size
-from .. import isolation, listings
+from ...symbols import isolation
+from ...text.notation import parse_address, parse_size
 from .table import Session, command, since_start
 
 _PAGE = 4096
@@ -35,5 +36,5 @@ def _last(session: Session, address: str, size: str = "1") -> str:
         raise ArgumentError(f"nothing has written {what} before now{since_start(session)}")
     session.travel(write.time)
     values = f": {write.old:#x} -> {write.new:#x}" if count <= 16 else ""
-    where = listings.code_address(write.rip, session.machine.name_at(session.machine.regs.pc))
+    where = history.code_address(write.rip, session.machine.name_at(session.machine.regs.pc))
     return f"last write at time {write.time} by {write.by}, RIP {where}\n{what}{values}"

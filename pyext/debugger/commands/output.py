@@ -1,7 +1,7 @@
 """`console`: the guest's output."""
 
 from ...errors import ArgumentError
-from .. import console
+from ...listings import console
 from .table import Session, command
 
 

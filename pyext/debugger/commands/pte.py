@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from ...analysis.paging import questions
+from ...analysis.paging.causes import Causes
 from ...errors import ArgumentError, ReplayError, TimeError
 from ...linux.callers import Callers
-from ...notation import parse_address
-from ...paging import questions
-from ...paging.causes import Causes
-from ...paging.entries import FRAME, PteChange, bit_or_frame, flips_in_leaf, frame_moves
-from .. import listings
+from ...listings import history
+from ...text.notation import parse_address
+from ...x86.entries import FRAME, PteChange, bit_or_frame, flips_in_leaf, frame_moves
 from .table import Session, command, since_start
 
 _WRITE, _FETCH = 1 << 1, 1 << 4  # in a page fault's error code
@@ -21,7 +21,7 @@ def _walk(session: Session, address: str) -> str:
     entries = session.machine.walk(vaddr)
     if not entries:
         return f"no page table covers {vaddr:#x} now"
-    return listings.walk_table(entries, session.recording.symbols)
+    return history.walk_table(entries, session.recording.symbols)
 
 
 @command("pte history", "ADDR", "&jiffies_64")
@@ -32,7 +32,7 @@ def _history(session: Session, address: str) -> str:
     changes = session.recording.pte_history(vaddr)
     if not changes:
         return f"no page-table entry of {vaddr:#x} ever changes"
-    return listings.history_table(changes, session.scout, session.recording.symbols)
+    return history.history_table(changes, session.scout, session.recording.symbols)
 
 
 def _past(session: Session, vaddr: int, bit: str) -> list[PteChange]:

@@ -1,7 +1,7 @@
 """The `tlb` commands."""
 
-from ...notation import parse_address
-from ...tlb import listings as tlb_listings
+from ...listings import tlb as tlb_listings
+from ...text.notation import parse_address
 from .table import Session, command
 
 

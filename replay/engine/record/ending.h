@@ -1,4 +1,4 @@
-/* Keeps track of why the machine stops. pyext/record/ending.py draws the conclusions. */
+/* Keeps track of why the machine stops. pyext/recorder/ending.py draws the conclusions. */
 #pragma once
 
 void bw_ending_start(void);

@@ -1,6 +1,6 @@
 /*
- * The guest's serial output as a terminal shows it. This is the model of pyext/terminal.py, which
- * describes it, and a test holds the two against each other.
+ * The guest's serial output as a terminal shows it. This is the model of pyext/text/terminal.py,
+ * which describes it, and a test holds the two against each other.
  */
 #pragma once
 

@@ -1,0 +1,1 @@
+"""The answers that are worked out from a recording and its replays."""

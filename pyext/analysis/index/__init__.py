@@ -1,0 +1,1 @@
+"""Builds and checks the index of page-table changes."""

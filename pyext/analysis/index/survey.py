@@ -1,0 +1,131 @@
+"""The index's first pass: which frames are tables when, and every change while they are.
+
+An interval's survey needs the idle roots at its start, which only the interval before it knows.
+So batches of intervals start in parallel from a guess, and the merge goes through them in order
+and surveys again whichever interval started from a wrong one. The result is that of a single run.
+"""
+
+import struct
+from collections import Counter, deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from ...engine.client import Engine, Request, sections
+from ...errors import DamageError, ReplayError
+from ...jobs.scheduling import Pool, batches
+from ...store import Store, unsigned
+from .partial import PartialResults
+
+# Longer batches guess less often. Shorter ones balance better, and hold fewer rows in memory.
+LONGEST_BATCH = 8
+_IDLE_ROOT = struct.Struct("<3q")
+
+# Address, paging mode and exit page of each.
+IdleRoots = frozenset[tuple[int, ...]]
+
+
+class Survey(NamedTuple):
+    """What the engine found in an interval. The rows are packed as in index/survey.h."""
+
+    idle_at_start: IdleRoots
+    idle_at_end: IdleRoots
+    changes: bytes
+    root_changes: bytes
+    link_changes: bytes
+    births: bytes
+    # Where the interval stops replaying. Its changes are then unknown.
+    failure: ReplayError | None = None
+    # Whether not even its checkpoints can be read, so that all later tables are unknown too.
+    is_last: bool = False
+
+
+def survey_interval(engine: Engine, interval: int, idle: IdleRoots) -> Survey:
+    # Of several exit pages for one root, the engine takes the first that maps. A kernel's is best.
+    in_order = sorted(idle, key=lambda root: (root[:2], -unsigned(root[2])))
+    records = b"".join(_IDLE_ROOT.pack(*root) for root in in_order)
+    try:
+        reply, failure = engine.ask(Request.SURVEY, interval, records=records), None
+    except ReplayError as error:
+        try:
+            reply, failure = engine.ask(Request.BRIDGE, interval, records=records), error
+        except DamageError:
+            return Survey(idle, idle, b"", b"", b"", b"", error, is_last=True)
+    *idle_roots, changes, root_changes, link_changes, births = sections(reply)
+    at_start, at_end = (frozenset(_IDLE_ROOT.iter_unpack(roots)) for roots in idle_roots)
+    return Survey(at_start, at_end, changes, root_changes, link_changes, births, failure)
+
+
+def _survey_batch(engine: Engine, batch: range, idle: IdleRoots) -> list[Survey]:
+    surveys = []
+    for interval in batch:
+        surveys.append(survey_interval(engine, interval, idle))
+        idle = surveys[-1].idle_at_end
+    return surveys
+
+
+def _guess(store: Store, known: IdleRoots, between: range) -> IdleRoots:
+    """Carry known idle roots over some intervals, supposing that none dies."""
+    sighted = store.rows(
+        "SELECT CAST(address AS INTEGER), CAST(paging AS INTEGER), CAST(exit_page AS INTEGER) "
+        "FROM root_sightings WHERE address + paging + exit_page NOT NULL "
+        "AND interval >= ? AND interval < ? ORDER BY interval",
+        between.start,
+        between.stop,
+    )
+    return frozenset({root[0]: root for root in (*known, *sighted)}.values())
+
+
+def idle_at_start(store: Store) -> IdleRoots:
+    """The roots that may be idle when the recording starts. The engine knows which cannot be."""
+    first = store.intervals.start
+    sighted = _guess(store, frozenset(), range(first)) | _guess(
+        store, frozenset(), range(first, first + 1)
+    )
+    # A root that is in CR3 when an interval ends is sighted with whatever code runs then. Nearly
+    # all others were left by the scheduler.
+    usual = Counter(exit_page for *_, exit_page in sighted).most_common(1)
+    return sighted | {(*root[:2], exit_page) for root in sighted for exit_page, _ in usual}
+
+
+def _starts_right(store: Store, interval: int, survey: Survey, idle: IdleRoots) -> bool:
+    return survey.idle_at_start == idle or interval == store.intervals.start
+
+
+def _survey_anew(store: Store, pool: Pool, intervals: range, idle: IdleRoots) -> Iterator[Survey]:
+    size = LONGEST_BATCH
+    while size > 1 and len(intervals) < 4 * pool.jobs * size:
+        size //= 2
+    waiting = deque(batches(store, intervals, size))
+    running: deque[tuple[range, Future[list[Survey]]]] = deque()
+    merged = intervals.start
+    while waiting or running:
+        # With a batch in reserve, an engine that ends early need not wait for the merge.
+        while waiting and len(running) < 2 * pool.jobs - 1:
+            batch = waiting.popleft()
+            between = range(merged, batch.start)
+            guess = _guess(store, idle, between) if between else idle
+            running.append((batch, pool.submit_on(batch, _survey_batch, batch, guess)))
+        batch, future = running.popleft()
+        for interval, guessed in zip(batch, future.result(), strict=True):
+            survey, alone = guessed, range(interval, interval + 1)
+            if not _starts_right(store, interval, guessed, idle):
+                survey = pool.submit_on(alone, survey_interval, interval, idle).result()
+            idle = survey.idle_at_end
+            yield survey
+        merged = batch.stop
+
+
+def survey_all(
+    store: Store, pool: Pool, partial: PartialResults, intervals: range, idle: IdleRoots
+) -> Iterator[Survey]:
+    """Yield each interval's survey, in order. `idle` are the idle roots before the first."""
+    while intervals and (kept := partial.get(f"survey-{intervals[0]}")):
+        if not _starts_right(store, intervals[0], survey := Survey(*kept), idle):
+            break
+        yield survey
+        intervals, idle = intervals[1:], survey.idle_at_end
+    for interval, survey in zip(intervals, _survey_anew(store, pool, intervals, idle), strict=True):
+        if not survey.failure:
+            partial.put(f"survey-{interval}", survey[:-2])
+        yield survey

@@ -1,0 +1,1 @@
+"""Answers from the index: histories, mappings, working sets and address spaces."""

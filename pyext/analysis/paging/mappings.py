@@ -1,0 +1,102 @@
+"""Which virtual addresses ever mapped a physical one."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...store import Store, unsigned
+from ...x86.entries import PAGE_SIZE_BIT
+from .scope import Scope, merged, overlap
+from .upwards import Ascent, Place
+
+_PAT_OF_LARGE_PAGE = 1 << 12
+
+
+@dataclass(frozen=True, slots=True)
+class Mapping:
+    """From `start` until before `end`, `vaddr` led to the address, in the spaces of `roots`.
+
+    `size` is the page's. `end` is None if the mapping is still there when the recording ends.
+    """
+
+    vaddr: int
+    size: int
+    entry: int
+    level: int
+    start: int
+    end: int | None
+    roots: tuple[int, ...]
+
+
+def _targets(paddr: int) -> set[int]:
+    """What the address bits of a leaf can hold, for each size of page around `paddr`."""
+    large = {paddr & -(2 << 20), paddr & -(1 << 30), paddr & 0xFFC00000 | paddr >> 32 << 13}
+    return {paddr & -4096, *large, *(target | _PAT_OF_LARGE_PAGE for target in large)}
+
+
+def _lasting(store: Store, entry: int, time: int, turn: int) -> range:
+    """For how long an entry points where a change has made it point."""
+    replaced = store.rows(
+        "SELECT time + 1 FROM pte_changes WHERE entry = ? AND (time, turn) > (?, ?) "
+        "AND (target IS NOT NULL OR NOT new & 1) ORDER BY time, turn LIMIT 1",
+        entry,
+        time,
+        turn,
+    )
+    return range(time + 1, replaced[0][0] if replaced else store.end + 1)
+
+
+def _wiped(store: Store, entry: int, entry_size: int, since: int, until: int) -> bool:
+    """Whether the entry was zero when its frame became a table again, between two times."""
+    query = "SELECT filled FROM table_births WHERE address = ? AND time > ? AND time <= ?"
+    slot = entry % 4096 // entry_size
+    births = store.rows(query, entry & -4096, since, until)
+    return any(not int.from_bytes(filled, "little") >> slot & 1 for (filled,) in births)
+
+
+def _changes_to(store: Store, target: int, span: range) -> list[tuple[int, int, int, int]]:
+    """Those that made an entry point there within a span, and each entry's last before it."""
+    return store.rows(
+        "SELECT entry, time, turn, new FROM pte_changes INDEXED BY pte_changes_by_target "
+        "WHERE target = ?1 AND time >= ?2 AND time < ?3 UNION ALL "
+        "SELECT entry, max(time), turn, new FROM pte_changes INDEXED BY pte_changes_by_target "
+        "WHERE target = ?1 AND time < ?2 GROUP BY entry",
+        target,
+        span.start,
+        span.stop,
+    )
+
+
+def _places_of(store: Store, paddr: int, span: range) -> Iterator[tuple[int, Place]]:
+    """The entries that map it, and their places with the address of that very byte."""
+    for target in _targets(paddr):
+        for entry, time, turn, new in _changes_to(store, target, span):
+            value = unsigned(new)
+            if target != paddr & -4096 and not value & PAGE_SIZE_BIT:
+                continue
+            lasting = overlap(_lasting(store, entry, time, turn), span)
+            for place in Ascent(store, lasting).leaves(entry, value, lasting) if lasting else ():
+                paging, level = place.paging, place.level
+                offset = paddr - paging.frame(value, level)
+                if 0 <= offset < paging.page_size(level) and not _wiped(
+                    store, entry, paging.entry_size, time, place.span.start
+                ):
+                    yield entry, place._replace(vaddr=place.vaddr + offset)
+
+
+def of_frame(store: Store, paddr: int, scope: Scope) -> list[Mapping]:
+    spans: defaultdict[tuple[int, int, int, int], list[tuple[int, range]]] = defaultdict(list)
+    for entry, (root, paging, level, vaddr, span) in _places_of(store, paddr, scope.hull):
+        key = vaddr, paging.page_size(level), entry, level
+        spans[key] += [(root, part) for part in scope.during(root, paging, span)]
+    found = []
+    for key, parts in spans.items():
+        whole = merged(part for _root, part in parts)
+        roots = defaultdict(set)
+        for root, part in parts:
+            roots[bisect_right(whole, part.start, key=lambda span: span.start) - 1].add(root)
+        for number, span in enumerate(whole):
+            end = span.stop if span.stop <= store.end else None
+            found.append(Mapping(*key, span.start, end, tuple(sorted(roots[number]))))
+    return sorted(found, key=lambda mapping: (mapping.start, mapping.vaddr))

@@ -1,0 +1,165 @@
+"""The stale-TLB finder's last pass, which judges each use. See replay/engine/stale/verdicts.h."""
+
+import struct
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from itertools import accumulate
+from typing import Protocol
+
+from ...engine.client import Engine, Request
+from ...store import Store
+from ...text.progress import progress_bar
+from ...x86.entries import PteChange, Writer
+from ...x86.tlb import Loss, loss_numbered
+from .blame import Culprit
+from .first_uses import NEVER, FirstUse
+
+_USE = struct.Struct("<10Q")
+
+
+class Access(StrEnum):
+    """In the order of the engine's numbers."""
+
+    READ = "read"
+    WRITE = "write"
+    FETCH = "fetch"
+
+
+class StaleVerdict(StrEnum):
+    """Why a use shows a missing flush, or `IN_FLIGHT` if it does not. In the engine's order."""
+
+    OWN = "own"
+    LATE = "late"
+    FREED = "freed"
+    UNFLUSHED = "unflushed"
+    IN_FLIGHT = "in flight"
+
+
+@dataclass(frozen=True, slots=True)
+class StaleUse:
+    """An access through a cached translation that the page tables no longer uphold.
+
+    `cached` is the leaf entry as the TLB held it, and `current` is the last entry of a walk at
+    `time`. `change` is the store that made the translation stale. `flushed` is the time at which
+    the translation then left the TLB, or None if it never did.
+    """
+
+    time: int
+    rip: int
+    cr3: int
+    vaddr: int
+    access: Access
+    lost: Loss
+    cached: int
+    current: int
+    change: PteChange
+    verdict: StaleVerdict
+    flushed: int | None
+    # As in `Culprit`. They tell the callers of one function apart without a replay for each store.
+    stack_words: tuple[int, ...] = field(kw_only=True, compare=False)
+
+    def __repr__(self) -> str:
+        in_hex = (f"{name}={getattr(self, name):#x}" for name in "rip vaddr cached current".split())
+        words = (f"{name}={str(getattr(self, name))!r}" for name in ("access", "lost", "verdict"))
+        return (
+            f"StaleUse(time={self.time}, {', '.join([*in_hex, *words])}, flushed={self.flushed}, "
+            f"change={self.change!r})"
+        )
+
+
+class Allocator(Protocol):
+    """What is known of how the guest's kernel frees frames."""
+
+    # Where each function starts and ends that writes to a frame's descriptor only to free it.
+    @property
+    def freeing_code(self) -> list[tuple[int, int]]: ...
+
+    def descriptor(self, frame: int) -> tuple[int, int]:
+        """Its physical address and its size, which is 0 if there is none."""
+
+
+class _Plan:
+    """What the engine is told of each interval, and which intervals it must replay."""
+
+    def __init__(
+        self, store: Store, blamed: list[tuple[FirstUse, Culprit | None]], allocator: Allocator
+    ) -> None:
+        last_use = {
+            (culprit.change, use.suspect.translation[0], use.suspect.frame): use.interval
+            for use, culprit in blamed
+            if culprit
+        }
+        numbers = {case: n for n, case in enumerate(sorted(last_use, key=lambda c: c[0].time))}
+        self.cases: defaultdict[int, list[bytes]] = defaultdict(list)
+        reach = dict.fromkeys(store.intervals, -1)
+        for case in numbers:
+            change, page, frame = case
+            interval, writer = store.interval_at(change.time), list(Writer).index(change.by)
+            self.cases[interval].append(
+                struct.pack("<5Q", change.time, writer, page, *allocator.descriptor(frame))
+            )
+            reach[interval] = max(reach[interval], last_use[case])
+        reaches = zip(reach, accumulate(reach.values(), max), strict=True)
+        self.needed = [interval for interval, until in reaches if until >= interval]
+        self.blamed: defaultdict[int, list[tuple[FirstUse, Culprit | None]]] = defaultdict(list)
+        self.bindings: defaultdict[int, list[bytes]] = defaultdict(list)
+        for use, culprit in blamed:
+            number = NEVER
+            if culprit:
+                number = numbers[culprit.change, use.suspect.translation[0], use.suspect.frame]
+            self.blamed[use.interval].append((use, culprit))
+            self.bindings[use.interval].append(use.suspect + struct.pack("<2Q", use.time, number))
+
+    def next_needed(self, after: int) -> int | None:
+        at = bisect_left(self.needed, after + 1)
+        return self.needed[at] if at < len(self.needed) else None
+
+
+def _uses_in(rows: bytes, blamed: list[tuple[FirstUse, Culprit | None]]) -> Iterator[StaleUse]:
+    accesses, verdicts = list(Access), list(StaleVerdict)
+    for row in _USE.iter_unpack(rows):
+        time, rip, cr3, vaddr, access, lost, cached, current, binding, verdict = row
+        first, culprit = blamed[binding]
+        assert culprit
+        yield StaleUse(
+            *(time, rip, cr3, vaddr, accesses[access], loss_numbered(lost), cached, current),
+            *(culprit.change, verdicts[verdict], first.flushed),
+            stack_words=culprit.stack_words,
+        )
+
+
+def judge(
+    store: Store,
+    engine: Engine,
+    blamed: list[tuple[FirstUse, Culprit | None]],
+    allocator: Allocator,
+    guest_ended: bool,
+    most: int,
+) -> list[StaleUse]:
+    """Past the stores and their uses, it replays on only while a writer's flush is in doubt."""
+    plan = _Plan(store, blamed, allocator)
+    found: list[StaleUse] = []
+    code = [struct.pack("<2Q", *span) for span in allocator.freeing_code]
+    previous, interval = None, plan.next_needed(-1)
+    with progress_bar("Following the writers", len(store.intervals)) as advance:
+        while interval is not None:
+            is_last = interval == store.intervals[-1]
+            tables = code, plan.cases[interval], plan.bindings[interval]
+            reply = engine.ask(
+                Request.STALE_VERDICTS,
+                *(interval, previous is None, previous != interval - 1, is_last, guest_ended, most),
+                *map(len, tables),
+                records=b"".join(row for table in tables for row in table),
+            )
+            in_doubt, count = struct.unpack_from("<2Q", reply)
+            end = 16 + count * _USE.size
+            found += _uses_in(reply[16:end], plan.blamed[interval])
+            for (number,) in struct.iter_unpack("<Q", reply[end:]):
+                found[number] = replace(found[number], verdict=StaleVerdict.UNFLUSHED)
+            advance(interval - (store.intervals.start if previous is None else previous))
+            previous = interval
+            interval = interval + 1 if in_doubt and not is_last else plan.next_needed(interval)
+    return found

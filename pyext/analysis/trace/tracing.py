@@ -1,0 +1,108 @@
+"""A trace that has been asked for, and the three things to do with it."""
+
+import os
+import tempfile
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+from ...engine.client import Engine
+from ...errors import ArgumentError
+from ...jobs.scheduling import open_pool
+from ...store import Store
+from ...text.progress import progress_bar
+from . import parquet
+from .arrow import pa
+from .batches import SCHEMA, batches_of, count_rows
+from .query import Piece, Query
+
+_Result = TypeVar("_Result")
+
+
+def _check_output(path: Path) -> None:
+    """An earlier trace may go, since it can be made again. A recording or a kernel may not."""
+    if path.exists() and not path.is_file():
+        raise ArgumentError(f"cannot write {path}: it is not a file")
+    if path.exists():
+        with path.open("rb") as file:
+            if file.read(4) not in (b"PAR1", b""):
+                raise ArgumentError(f"{path} exists and is no Parquet file, so it is left alone")
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """The file appears whole or not at all. Only its owner can read it, as with a recording."""
+    try:
+        _check_output(path)
+        target = path.resolve()
+        descriptor, partial = tempfile.mkstemp(".partial", f"{target.name}.", target.parent)
+        try:
+            with os.fdopen(descriptor, "wb") as output:
+                yield output
+            Path(partial).replace(target)
+        finally:
+            Path(partial).unlink(missing_ok=True)
+    except OSError as error:
+        raise ArgumentError(f"cannot write {path}: {error.strerror}") from error
+
+
+class Trace:
+    """Get one from `Recording.trace`. It yields Arrow batches, oldest first, and keeps none."""
+
+    schema = SCHEMA
+
+    def __init__(self, store: Store, query: Query) -> None:
+        self._store = store
+        self._query = query
+
+    def pieces(self) -> list[Piece]:
+        """What has to be replayed."""
+        return self._query.pieces(self._store)
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        pieces = self.pieces()
+        with closing(Engine(self._store.path)) as engine:
+            for piece in pieces:
+                yield from batches_of(engine, piece)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """With this, pyarrow, DuckDB and Polars take a trace as it is."""
+        reader = pa.RecordBatchReader.from_batches(SCHEMA, iter(self))
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def read_all(self) -> pa.Table:
+        """All rows in memory, at 51 bytes each."""
+        return pa.Table.from_batches(self, SCHEMA)
+
+    def count(self, jobs: int | None = None, scheduler: str | None = None) -> int:
+        """How many rows there are. It replays too, but is much quicker than `write`."""
+        return sum(self._results(count_rows, jobs, scheduler))
+
+    def write(
+        self, path: str | os.PathLike[str], jobs: int | None = None, scheduler: str | None = None
+    ) -> int:
+        """Write a Parquet file, and return how many rows it has."""
+        files = self._results(parquet.encode_piece, jobs, scheduler)
+        with _replacing(Path(path)) as output, closing(files):
+            return parquet.join(files, output)
+
+    def _results(
+        self, job: Callable[[Engine, Piece], _Result], jobs: int | None, scheduler: str | None
+    ) -> Generator[_Result, None, None]:
+        """In order. Only a few wait for their turn, so memory stays flat."""
+        waiting = deque(self.pieces())
+        running: deque[Future[_Result]] = deque()
+        with (
+            open_pool(self._store, jobs, scheduler) as pool,
+            progress_bar("Tracing", len(waiting)) as advance,
+        ):
+            while waiting or running:
+                while waiting and len(running) < 2 * pool.jobs:
+                    interval = self._store.interval_at(waiting[0].span.start)
+                    needed = range(interval, interval + 1)
+                    running.append(pool.submit_on(needed, job, waiting.popleft()))
+                yield running.popleft().result()
+                advance(1)

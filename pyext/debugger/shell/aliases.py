@@ -1,0 +1,35 @@
+"""What fingers that know gdb or the command line type, and what it comes to in the shell."""
+
+import re
+
+from ...errors import ArgumentError
+
+_EXAMINE = re.compile(r"x */([0-9][0-9,_]*k?|)([a-z]*)\s*(.*)", re.IGNORECASE)
+_UNITS = {"b": 1, "h": 2, "w": 4, "g": 8}
+_STRING = 256
+_OF_GDB = "finish reverse-finish until advance tbreak up down frame list display".split()
+_OF_THE_COMMAND_LINE = "mappings working-set diff timeline trace events verify drgn".split()
+
+
+def translated(line: str) -> str:
+    """Such as `words $rsp 8 8` for `x/8gx $rsp`."""
+    if not (examine := _EXAMINE.fullmatch(line)):
+        return re.sub(r"^(p|print) */[xdu]\b", "print", line)
+    count, letters, address = examine[1] or "1", examine[2].lower(), examine[3]
+    if not address or set(letters) - {*_UNITS, *"xisc"}:
+        raise ArgumentError("usage: x/[COUNT][b|h|w|g][x|i|s|c] ADDR")
+    if "i" in letters:
+        return f"disassemble {address} {count}"
+    if "s" in letters or "c" in letters:
+        return f"x {address} {_STRING if 's' in letters else count}"
+    unit = next((_UNITS[letter] for letter in letters if letter in _UNITS), 4)
+    return f"words {address} {count} {unit}"
+
+
+def advice(word: str) -> str:
+    """For a word that is no command."""
+    if word.lower() in _OF_GDB:
+        return "`backwalk gdb` has it, and here are `next`, `break` and `backtrace`"
+    if word.lower() in _OF_THE_COMMAND_LINE:
+        return f"outside the shell, run `backwalk {word.lower()}`"
+    return "try `help`"

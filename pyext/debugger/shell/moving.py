@@ -1,0 +1,179 @@
+"""The shell's commands that run the machine, and its breakpoints."""
+
+import select
+from collections.abc import Callable
+
+from ...errors import ArgumentError
+from ...listings import history
+from ...machine import Stop, StopReason, Trigger
+from ...text.notation import parse_address, parse_count, parse_size
+from .. import calls
+from .session import ShellSession, command, interruption
+
+_KINDS = {
+    StopReason.BREAKPOINT: "breakpoint",
+    StopReason.WRITE: "watchpoint",
+    StopReason.READ: "read watchpoint",
+    StopReason.ACCESS: "access watchpoint",
+}
+
+
+def _described(session: ShellSession, number: int) -> str:
+    trigger = session.machine.placed(session.triggers[number]) or session.triggers[number]
+    where = history.code_address(trigger.address, session.machine.name_at(trigger.address))
+    size = "" if trigger.reason is StopReason.BREAKPOINT else f"{trigger.size} bytes at "
+    return f"{_KINDS[trigger.reason]} {number}: {size}{where}"
+
+
+def _why(session: ShellSession, stop: Stop) -> str:
+    """Nothing, if a run just reached its limit."""
+    for number, trigger in session.triggers.items():
+        one = session.machine.placed(trigger)
+        if one and one.reason is stop.reason and 0 <= (stop.address or 0) - one.address < one.size:
+            return _described(session, number)
+    return "interrupted" if stop.reason is StopReason.INTERRUPTED else ""
+
+
+def _edge(session: ShellSession, backwards: bool) -> tuple[int, str]:
+    time, name = (session.recording.start, "start") if backwards else (session.recording.end, "end")
+    return time, f"this is the {name} of the recording"
+
+
+def _one_step(session: ShellSession, backwards: bool, stop_on: int) -> str:
+    machine, triggers = session.machine, session.triggers.values()
+    if session.enter_handlers:
+        return _why(session, machine.run(machine.time + (-1 if backwards else 1), triggers))
+    return _why(session, machine.stride(backwards, triggers, stop_on))
+
+
+def _over_call(session: ShellSession, backwards: bool, stop_on: int) -> str:
+    machine = session.machine
+    if backwards:
+        calls.back_over_call(machine, stop_on)
+        return "interrupted" if select.select([stop_on], [], [], 0)[0] else ""
+    if "call" not in history.next_step(machine).split():
+        return _one_step(session, False, stop_on)
+    caller, [call] = machine.regs, machine.disassemble()
+    returned = Trigger(StopReason.BREAKPOINT, call.address + len(call.code))
+    while True:
+        stop = machine.run(session.recording.end, [returned, *session.triggers.values()], stop_on)
+        # A deeper call of the same function, or another task, passes the same address.
+        if machine.regs.pc == returned.address and machine.regs.rsp == caller.rsp:
+            return ""
+        if stop.reason is StopReason.LIMIT:
+            return "the call does not return in the recording"
+        if why := _why(session, stop):
+            return why
+
+
+def _repeat(
+    session: ShellSession, move: Callable[[ShellSession, bool, int], str], count: str, back: bool
+) -> str:
+    steps = parse_count(count.removeprefix("-"))
+    backwards = back != count.startswith("-")
+    edge, at_edge = _edge(session, backwards)
+    with interruption() as stop_on:
+        for _ in range(steps):
+            if session.machine.time == edge:
+                return at_edge
+            if select.select([stop_on], [], [], 0)[0]:
+                return "interrupted"
+            why = move(session, backwards, stop_on)
+            here = Stop(StopReason.BREAKPOINT, session.machine.time, session.machine.regs.pc)
+            if why := why or _why(session, here):
+                return why
+    return ""
+
+
+@command("step", "[COUNT]", "10", aliases="s, si, stepi")
+def _step(session: ShellSession, count: str = "1") -> str:
+    """Go forwards by instructions, or backwards if the count is negative."""
+    return _repeat(session, _one_step, count, back=False)
+
+
+@command("reverse-step", "[COUNT]", "10", aliases="rs, rsi, reverse-stepi, back")
+def _reverse_step(session: ShellSession, count: str = "1") -> str:
+    """Go backwards by instructions."""
+    return _repeat(session, _one_step, count, back=True)
+
+
+@command("next", "[COUNT]", "10", aliases="n, ni, nexti")
+def _next(session: ShellSession, count: str = "1") -> str:
+    """Go forwards by instructions, where a whole call counts as one."""
+    return _repeat(session, _over_call, count, back=False)
+
+
+@command("reverse-next", "[COUNT]", "10", aliases="rn, rni, reverse-nexti")
+def _reverse_next(session: ShellSession, count: str = "1") -> str:
+    """Go backwards by instructions, where a whole call counts as one."""
+    return _repeat(session, _over_call, count, back=True)
+
+
+def _run(session: ShellSession, backwards: bool) -> str:
+    edge, at_edge = _edge(session, backwards)
+    departure = session.machine.time
+    with interruption() as stop_on:
+        stop = session.machine.run(edge, session.triggers.values(), stop_on)
+    session.departures.append(departure)
+    return _why(session, stop) or at_edge
+
+
+@command("continue", aliases="c")
+def _continue(session: ShellSession) -> str:
+    """Run forwards to a breakpoint or a watchpoint, or until Ctrl-C."""
+    return _run(session, backwards=False)
+
+
+@command("reverse-continue", aliases="rc")
+def _reverse_continue(session: ShellSession) -> str:
+    """Run backwards to a breakpoint or a watchpoint, or until Ctrl-C."""
+    return _run(session, backwards=True)
+
+
+def _add(session: ShellSession, reason: StopReason, address: str, size: str = "1") -> str:
+    trigger = Trigger(reason, parse_address(address), parse_size(size))
+    session.recording.check_vaddr(trigger.address)
+    session.triggers_made += 1
+    session.triggers[session.triggers_made] = trigger
+    return _described(session, session.triggers_made)
+
+
+@command("break", "ADDR", "do_exit", aliases="b")
+def _break(session: ShellSession, address: str) -> str:
+    """Stop before the instruction at an address."""
+    return _add(session, StopReason.BREAKPOINT, address)
+
+
+@command("watch", "ADDR [SIZE]", "jiffies_64")
+def _watch(session: ShellSession, address: str, size: str = "1") -> str:
+    """Stop at a write to a variable, or to some bytes."""
+    return _add(session, StopReason.WRITE, address, size)
+
+
+@command("rwatch", "ADDR [SIZE]", "jiffies_64")
+def _rwatch(session: ShellSession, address: str, size: str = "1") -> str:
+    """Stop at a read."""
+    return _add(session, StopReason.READ, address, size)
+
+
+@command("awatch", "ADDR [SIZE]", "jiffies_64")
+def _awatch(session: ShellSession, address: str, size: str = "1") -> str:
+    """Stop at a read or a write."""
+    return _add(session, StopReason.ACCESS, address, size)
+
+
+@command("breakpoints", aliases="info breakpoints, info break")
+def _breakpoints(session: ShellSession) -> str:
+    """List the breakpoints and the watchpoints."""
+    return "\n".join(_described(session, number) for number in session.triggers) or "there are none"
+
+
+@command("delete", "[NUMBER]", "1", aliases="d")
+def _delete(session: ShellSession, number: str = "") -> str:
+    """Remove a breakpoint or a watchpoint, or all of them."""
+    chosen = [key for key in session.triggers if number in ("", str(key))]
+    if number and not chosen:
+        raise ArgumentError(f"there is no breakpoint or watchpoint {number}")
+    for key in chosen:
+        del session.triggers[key]
+    return ""

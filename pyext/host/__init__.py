@@ -1,0 +1,1 @@
+"""Where Backwalk's own files lie on this host."""

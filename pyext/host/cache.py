@@ -1,0 +1,54 @@
+"""The recordings' part of the cache folder: what cannot go into a file, or is not ready to."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from ..errors import Error
+from .installed import ENGINE
+
+_KEPT_SECONDS = 14 * 24 * 3600
+
+
+def folder_for(*identity: object) -> Path:
+    """It may not exist yet. Put the recording's path in `identity`: the rest can be forged."""
+    base = os.environ.get("BACKWALK_CACHE") or platformdirs.user_cache_path("backwalk")
+    key = hashlib.sha256(ascii((ENGINE.stat().st_mtime_ns, identity)).encode()).hexdigest()
+    folder = Path(base).resolve() / "recordings" / key[:32]
+    with suppress(OSError):
+        os.utime(folder)
+    return folder
+
+
+def make(folder: Path) -> None:
+    """Only its owner may look inside. Those that have not been used for a while go now."""
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for other in folder.parent.iterdir():
+        with suppress(OSError):
+            if other.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                shutil.rmtree(other)
+    folder.mkdir(mode=0o700, exist_ok=True)
+
+
+def entry(path: Path, fill: Callable[[Path], None]) -> Path:
+    """If this file in one of the folders is missing, `fill` makes it, and it appears whole."""
+    try:
+        if not path.exists():
+            make(path.parent)
+            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+                fill(draft := Path(scratch, path.name))
+                if not path.exists():  # or another process was faster, and has it open
+                    draft.rename(path)
+    except OSError as error:
+        raise Error(
+            f"cannot write in {path.parent.parent}: {error.strerror}; "
+            "BACKWALK_CACHE can name another cache folder"
+        ) from error
+    return path

@@ -1,0 +1,1 @@
+"""Answers as text that a person can read."""

@@ -1,1 +1,0 @@
-"""Page-table entries, and the index of their history."""

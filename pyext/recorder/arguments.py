@@ -1,0 +1,101 @@
+"""Turns the QEMU command line that a user has into one that can be recorded, or refuses it."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import ArgumentError
+from ..host.installed import FIRMWARE, KVM_DEVICE, MODULE_DEVICE
+from . import refusals
+from .options import Option, options_of
+
+_PROGRAM = re.compile(r"qemu|qemu-system-(x86_64|i386)|(qemu-)?kvm")
+_IMAGES = ("kernel", "initrd", "bios", "cdrom", "fda", "fdb", "hda", "hdb", "hdc", "hdd")
+_OUTLETS = {"nographic", "serial", "monitor", "qmp", "chardev", "debugcon", "display"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The engine's QEMU arguments, and what to tell the user about them."""
+
+    arguments: list[str]
+    notices: list[str]
+    inputs: list[Path]
+    accel: str
+
+
+def _accelerators(option: Option) -> list[str]:
+    if option.name == "enable-kvm":
+        return ["kvm"]
+    if option.name not in ("accel", "machine"):
+        return []
+    names = option.settings("accel" if option.name == "accel" else "type").get("accel")
+    if names is not None and not {"tcg", "kvm"} & set(names.split(":")):
+        raise option.refuse("the accelerator must be tcg or kvm")
+    return [name for name in (names or "").split(":") if name in ("tcg", "kvm")]
+
+
+def _accelerator(options: list[Option], preferred: str | None) -> str | None:
+    """Of several, it is the first that can work, as in QEMU."""
+    names = [name for option in options for name in _accelerators(option)]
+    if preferred in names:
+        return preferred
+    if "tcg" in names and not all(
+        os.access(device, os.W_OK) for device in (KVM_DEVICE, MODULE_DEVICE)
+    ):
+        return "tcg"
+    return next(iter(names), None)
+
+
+def _inputs(options: list[Option]) -> Iterator[Path]:
+    for option in options:
+        if option.name in _IMAGES:
+            yield Path(option.value or "")
+        elif option.name in ("drive", "blockdev"):
+            files = option.settings("").items()
+            yield from (Path(name) for key, name in files if key.endswith(("file", "filename")))
+
+
+def _notices(last: dict[str, Option]) -> Iterator[str]:
+    if not _OUTLETS & last.keys():
+        yield "there is no window; -nographic shows the guest's serial port here"
+    if os.isatty(0) and ("nographic" in last or Option("serial", "mon:stdio") in last.values()):
+        yield "Ctrl-C goes to the guest, as in QEMU; Ctrl-A X ends the recording"
+
+
+def plan(arguments: Sequence[str], accel: str | None = None) -> Plan:
+    """Check a command line, which may start with QEMU's own name, and adapt it."""
+    first = Path(arguments[0]).name if arguments else ""
+    program = first if _PROGRAM.fullmatch(first) else ""
+    if first.startswith("qemu-system-") and not program:
+        raise ArgumentError(f"cannot record with {first}: Backwalk records x86 machines only")
+    options = list(options_of(arguments[1:] if program else arguments))
+    refusals.check(options)
+    asked = _accelerator(options, accel)
+    if accel and asked and accel != asked:
+        raise ArgumentError(f"--accel is {accel}, but QEMU's arguments ask for {asked}")
+    last = {option.name: option for option in options}
+    if not {*_IMAGES, "drive", "blockdev", "boot"} - {"initrd"} & last.keys():
+        raise ArgumentError(
+            "there is no kernel to boot: give QEMU's arguments after --, with -kernel or a disk"
+        )
+
+    words = []
+    for option in options:
+        if option.name == "machine":
+            kept = option.without("accel=.*")
+            words += ["-machine", ",".join(kept)] if kept else []
+        elif option.name not in ("accel", "cpu", "enable-kvm"):
+            words += option.words()
+    # SMM, the vAPIC ROM, the VMware port and nested virtualization all change the CPU from behind.
+    cpu = last.get("cpu", Option("cpu", "qemu32" if program.endswith("i386") else "qemu64"))
+    words += ["-cpu", ",".join([*cpu.without(r"[+-]?svm(=.*)?"), "svm=off"])]
+    words += ["-machine", "smm=off,vmport=off", "-global", "apic-common.vapic=off"]
+    # A kick then reaches its device in the guest's own exit, which is the cheapest to place.
+    for device in ("blk", "net", "9p", "rng"):
+        words += ["-global", f"virtio-{device}-pci.ioeventfd=off"]
+    words += ["-L", str(FIRMWARE)]
+    implied = "kvm" if program.endswith("kvm") else "tcg"
+    return Plan(words, list(_notices(last)), list(_inputs(options)), accel or asked or implied)

@@ -1,0 +1,257 @@
+"""Runs the engine as a recorder. replay/engine/record/recorder.h describes their dialogue."""
+
+import json
+import math
+import os
+import re
+import select
+import signal
+import socket
+import subprocess
+import sys
+import termios
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import IO, BinaryIO
+
+from .. import store
+from ..engine.client import exit_description
+from ..engine.memory_budget import cache_megabytes
+from ..errors import ArgumentError, EngineError, Error
+from ..host.installed import ENGINE
+from ..store.connection import note_end
+from ..store.files import check_overwrite, lock_as_recorder
+from . import timing
+from .advice import with_advice
+from .arguments import Plan, plan
+from .ending import EndedBy, Ending, Texts
+from .keep import keep_facts
+
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# The one about a guessed image format has two indented lines after it.
+_WARNING = re.compile(r"warning:|^ {9}\S", re.IGNORECASE)
+_POLL_SECONDS = 0.1
+_NO_TEXTS = Texts()
+_ENGINE_NAME = f"{ENGINE.name}: "
+
+
+def record(
+    output: Path,
+    qemu_arguments: Sequence[str],
+    *,
+    notify: Callable[[str], None],
+    timeout: float | None = None,
+    force: bool = False,
+    checkpoint_steps: int = 0,
+    accel: str | None = None,
+    follow: bool = True,
+    stdin: int | None = None,
+    texts: Texts = _NO_TEXTS,
+    keep: str | None = None,
+) -> Ending:
+    """Record until the guest or the user ends it. Call it from the main thread.
+
+    An old file stays until the new recording holds a step. If that never happens, this raises
+    NothingRecordedError or another error.
+    """
+    planned = plan(qemu_arguments, accel)
+    if checkpoint_steps and planned.accel == "kvm":
+        raise ArgumentError("--checkpoint-steps needs --accel tcg: nothing counts steps under KVM")
+    limits = {} if keep is None else keep_facts(keep)
+    if limits and planned.accel == "kvm" and not follow:
+        raise ArgumentError("--keep drops only what the follower has timed: leave out --no-follow")
+    _check_output(output, planned, force)
+    cache = cache_megabytes()
+    control, theirs = socket.socketpair()
+    command = [
+        ENGINE,
+        f"record-{planned.accel}",
+        cache,
+        output.absolute(),
+        theirs.fileno(),
+        checkpoint_steps,
+        *texts.engine_arguments(),
+    ]
+    with ExitStack() as stack:
+        stack.enter_context(_terminal_restored())
+        with theirs:
+            engine = stack.enter_context(
+                subprocess.Popen(
+                    [*map(str, command), *planned.arguments],
+                    stdin=stdin,
+                    stderr=subprocess.PIPE,
+                    pass_fds=[theirs.fileno()],
+                )
+            )
+        stack.enter_context(control)  # closing it ends the engine, which is then waited for
+        assert engine.stderr
+        warnings = _await_machine(control, engine)
+        signals = stack.enter_context(_ending_on_signals(control))
+        lock = _create(output, qemu_arguments, planned.accel, limits)
+        for notice in [*planned.notices, *warnings]:
+            notify(notice)
+        with suppress(BrokenPipeError):
+            control.send(b"G")
+        lacks_follower = follow and planned.accel == "kvm"
+        for _ in _relay_messages(engine.stderr, control, timeout, notify):
+            if lacks_follower and _is_named(lock, output):
+                stack.enter_context(timing.following(output))
+                lacks_follower = False
+        last_word = b""
+        with suppress(ConnectionResetError):  # it died before it had read the go-ahead
+            last_word = control.recv(1 << 16)
+    with lock:
+        _remove_draft(output)
+        is_published = _is_named(lock, output)
+        kept = "nothing was recorded" + f", and {output} is as it was" * output.exists()
+        if is_published:
+            kept = f"{output} is valid up to its last checkpoint"
+        report, has_ended, failure = last_word.decode(errors="replace").partition("\n")
+        if not has_ended:
+            raise EngineError(f"the recorder {exit_description(engine.returncode)}; {kept}")
+        if failure:
+            raise Error(f"{failure}; {kept}")
+        ending = texts.ending(report, engine.returncode, next(iter(signals), None))
+        if not is_published:
+            raise texts.nothing_recorded(report, ending, kept)
+        _note_ending(output, ending.by)
+    return ending
+
+
+def _is_named(file: BinaryIO, path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    return False
+
+
+def _note_ending(output: Path, ended_by: EndedBy) -> None:
+    with store.writing(output) as db:
+        db.execute("BEGIN IMMEDIATE")
+        db.execute("UPDATE facts SET value = 1 WHERE name = 'complete'")
+        db.execute("INSERT INTO facts VALUES ('ended_by', ?)", (ended_by.value,))
+        note_end(db)
+        db.commit()
+
+
+def _draft_of(output: Path) -> Path:
+    """The engine renames it once it is a recording, and only that replaces an old file."""
+    return Path(f"{output}-draft")
+
+
+def _with_side_files(path: Path) -> list[Path]:
+    return [Path(f"{path}{suffix}") for suffix in ("", *store.SIDE_FILES)]
+
+
+def _remove_draft(output: Path) -> None:
+    for path in _with_side_files(_draft_of(output)):
+        path.unlink(missing_ok=True)
+
+
+def _check_output(output: Path, planned: Plan, force: bool) -> None:
+    if not output.absolute().parent.is_dir():
+        raise ArgumentError(f"cannot write {output}: its folder does not exist")
+    if output.exists() and not output.is_file():
+        raise ArgumentError(f"cannot write {output}: it exists, and is not a regular file")
+    if output.resolve() in [path.resolve() for path in planned.inputs]:
+        raise ArgumentError(f"cannot write {output}: the guest boots from it, or has it as a disk")
+    check_overwrite([_draft_of(output), *_with_side_files(output)], force)
+
+
+def _create(
+    output: Path, qemu_arguments: Sequence[str], accel: str, limits: dict[str, int]
+) -> BinaryIO:
+    """The recording is live until the returned file is closed."""
+    facts: dict[str, str | int | bytes] = {
+        "accel": accel,
+        "arguments": json.dumps(list(qemu_arguments)),
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "backwalk": version("backwalk"),
+        "complete": 0,
+        **limits,
+    }
+    if accel == "kvm":
+        facts |= {"patched_bytes": 0, "diverged_intervals": 0}
+    try:
+        _remove_draft(output)
+        store.create(_draft_of(output), facts)
+        return lock_as_recorder(_draft_of(output))
+    except OSError as error:
+        raise Error(f"cannot write {output}: {error.strerror}") from error
+
+
+def _lines(said: bytes) -> list[str]:
+    lines = (line.removeprefix(_ENGINE_NAME) for line in said.decode(errors="replace").splitlines())
+    return [line for line in lines if line and not line.startswith("terminating on signal")]
+
+
+def _await_machine(control: socket.socket, engine: subprocess.Popen[bytes]) -> list[str]:
+    """Wait until QEMU has built the machine, and return its warnings."""
+    assert engine.stderr
+    said, messages = b"", engine.stderr.fileno()
+    try:
+        while messages in select.select([control.fileno(), messages], [], [])[0]:
+            more = os.read(messages, 1 << 16)
+            if not more:
+                break
+            said += more
+        if control.recv(1) == b"R":
+            return _lines(said)
+    except BaseException:
+        engine.kill()
+        raise
+    said += engine.stderr.read()
+    errors = [line for line in _lines(said) if not _WARNING.search(line)]
+    cause = " ".join(errors) or f"it {exit_description(engine.wait())}"
+    raise ArgumentError(f"QEMU cannot start this machine: {with_advice(cause)}")
+
+
+def _relay_messages(
+    messages: IO[bytes],
+    control: socket.socket,
+    timeout: float | None,
+    notify: Callable[[str], None],
+) -> Iterator[None]:
+    """Pass on what QEMU says until it exits, and tell it to when the time is up. Yields often."""
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    while True:
+        yield
+        if (left := deadline - time.monotonic()) <= 0:
+            control.shutdown(socket.SHUT_WR)
+            deadline = math.inf
+        elif select.select([messages], [], [], min(left, _POLL_SECONDS))[0]:
+            if not (said := os.read(messages.fileno(), 1 << 16)):
+                return
+            for line in _lines(said):
+                notify(line)
+
+
+@contextmanager
+def _ending_on_signals(control: socket.socket) -> Iterator[list[str]]:
+    """Yields the names of the signals that have come."""
+    names = []
+
+    def end(number: int, _frame: object) -> None:
+        names.append(signal.Signals(number).name)
+        control.shutdown(socket.SHUT_WR)
+
+    before = [signal.signal(number, end) for number in _ENDING_SIGNALS]
+    try:
+        yield names
+    finally:
+        for number, handler in zip(_ENDING_SIGNALS, before, strict=True):
+            signal.signal(number, handler)
+
+
+@contextmanager
+def _terminal_restored() -> Iterator[None]:
+    """QEMU makes the terminal raw, and a QEMU that is killed leaves it so."""
+    before = termios.tcgetattr(sys.stdin) if sys.stdin and sys.stdin.isatty() else None
+    try:
+        yield
+    finally:
+        if before and termios.tcgetattr(sys.stdin) != before:
+            termios.tcsetattr(sys.stdin, termios.TCSANOW, before)

@@ -1,0 +1,171 @@
+"""Gives the events of a recording made under KVM their times.
+
+Each interval is timed by itself, in parallel, and counts from its own start. The results are
+committed in order, so the timed part of a file is always a whole, shorter recording. While the
+recorder runs, it commits them itself.
+"""
+
+import sqlite3
+import struct
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from ..engine.client import Engine, Request
+from ..engine.pool import EnginePool
+from ..errors import DamageError, DroppedError, Error
+from ..store import Store, writing_beside_readers
+from ..store.checksums import RECORDED
+from ..store.connection import NOTE_END, move_wal_in, run_script, transaction
+from ..store.inbox import Inbox
+from ..text.progress import progress_bar
+
+_HEADER = struct.Struct("<7q")
+_CONSOLE_ROW = struct.Struct("<2q")
+_SIGHTING = struct.Struct("<3q")
+_POLL_SECONDS = 0.2
+_LOWEST_PRIORITY = 19
+# Of SQL, between two moves of the WAL into the file.
+_BYTES_PER_MOVE = 1 << 24
+_BYTES_PER_COMMIT = 1 << 16
+
+
+def follow_interval(engine: Engine, interval: int) -> bytes:
+    return engine.ask(Request.FOLLOW, interval)
+
+
+def _script(interval: int, reply: bytes) -> str:
+    """It does nothing if the interval has its time: another follower has had the same results."""
+    steps, events, patched, diverged, console_rows, sightings, summary = _HEADER.unpack_from(reply)
+    sightings_at = _HEADER.size + console_rows * _CONSOLE_ROW.size
+    summary_at = sightings_at + sightings * _SIGHTING.size
+    log_at = summary_at + summary
+    start = f"(SELECT time FROM checkpoints WHERE id = {interval})"
+    is_due = f"EXISTS (SELECT 1 FROM checkpoints WHERE id = {interval + 1} AND time IS NULL)"
+
+    def insert(table: str, fields: str, rows: list[tuple[int, ...]]) -> str:
+        values = f"(VALUES {', '.join(map(str, rows))})"
+        return f"INSERT INTO {table} SELECT {fields} FROM {values} WHERE {is_due};" * bool(rows)
+
+    console = list(_CONSOLE_ROW.iter_unpack(reply[_HEADER.size : sightings_at]))
+    roots = list(_SIGHTING.iter_unpack(reply[sightings_at:summary_at]))
+    return "".join(
+        [
+            insert("event_chunks", f"*, x'{reply[log_at:].hex()}'", [(interval, 0, events)]),
+            insert(
+                "summaries",
+                f"column1, x'{reply[summary_at:log_at].hex()}', column2",
+                [(interval, interval)] * bool(summary),
+            ),
+            insert("console", f"{start} + column1, column2", console),
+            insert("root_sightings", f"{interval}, *", roots),
+            insert("follower_counts", "*", [(interval, patched, diverged)]),
+            f"UPDATE facts SET value = value + iif(name = 'patched_bytes', {patched}, {diverged}) "
+            f"WHERE name IN ('patched_bytes', 'diverged_intervals') AND {is_due};",
+            f"UPDATE checkpoints SET time = {start} + {steps} "
+            f"WHERE id = {interval + 1} AND time IS NULL;",
+        ]
+    )
+
+
+def _has_result(future: Future[bytes]) -> bool:
+    return future.done() and not future.exception()
+
+
+def _time_intervals(
+    store: Store,
+    pool: EnginePool,
+    commit: Callable[[str], object],
+    advance: Callable[[int], None] = lambda _amount: None,
+    stop: threading.Event | None = None,
+) -> None:
+    """Time the intervals that the file has now."""
+    untimed = store.rows("SELECT id - 1 FROM checkpoints WHERE time IS NULL ORDER BY id")
+    waiting = deque(interval for (interval,) in untimed)
+    running: deque[tuple[int, Future[bytes]]] = deque()
+    while (waiting or running) and not (stop and stop.is_set()):
+        while waiting and len(running) < 4 * pool.jobs:
+            running.append((waiting[0], pool.submit(follow_interval, waiting.popleft())))
+        if wait([running[0][1]], _POLL_SECONDS).done:
+            ready = [running.popleft()]
+            while running and _has_result(ready[0][1]) and _has_result(running[0][1]):
+                ready.append(running.popleft())
+            commit("".join(_script(interval, future.result()) for interval, future in ready))
+            advance(len(ready))
+
+
+@contextmanager
+def _committing(store: Store) -> Iterator[Callable[[str], None]]:
+    """Through the recorder for as long as that runs, and then straight into the file."""
+    db, unmoved = None, 0
+
+    def open_for_writing() -> sqlite3.Connection:
+        opened = stack.enter_context(writing_beside_readers(store.path))
+        RECORDED.follow_changes(opened)
+        return opened
+
+    def commit(script: str) -> None:
+        nonlocal db, unmoved
+        if db or not store.send_to_recorder(script):
+            db = db or open_for_writing()
+            with transaction(db):
+                run_script(db, script)
+            if (unmoved := unmoved + len(script) + _BYTES_PER_COMMIT) > _BYTES_PER_MOVE:
+                move_wal_in(store.path)
+                unmoved = 0
+
+    with ExitStack() as stack:
+        if not store.live:
+            db = open_for_writing()  # before there are engines, which would hold WAL mode up
+        yield commit
+
+
+def catch_up(store: Store, jobs: int | None = None) -> None:
+    """Time whatever is not timed yet. Past a damaged interval, nothing can have a time."""
+    if store.untimed:
+        store.make_writable()
+    if not store.untimed:
+        return
+    with (
+        _committing(store) as commit,
+        EnginePool(store.path, jobs) as pool,
+        progress_bar("Timing events", store.untimed) as advance,
+    ):
+        try:
+            _time_intervals(store, pool, commit, advance)
+        except DamageError as damage:
+            store.fault = f"an interval cannot be timed, since {damage.detail}"
+        except DroppedError:
+            pass  # the recorder's own follower was faster
+        else:
+            commit(NOTE_END)
+    store.read_checkpoints()
+
+
+@contextmanager
+def following(path: Path) -> Iterator[None]:
+    """Time intervals as the recorder writes them, on processor time that nobody else wants."""
+    stop, inbox = threading.Event(), Inbox(path)
+
+    def follow() -> None:
+        # The next open meets the same failure, and reports it.
+        with (
+            suppress(Error),
+            closing(Store(path)) as store,
+            EnginePool(path, None, _LOWEST_PRIORITY) as pool,
+        ):
+            send = partial(inbox.send, is_live=lambda: not stop.is_set(), is_quiet=True)
+            while not stop.wait(_POLL_SECONDS):
+                _time_intervals(store, pool, send, stop=stop)
+
+    thread = threading.Thread(target=follow)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()

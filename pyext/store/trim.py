@@ -1,0 +1,186 @@
+"""Copies a span of a recording into a file that stands alone. Times keep their numbers.
+
+Whole intervals are copied in one transaction, so a flight recorder cannot drop them meanwhile.
+A replay of the copy then makes new checkpoints where the span starts and ends.
+"""
+
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from ..engine.client import Engine, Request, sections
+from ..errors import ArgumentError, DroppedError, Error, FileDamageError
+from ..host.installed import SCHEMA
+from . import SIDE_FILES, Store, connect, create, follower_counts, versions, writing
+from .checksums import RECORDED
+from .connection import note_end
+from .files import check_overwrite
+from .layout import copy_in_order
+
+# The others are about derived tables, or about the recorder's own file.
+_LEFT_OUT_FACTS = "'indexed_until', 'processes_key', 'keep_ns', 'keep_bytes'"
+# What is copied of each table, for the checkpoints from :first to :last.
+_ROWS = {
+    "facts": f"SELECT * FROM facts WHERE name NOT IN ({_LEFT_OUT_FACTS})",
+    "checkpoints": "SELECT * FROM checkpoints WHERE id BETWEEN :first AND :last",
+    "event_chunks": "SELECT * FROM event_chunks WHERE interval >= :first AND interval < :last",
+    "summaries": "SELECT * FROM summaries WHERE interval >= :first AND interval < :last",
+    "console": "SELECT * FROM console WHERE time >= :since AND time < :until",
+    "page_versions": """
+        SELECT page, max(checkpoint), content, seal FROM page_versions WHERE checkpoint <= :first
+            GROUP BY page
+        UNION ALL SELECT * FROM page_versions WHERE checkpoint > :first AND checkpoint <= :last""",
+    "root_sightings": """
+        SELECT max(interval), address, paging, exit_page FROM root_sightings
+        WHERE interval < :first GROUP BY address
+        UNION ALL SELECT * FROM root_sightings WHERE interval >= :first AND interval < :last""",
+}
+_EDGES = """
+    SELECT first.id, last.id, first.time, last.time FROM
+        (SELECT id, time FROM checkpoints
+            WHERE time <= coalesce(?1, (SELECT min(time) FROM checkpoints))
+            ORDER BY time DESC LIMIT 1) AS first,
+        (SELECT id, time FROM checkpoints WHERE time >= ?2 ORDER BY time LIMIT 1) AS last
+"""
+# It says why the recorder ended, which is not why a copy of an earlier span does.
+_FORGET_ENDING = """
+    DELETE FROM facts
+    WHERE name = 'ended_by' AND ? IS NOT (SELECT value FROM facts WHERE name = 'end')
+"""
+
+
+def _copy_rows(
+    source: sqlite3.Connection, target: sqlite3.Connection, start: int | None, end: int
+) -> None:
+    source.execute("BEGIN")
+    edges = source.execute(_EDGES, (start, end)).fetchone()
+    if not edges or edges[0] > edges[1] or (start is None and edges[2] > end):
+        raise DroppedError(
+            f"time {start or end} has been dropped: the recorder keeps only the recent past"
+        )
+    named = dict(zip(("first", "last", "since", "until"), edges, strict=True))
+    versions.check_all(lambda query: source.execute(query).fetchall())
+    target.execute("BEGIN")
+    for table, query in _ROWS.items():
+        rows = source.execute(query, named)
+        marks = ", ".join("?" * len(rows.description))
+        target.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
+    for wanted in ("content FROM page_versions", "base FROM page_contents WHERE base"):
+        for numbered in target.execute(f"SELECT DISTINCT {wanted} ORDER BY 1").fetchall():
+            target.executemany(
+                "INSERT OR IGNORE INTO page_contents VALUES (?, ?, ?, ?)",
+                source.execute("SELECT * FROM page_contents WHERE id = ?", numbered),
+            )
+    target.execute("DELETE FROM facts WHERE name = 'end' AND value > :until", named)
+    facts = {"complete": 1, "first_checkpoint": named["first"]}
+    target.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", facts.items())
+    versions.reseal(target)
+    RECORDED.recount(target)
+    target.commit()
+
+
+def copy_intervals(store: Store, path: Path, start: int | None, end: int) -> None:
+    """Make a recording of the intervals that hold a span. None is the start as it is by then."""
+    for table in RECORDED.tables:
+        store.check_table(table)
+    create(path, {})
+    with closing(connect(store.path, "ro")) as source, writing(path) as target:
+        target.execute("PRAGMA synchronous = OFF")
+        try:
+            _copy_rows(source, target, start, end)
+        except sqlite3.OperationalError:
+            raise
+        except sqlite3.DatabaseError as error:
+            raise FileDamageError(f"SQLite says: {error}") from error
+
+
+def _replace_checkpoint(db: sqlite3.Connection, number: int, time: int, state: bytes) -> None:
+    """The state has the pages that differ from the checkpoint before that time."""
+    cpu, tlb, memory_map, *pages = sections(state)
+    db.execute(
+        "UPDATE checkpoints SET time = ?, cpu = ?, tlb = ?, memory_map = ? WHERE id = ?",
+        (time, cpu, tlb, memory_map, number),
+    )
+    for page, digest, data in zip(pages[::3], pages[1::3], pages[2::3], strict=True):
+        if data:
+            db.execute(
+                "INSERT OR IGNORE INTO page_contents (hash, data) VALUES (?, ?)", (digest, data)
+            )
+        db.execute(
+            "INSERT OR REPLACE INTO page_versions "
+            "SELECT ?, ?, coalesce(max(id), 0), 0 FROM page_contents WHERE hash = ?",
+            (int.from_bytes(page, "little"), number, digest),
+        )
+
+
+def _cut_edges(path: Path, start: int | None, end: int) -> None:
+    with closing(Store(path)) as copy, closing(Engine(path)) as engine:
+        start = copy.start if start is None else start
+        first, last = copy.intervals.start, copy.intervals.stop
+        states = {
+            number: (time, engine.ask(Request.CUT_CHECKPOINT, time))
+            for number, time, has in ((first, start, copy.start), (last, end, copy.end))
+            if time != has
+        }
+        spans = {
+            interval: copy.span_of(interval)
+            for interval in copy.intervals[:: last - first - 1 or 1]
+        }
+        logs = {
+            interval: sections(
+                engine.ask(Request.CUT_LOG, max(span.start, start), min(span.stop, end))
+            )
+            for interval, span in spans.items()
+        }
+    with writing(path) as db:
+        db.execute("BEGIN")
+        if last in states:
+            db.execute("DELETE FROM page_versions WHERE checkpoint = ?", (last,))
+        for number, (time, state) in states.items():
+            _replace_checkpoint(db, number, time, state)
+        for interval, (count, log) in logs.items():
+            db.execute("DELETE FROM event_chunks WHERE interval = ?", (interval,))
+            row = interval, int.from_bytes(count, "little"), log
+            db.execute("INSERT INTO event_chunks VALUES (?, 0, ?, ?)", row)
+        db.execute("DELETE FROM console WHERE time < ? OR time >= ?", (start, end))
+        db.execute(_FORGET_ENDING, (end,))
+        db.execute("DELETE FROM facts WHERE name = 'end'")
+        note_end(db)
+        db.commit()
+
+
+def _check_output(store: Store, output: Path, force: bool) -> None:
+    if output.exists() and output.samefile(store.original):
+        raise ArgumentError(f"cannot write {output}: it is the recording itself")
+    if output.exists() and not output.is_file():
+        raise ArgumentError(f"cannot write {output}: it exists, and is not a regular file")
+    check_overwrite((Path(f"{output}{suffix}") for suffix in ("", *SIDE_FILES)), force)
+
+
+def trim(
+    store: Store, output: Path, start: int | None, end: int, marks: dict[str, int], force: bool
+) -> None:
+    """`output` appears whole or not at all, with the bookmarks that lie in the span."""
+    if end <= (first := store.start if start is None else start):
+        raise ArgumentError(f"the span from time {first} to {end} has no step: it must end later")
+    _check_output(store, output, force)
+    try:
+        with tempfile.TemporaryDirectory(dir=output.absolute().parent, prefix=".trim") as folder:
+            draft, result = Path(folder, "draft"), Path(folder, "result")
+            copy_intervals(store, draft, start, end)
+            _cut_edges(draft, start, end)
+            with writing(draft) as db:
+                db.executescript((SCHEMA / "bookmarks.sql").read_text())
+                db.executemany(
+                    "INSERT INTO bookmarks SELECT ?1, ?2 "
+                    f"WHERE ?2 BETWEEN (SELECT min(time) FROM checkpoints) AND {end}",
+                    marks.items(),
+                )
+            follower_counts.recount(draft)
+            copy_in_order(draft, result)
+            for suffix in SIDE_FILES:
+                Path(f"{output}{suffix}").unlink(missing_ok=True)
+            result.replace(output)
+    except OSError as error:
+        raise Error(f"cannot write {output}: {error.strerror}") from error

@@ -1,0 +1,1 @@
+"""A kernel's symbol file, and where the recording has that kernel."""

@@ -1,0 +1,1 @@
+"""The architecture's own formats: page-table entries, the TLB and instructions."""

@@ -1,0 +1,203 @@
+"""Small guests, recorded under KVM in both labs, and replayed outside them."""
+
+import json
+import re
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import backwalk as api
+from rig.command import backwalk, output_of
+from rig.debugger import backwalk_gdb, value_in
+from rig.faults import check_faults
+from rig.kept import check_firmware_run
+from rig.kernels import compiled, firmware_machine, small_machine
+from rig.kvm import record_command, record_line, small_guests, untimed_copy
+from rig.log_format import read_interval, write_interval
+from rig.traces import differing_bytes
+
+PAGE = 0x40000000
+UNPLACED = [("unplaced", 2), ("unplaced", 4)]
+
+
+@pytest.fixture(scope="module")
+def amd(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("amd")
+    sleeper = small_machine(compiled("endings", 2, folder))
+    killed = [
+        f"{record_command('killed', sleeper, '--no-follow')} &",
+        "until [ -s killed.txt ]; do sleep 0.2; done; sleep 1",
+        "kill -9 $(cat /proc/$!/task/$!/children); wait $! || [ $? = 2 ]",
+    ]
+    (folder / "disk").mkdir()
+    _, image, *rest = firmware_machine(folder / "disk", "sector.S")
+    machine = ["-drive", f"file={image},format=raw,if=virtio", "-no-reboot", *rest]
+    disk = record_line(
+        "disk", machine, "--no-follow", "--from-console", "go", "--timeout", 30, status=0
+    )
+    return small_guests(folder, "amd", [*UNPLACED, ("unplaced", 3), ("calls", 4)], [*killed, disk])
+
+
+@pytest.fixture(scope="module")
+def intel(tmp_path_factory):
+    return small_guests(tmp_path_factory.mktemp("intel"), "intel", [*UNPLACED, ("approximate", 4)])
+
+
+@pytest.fixture(params=["amd", "intel"])
+def runs(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["unplaced2", "unplaced4"])
+def unplaced(runs, request):
+    return runs[request.param]
+
+
+def test_the_follower_times_the_firmware_from_real_mode_on(runs):
+    path = runs["firmware"].path
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("SELECT count(*) FROM checkpoints WHERE time IS NULL").fetchone() == (0,)
+    check_firmware_run(path)
+    facts = json.loads(output_of("info", path, "--json"))
+    assert (facts["accel"], facts["complete"], facts["diverged_intervals"]) == ("kvm", True, 0)
+
+
+def test_loops_strings_halts_and_faults_verify(unplaced):
+    assert output_of("verify", unplaced.path).startswith("ok")
+    assert "QEMU" * 3 in unplaced.console
+    assert unplaced.reports["faults"] == 3
+    with api.open(unplaced.path) as recording, recording.replay() as machine:
+        assert b"QEMU" * 3 in recording.console()
+        loops = range(unplaced.symbols["spin_and_count"], unplaced.symbols["read_signature"])
+        interrupts = [event for event in recording.events("interrupt") if event.value == 32]
+        assert len(interrupts) == unplaced.reports["ticks"]
+        assert sum(event.rip in loops for event in interrupts) >= 3 * 7
+        assert [event.address for event in recording.events("fault")] == [PAGE + 0x1000] * 3
+        assert [event.cr2 for event in recording.events(vector="PF")] == [PAGE + 0x1000] * 3
+        machine.seek(recording.end - 1)
+        spins = machine.read(unplaced.symbols["spins"], 4)
+        assert int.from_bytes(spins, "little") == unplaced.reports["spins"] > 1000
+
+
+def test_when_set_names_the_store(unplaced):
+    with api.open(unplaced.path) as recording, recording.replay() as machine:
+        change = recording.when_set(PAGE, "D")
+        assert change.by == "mmu"
+        assert 0 < change.rip - unplaced.symbols["dirty_the_page"] < 20
+        machine.seek(change.time)
+        assert machine.read(PAGE, 1) == b"\0"
+        machine.step()
+        assert machine.read(PAGE, 1) == b"\1"
+
+
+def test_gdb_goes_backwards(unplaced):
+    answers = backwalk_gdb(
+        unplaced,
+        *("watch faults", "reverse-continue", "print faults", "delete"),
+        *("break spin", "reverse-continue", "reverse-finish"),
+        at="end",
+    )
+    assert "on_page_fault" in answers[1]
+    assert value_in(answers[2]) == 2
+    assert "spin ()" in answers[5]
+    assert "guest_main" in answers[6]
+
+
+def test_vector_state_dma_and_pae_verify_with_no_patch(amd):
+    for name in ("calls4", "unplaced3", "unplaced4"):
+        assert re.match(r"ok: .*\n0 bytes .* patched", output_of("verify", amd[name].path))
+
+
+def test_the_first_open_times_what_a_killed_recorder_left(amd):
+    path = amd["firmware"].path.with_name("killed.db")
+    assert output_of("verify", path).startswith("ok")
+    with api.open(path) as recording:
+        assert not recording.info()["complete"]
+        assert recording.console()
+
+
+def test_a_late_start_a_disk_and_a_triple_fault(amd):
+    folder = amd["firmware"].path.parent
+    shutil.rmtree(folder / "disk")
+    with api.open(folder / "disk.db") as recording:
+        assert recording.verify() == []
+        assert recording.console() == b"the second sector"
+        assert (0x8000, 512) in [(event.address, event.size) for event in recording.events("dma")]
+        assert [event.value % 256 for event in recording.events("exception")] == [6, 13, 13, 8, 13]
+        assert recording.info()["ended_by"] == "triple-fault"
+
+
+@pytest.mark.long
+def test_every_exception_is_listed_and_a_text_passes(tmp_path):
+    (tmp_path / "passed.db").write_text("old")
+    machine = [*small_machine(tmp_path / "faults4.elf"), "-nodefaults"]
+    passed = record_line("passed", machine, "--force", "--pass", "finished", status=0)
+    check_faults(small_guests(tmp_path, "amd", [("faults", 4)], [passed])["faults4"])
+    for name, ended_by in (("passed.db", "pass"), ("faults4.db", "debug-exit")):
+        with api.open(tmp_path / name) as recording:
+            assert recording.info()["ended_by"] == ended_by
+            assert recording.console().endswith(b"finished\n")
+
+
+def test_scrambled_flags_are_patched_and_move_no_event(amd, tmp_path, monkeypatch):
+    with api.open(amd["unplaced4"].path) as recording:
+        expected = [(event.time, event.kind) for event in recording.events()]
+    monkeypatch.setenv("BACKWALK_SCRAMBLE_FLAGS", "1")
+    with api.open(untimed_copy(amd["unplaced4"], tmp_path)) as recording:
+        assert recording.verify() == []
+        assert recording.info()["patched_bytes"] > 0
+        assert [(e.time, e.kind) for e in recording.events() if e.kind != "patch"] == expected
+
+
+def test_traced_writes_give_the_ram_at_the_end_with_the_patches(amd, tmp_path, monkeypatch):
+    run = amd["unplaced4"]
+    monkeypatch.setenv("BACKWALK_SCRAMBLE_FLAGS", "1")
+    with api.open(untimed_copy(run, tmp_path)) as recording, recording.replay() as machine:
+        span = run.run_to(recording, machine, "guest_main"), recording.end
+        assert not differing_bytes(
+            recording, recording.trace(*span, "w", by="all"), *span, 32 << 20
+        )
+        assert recording.trace(*span, "w", by="patch").count() > 0
+
+
+def test_a_replay_gives_the_guest_the_hosts_mxcsr_mask(amd, tmp_path):
+    path = untimed_copy(amd["unplaced4"], tmp_path)
+    with closing(sqlite3.connect(path)) as db, db:
+        [(mask,)] = db.execute("SELECT value FROM facts WHERE name = 'mxcsr_mask'")
+        db.execute("UPDATE facts SET value = value + 0x100000 WHERE name = 'mxcsr_mask'")
+    assert mask == amd["unplaced4"].reports["mxcsr_mask"]
+    assert backwalk("verify", path).returncode == 1
+
+
+def test_a_missing_mmu_write_is_a_divergence_and_no_patch(amd, tmp_path):
+    path = untimed_copy(amd["calls4"], tmp_path)
+    with closing(sqlite3.connect(path)) as db:
+        intervals = range(db.execute("SELECT max(id) FROM checkpoints").fetchone()[0])
+    logs = {interval: read_interval(path, interval, "untimed_chunks") for interval in intervals}
+    interval, lost = [(i, e) for i, log in logs.items() for e in log if e.kind == "mmu"][-1]
+    logs[interval].remove(lost)
+    write_interval(path, interval, logs[interval], "untimed_chunks")
+    done = backwalk("verify", path)
+    assert done.returncode == 1
+    assert f"{lost.address & ~0xFFF:#x} + " in done.stdout
+
+
+def test_an_approximate_result_costs_only_its_own_interval(intel):
+    run = intel["approximate4"]
+    with api.open(run.path) as recording, recording.replay() as machine:
+        [failure] = recording.verify()
+        assert f"instruction at RIP {run.symbols['estimating']:#x}" in str(failure)
+        assert recording.info()["diverged_intervals"] == 1
+        assert b"reciprocal=" in recording.console()
+        machine.seek(recording.end)
+        breakpoint = api.Trigger(api.StopReason.BREAKPOINT, run.symbols["dirty_the_page"])
+        assert machine.run(0, breakpoint).time > failure.time
+        machine.seek(failure.time)
+        machine.take_shortcuts(False)
+        with pytest.raises(api.DivergenceError):
+            machine.run(recording.end)
+        assert 0 < recording.when_set(PAGE, "D").rip - run.symbols["dirty_the_page"] < 20
+        with pytest.raises(api.DivergenceError, match="the index lacks times"):
+            recording.when_set(PAGE, "P")

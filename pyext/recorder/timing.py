@@ -49,7 +49,7 @@ def _script(interval: int, reply: bytes) -> str:
 
     def insert(table: str, fields: str, rows: list[tuple[int, ...]]) -> str:
         values = f"(VALUES {', '.join(map(str, rows))})"
-        return f"INSERT INTO {table} SELECT {fields} FROM {values} WHERE {is_due};" * bool(rows)
+        return f"REPLACE INTO {table} SELECT {fields} FROM {values} WHERE {is_due};" * bool(rows)
 
     console = list(_CONSOLE_ROW.iter_unpack(reply[_HEADER.size : sightings_at]))
     roots = list(_SIGHTING.iter_unpack(reply[sightings_at:summary_at]))
@@ -106,6 +106,9 @@ def _committing(store: Store) -> Iterator[Callable[[str], None]]:
     def open_for_writing() -> sqlite3.Connection:
         opened = stack.enter_context(writing_beside_readers(store.path))
         RECORDED.follow_changes(opened)
+        if not store.intervals:  # nothing is derived yet, so there is no damage to hide
+            with transaction(opened):
+                RECORDED.recount(opened)
         return opened
 
     def commit(script: str) -> None:

@@ -5,12 +5,13 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 
 import backwalk as api
+from backwalk.store import Store
 from rig.command import (
     BACKWALK,
     PATIENCE,
@@ -82,6 +83,22 @@ def test_only_the_recorder_writes_a_live_file(endless, tmp_path, cache):
     assert rows(path, "SELECT * FROM index_reach") == rows(
         path, "SELECT max(time) FROM checkpoints"
     )
+
+
+def test_the_recorder_takes_changes_and_drops_their_counts_with_the_interval(endless, tmp_path):
+    """The changes stand in for those of a follower under KVM."""
+    path = tmp_path / "flight.db"
+    with flying(endless, path, "--keep", "300ms") as flight, closing(Store(path)) as store:
+        with pytest.raises(api.Error, match="has refused a change"):
+            store.change("DELETE FROM checkpoints; SELECT nonsense")
+        store.change(
+            "REPLACE INTO follower_counts SELECT max(id), 5, 1 FROM checkpoints;"
+            "REPLACE INTO facts VALUES ('patched_bytes', 7), ('diverged_intervals', 1)"
+        )
+        wait_until(lambda: not store.rows("SELECT * FROM follower_counts"))
+        assert (store.fact("patched_bytes"), store.fact("diverged_intervals")) == (2, 0)
+        flight.land()
+    assert output_of("verify", path).startswith("ok")
 
 
 def test_a_bookmark_outlives_a_recorder_that_is_killed_before_storing_it(endless, tmp_path):

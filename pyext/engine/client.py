@@ -1,4 +1,4 @@
-"""One engine process, and its protocol. replay/engine/play/requests.c is the other end."""
+"""One engine process, and its protocol. replay/engine/server/requests.c is the other end."""
 
 import select
 import socket
@@ -31,27 +31,27 @@ class Request(IntEnum):
     DIGEST = 7  # time -> 16 bytes
     SCRAMBLE = 8  # seed
     VERIFY = 9  # interval
-    EVENTS = 10  # interval, mask of kinds, start, end, whether to replay -> see play/event_list.h
-    SURVEY = 11  # interval, idle roots -> see index/survey.h
-    ORIGINS = 12  # interval, births -> see index/origins.h
-    FOLLOW = 13  # interval -> see follow/follower.h
+    EVENTS = 10  # interval, mask of kinds, start, end, whether to replay -> see event_list.h
+    SURVEY = 11  # interval, idle roots -> see passes/index/survey.h
+    ORIGINS = 12  # interval, births -> see passes/index/origins.h
+    FOLLOW = 13  # interval -> see passes/timing/timing.h
     STRIDE = 14  # time, backwards, triggers -> as RUN
-    TLB = 15  # time, and perhaps an address -> see stale/loss.h
-    STALE_USES = 16  # interval, most -> see stale/first_uses.h
-    STALE_BLAME = 17  # interval, until, suspects -> see stale/blame.h
-    TOUCHES = 18  # time, until -> see index/touches.h
+    TLB = 15  # time, and perhaps an address -> see passes/stale/loss.h
+    STALE_USES = 16  # interval, most -> see passes/stale/first_uses.h
+    STALE_BLAME = 17  # interval, until, suspects -> see passes/stale/blame.h
+    TOUCHES = 18  # time, until -> see passes/index/touches.h
     FRAMES = 19  # time, 0, triggers -> where each watched page leads
     CANDIDATES = 20  # from, limit, most, number of frames, frames, triggers -> from and to of each
     SEARCH = 21  # from, to, whether `from` counts, number of frames, frames, triggers -> as RUN
     SNAPSHOTS = 22  # whether to keep any
     BRIDGE = 23  # as SURVEY, but from the interval's two checkpoints alone
-    TRACE = 24  # time, until, rows, whether to send them, filter -> see trace/trace.h
+    TRACE = 24  # time, until, rows, whether to send them, filter -> see passes/trace/trace.h
     TRACE_CANDIDATES = 25  # from, until, filter -> from and to of each
-    CUT_CHECKPOINT = 26  # time -> see play/cuts.h
-    CUT_LOG = 27  # start, end -> see play/cuts.h
+    CUT_CHECKPOINT = 26  # time -> see passes/cuts/cuts.h
+    CUT_LOG = 27  # start, end -> see passes/cuts/cuts.h
     TRANSLATE = 28  # time, address, and perhaps a root table -> the physical address, if it has one
     LONG_MODE = 29  # -> whether the CPU has it
-    STALE_VERDICTS = 30  # see stale/verdicts.h
+    STALE_VERDICTS = 30  # see passes/stale/verdicts.h
 
 
 def sections(reply: bytes) -> list[bytes]:

@@ -1,4 +1,4 @@
-"""Breakpoint conditions, which the engine evaluates. replay/engine/play/conditions.c runs them."""
+"""Breakpoint conditions, which the engine evaluates. replay/engine/debug/conditions.c runs them."""
 
 import struct
 from dataclasses import dataclass

@@ -93,7 +93,7 @@ class Texts:
         return [(option, text) for option, text in watched if text is not None]
 
     def engine_arguments(self) -> list[str]:
-        """As replay/engine/record/console.h describes them, after their number."""
+        """As replay/engine/record/devices/console.h describes them, after their number."""
         roles = {"from-console": "from", EndedBy.PANIC: "note"}
         words = [f"{roles.get(one, 'end')}={as_shown(text)}" for one, text in self._watched()]
         return [str(len(words)), *words]

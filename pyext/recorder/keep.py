@@ -1,4 +1,4 @@
-"""How much a flight recorder keeps. replay/engine/record/window.c does the dropping."""
+"""How much a flight recorder keeps. The engine's flight_recorder.c drops the rest."""
 
 import re
 

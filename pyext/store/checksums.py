@@ -1,7 +1,7 @@
 """Checksums of whole tables, which show a row that has changed, moved, come or gone.
 
 A table's checksum is a sum over its rows, so it follows each change at the cost of that change.
-db-schema/README.md has the formula, and replay/engine/record/checksums.c the recorder's copy.
+db-schema/README.md has the formula, and replay/engine/record/file/checksums.c the recorder's copy.
 """
 
 import sqlite3

@@ -13,7 +13,7 @@ from ..errors import Error
 from .schema import FORMAT_VERSION, recording_script
 from .waiting import TRY_SECONDS, patiently
 
-# The marks of replay/engine/record/wal.h: so many bytes past a file's last page.
+# The marks of replay/engine/record/file/wal.h: so many bytes past a file's last page.
 BEHIND_WAL, MIXED_WITH_WAL = 1, 2
 
 

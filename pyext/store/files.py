@@ -164,7 +164,7 @@ class RawFile:
 
     @property
     def excess(self) -> int:
-        """The bytes past the last page: negative after a cut, or a mark as in record/wal.h."""
+        """The bytes past the last page: negative after a cut, or a mark as in record/file/wal.h."""
         return -self.stated_size + self.size  # in this order, since a commit may be going on
 
     @property

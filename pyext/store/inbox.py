@@ -1,7 +1,7 @@
 """The folder beside a live file, through which others reach its recorder.
 
 The recorder is the file's only writer, so nobody can hold it up by holding a lock.
-replay/engine/record/inbox.h describes the other end.
+replay/engine/record/file/inbox.h describes the other end.
 """
 
 import os

@@ -1,6 +1,6 @@
 """Writes a recording anew in the order of time, so that a cut of the file costs only its end.
 
-A recorder's file is laid out that way by itself: see replay/engine/record/layout.h.
+A recorder's file is laid out that way by itself: see replay/engine/record/file/layout.h.
 """
 
 import sqlite3

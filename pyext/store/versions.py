@@ -11,7 +11,7 @@ from typing import Any
 from ..errors import FileDamageError
 
 _MODULUS = 8388593
-_BEST_RATIO = 64  # as in replay/engine/log/versions.c
+_BEST_RATIO = 64  # as in replay/engine/format/page_versions.c
 _LISTED = struct.Struct("<2q")
 
 _OWN_PART = "8191 * page + 131071 * checkpoint + 524287 * content + 1"

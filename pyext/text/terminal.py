@@ -1,7 +1,7 @@
 """The guest's serial output as a terminal shows it, and the search for a text in that.
 
 Only the cursor's line is modelled. Colours vanish, what is overwritten or erased is gone, and a
-move to another row starts a new line. replay/engine/record/terminal.c is the same model, for the
+move to another row starts a new line. The engine's terminal.c is the same model, for the
 texts that a recorder waits for. Each byte costs a bounded amount of work.
 """
 

@@ -9,13 +9,14 @@
  */
 #include "engine/qemu.h"
 
-#include "engine/cache.h"
-#include "engine/cpu/jump_cache.h"
-#include "engine/driver.h"
+#include "engine/hooks.h"
+#include "engine/machine/driver.h"
+#include "engine/machine/memory/jump_cache.h"
 #include "engine/play/board.h"
-#include "engine/play/requests.h"
+#include "engine/process/cache.h"
+#include "engine/process/sandbox.h"
 #include "engine/record/recorder.h"
-#include "engine/sandbox.h"
+#include "engine/server/requests.h"
 
 bool bw_active, bw_on_hardware;
 uint64_t bw_cache_size;

@@ -30,18 +30,10 @@
 #include "tcg/insn-start-words.h"
 #include "tcg/tcg.h"
 
-#include "engine/hooks.h"
+#include "engine/format/base.h"
+#include "engine/machine/hooks.h"
 
-#define BW_PAGE_BITS 12
-#define BW_PAGE_SIZE ((uint64_t)1 << BW_PAGE_BITS)
-#define BW_PAGE_OF(address) ((uint64_t)(address) & ~(BW_PAGE_SIZE - 1))
-#define BW_IN_PAGE(address) ((uint64_t)(address) & (BW_PAGE_SIZE - 1))
-
-/*
- * The flags that differ between CPUs: those that an instruction may leave undefined, and RF. And
- * IOPL, since without nested paging Intel's run real mode as virtual-8086 mode, with an IOPL of 3.
- */
-#define BW_UNSURE_FLAGS ((uint64_t)(CC_O | CC_S | CC_Z | CC_A | CC_P | CC_C | RF_MASK | IOPL_MASK))
+G_STATIC_ASSERT(BW_UNSURE_FLAGS == (CC_O | CC_S | CC_Z | CC_A | CC_P | CC_C | RF_MASK | IOPL_MASK));
 
 extern CPUState *bw_cpu;
 extern CPUX86State *bw_env;

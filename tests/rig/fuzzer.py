@@ -17,8 +17,20 @@ from .command import ROOT
 from .log_format import KINDS, encoded, pack, read_interval
 
 DECODERS = (
-    *("log/event.c", "log/packing.c", "log/summary.c", "log/versions.c", "play/reader.c"),
-    *("play/stored_pages.c", "play/effects.c", "cpu/state.c", "mmu/tlb.c", "memory/map.c"),
+    *(
+        "format/event.c",
+        "format/packing.c",
+        "format/summary.c",
+        "format/page_versions.c",
+        "play/file/reader.c",
+    ),
+    *(
+        "play/file/stored_pages.c",
+        "play/effects.c",
+        "machine/tcg/state.c",
+        "machine/mmu/tlb.c",
+        "machine/memory/map.c",
+    ),
 )
 _EDGES = [0, 1, 2, 7, 8, 9, 16, 32, 255, 4095, 4096, 4097]
 _EDGES += [2**bits + off for bits in (20, 25, 31, 32, 52, 63) for off in (-4096, -1, 0)]

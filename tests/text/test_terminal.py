@@ -42,7 +42,9 @@ def first_shown_in_c(tmp_path_factory):
     (folder / "engine/qemu.h").write_text("".join(f"#include <{name}>\n" for name in headers))
     glib = subprocess.check_output(["pkg-config", "--cflags", "--libs", "glib-2.0"], text=True)
     build = ["cc", "-shared", "-fPIC", "-I", folder, "-I", ROOT / "replay", "-o", folder / "t.so"]
-    subprocess.run([*build, ROOT / "replay/engine/record/terminal.c", *glib.split()], check=True)
+    subprocess.run(
+        [*build, ROOT / "replay/engine/record/devices/terminal.c", *glib.split()], check=True
+    )
     library = ctypes.CDLL(folder / "t.so")
     library.bw_terminal_new.restype = ctypes.c_void_p
 

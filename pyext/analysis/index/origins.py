@@ -21,7 +21,7 @@ _PAGE = 4096
 
 
 class Birth(NamedTuple):
-    """As in index/survey.h, and then when the frame last became such a table, or -1."""
+    """As in passes/index/survey.h, and then when the frame last became such a table, or -1."""
 
     address: int
     paging: int

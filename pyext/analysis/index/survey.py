@@ -26,7 +26,7 @@ IdleRoots = frozenset[tuple[int, ...]]
 
 
 class Survey(NamedTuple):
-    """What the engine found in an interval. The rows are packed as in index/survey.h."""
+    """What the engine found in an interval. The rows are packed as in passes/index/survey.h."""
 
     idle_at_start: IdleRoots
     idle_at_end: IdleRoots

@@ -1,4 +1,4 @@
-"""The stale-TLB finder's first pass, over every interval. See replay/engine/stale/first_uses.h."""
+"""The stale-TLB finder's first pass. See replay/engine/passes/stale/first_uses.h."""
 
 import struct
 from collections import defaultdict, deque

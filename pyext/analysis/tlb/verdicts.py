@@ -1,4 +1,4 @@
-"""The stale-TLB finder's last pass, which judges each use. See replay/engine/stale/verdicts.h."""
+"""The stale-TLB finder's last pass. See replay/engine/passes/stale/verdicts.h."""
 
 import struct
 from bisect import bisect_left

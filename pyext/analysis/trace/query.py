@@ -29,7 +29,7 @@ class Actor(StrEnum):
 
 
 class Piece(NamedTuple):
-    """A span within one interval, and its filter as replay/engine/trace/filter.h has it."""
+    """A span within one interval, and its filter as replay/engine/passes/trace/filter.h has it."""
 
     span: range
     filter: bytes

@@ -2,9 +2,9 @@
 
 #include "hw/boards.h"
 
-#include "engine/memory/ram.h"
+#include "engine/machine/memory/ram.h"
 #include "engine/play/board.h"
-#include "engine/play/failure.h"
+#include "engine/play/file/failure.h"
 
 void bw_board_add_ram(uint64_t size)
 {

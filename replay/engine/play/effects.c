@@ -1,24 +1,24 @@
 #include "engine/qemu.h"
 
-#include "engine/cpu/state.h"
-#include "engine/driver.h"
-#include "engine/index/stores.h"
-#include "engine/memory/map.h"
-#include "engine/memory/ram.h"
-#include "engine/mmu/coherent.h"
-#include "engine/mmu/tlb.h"
+#include "engine/debug/stops.h"
+#include "engine/machine/driver.h"
+#include "engine/machine/memory/map.h"
+#include "engine/machine/memory/ram.h"
+#include "engine/machine/mmu/coherent_tlb.h"
+#include "engine/machine/mmu/tlb.h"
+#include "engine/machine/tcg/state.h"
+#include "engine/passes/store_watcher.h"
+#include "engine/passes/trace/accesses.h"
 #include "engine/play/effects.h"
-#include "engine/play/failure.h"
+#include "engine/play/file/failure.h"
 #include "engine/play/pages.h"
-#include "engine/play/stops.h"
-#include "engine/trace/accesses.h"
 
 static G_NORETURN void fail_as_malformed(const BwEvent *event)
 {
-    bw_fail(BW_DAMAGED, event->time, "%s is malformed", bw_event_describe(event));
+    bw_fail(BW_DAMAGED, event->time, "%s is malformed", bw_event_describe(event).text);
 }
 
-BwWriter bw_writer_of(const BwEvent *event)
+BwWriter bw_event_writer(const BwEvent *event)
 {
     return event->kind == BW_DMA ? BW_BY_DMA : event->kind == BW_MMU ? BW_BY_MMU : BW_BY_CPU;
 }
@@ -26,7 +26,7 @@ BwWriter bw_writer_of(const BwEvent *event)
 static void write_in_page(const BwEvent *event, uint64_t offset, uint64_t size)
 {
     size_t count;
-    const BwRange *range = bw_map_ranges(&count);
+    const BwMapRange *range = bw_map_ranges(&count);
 
     bw_pages_need(offset);
     for (; count--; range++) {
@@ -41,7 +41,7 @@ static void write_in_page(const BwEvent *event, uint64_t offset, uint64_t size)
     memcpy(bw_ram_host(offset), event->data + (offset - event->address), size);
     bw_ram_changed(offset, size);
     bw_coherent_page_changed(offset);
-    bw_stores_after_write(bw_writer_of(event));
+    bw_stores_after_write(bw_event_writer(event));
 }
 
 static void write_ram(const BwEvent *event)

@@ -1,11 +1,11 @@
 /* The events that change the machine from outside: DMA, patches, MMU writes, maps and resets. */
 #pragma once
 
-#include "engine/index/stores.h"
-#include "engine/log/event.h"
+#include "engine/format/event.h"
+#include "engine/passes/store_watcher.h"
 
 /* Who makes the write of an event. A patch stands for a store of the hardware's CPU. */
-BwWriter bw_writer_of(const BwEvent *event);
+BwWriter bw_event_writer(const BwEvent *event);
 
 /* Call bw_stops_check_physical for an MMU write first: that may start the step again. */
 void bw_effect_set_bits(const BwEvent *event);

@@ -1,11 +1,11 @@
 #include "engine/qemu.h"
 
-#include "engine/cpu/steps.h"
-#include "engine/memory/map.h"
-#include "engine/memory/ram.h"
-#include "engine/play/failure.h"
+#include "engine/machine/memory/map.h"
+#include "engine/machine/memory/ram.h"
+#include "engine/machine/tcg/steps.h"
+#include "engine/play/file/failure.h"
+#include "engine/play/file/stored_pages.h"
 #include "engine/play/pages.h"
-#include "engine/play/stored_pages.h"
 
 /* Contents have numbers: those in the file from 0 up, and copies from -2 down. */
 #define UNKNOWN (-1)
@@ -222,7 +222,7 @@ static char *describe_page(uint32_t page)
 {
     uint64_t offset = page * BW_PAGE_SIZE;
     size_t count;
-    const BwRange *range = bw_map_ranges(&count);
+    const BwMapRange *range = bw_map_ranges(&count);
 
     for (; count--; range++) {
         if (offset - range->offset < range->size) {
@@ -233,7 +233,7 @@ static char *describe_page(uint32_t page)
     return g_strdup_printf("unmapped page %u", page);
 }
 
-static void compare_with_recorded(uint32_t page, uint32_t checkpoint, BwMender *mend)
+static void compare_with_recorded(uint32_t page, uint32_t checkpoint, BwPatcher *mend)
 {
     int64_t content;
     BwHash ours, theirs;
@@ -267,7 +267,7 @@ static gint by_number(gconstpointer one, gconstpointer other)
     return (a > b) - (a < b);
 }
 
-void bw_pages_reach(uint32_t checkpoint, BwMender *mend)
+void bw_pages_reach(uint32_t checkpoint, BwPatcher *mend)
 {
     const GArray *written = bw_ram_written();
 

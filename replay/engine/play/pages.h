@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "engine/log/packing.h"
+#include "engine/format/packing.h"
 
 /* The pages in which a moment differs from the checkpoint before it. */
 typedef struct BwOverlay BwOverlay;
@@ -33,9 +33,9 @@ void bw_pages_forget(void);
 void bw_pages_restore(uint32_t checkpoint, const BwOverlay *overlay);
 
 /* Is given a page that is not as recorded, and makes those of its bytes so that it can explain. */
-typedef void BwMender(uint64_t offset, const uint8_t *recorded);
+typedef void BwPatcher(uint64_t offset, const uint8_t *recorded);
 
 /* The replay has reached the next checkpoint. It has diverged unless RAM is as recorded. */
-void bw_pages_reach(uint32_t checkpoint, BwMender *mend);
+void bw_pages_reach(uint32_t checkpoint, BwPatcher *mend);
 
 BwHash bw_pages_digest(void);

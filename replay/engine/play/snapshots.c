@@ -1,15 +1,15 @@
 #include "engine/qemu.h"
 
-#include "engine/cache.h"
-#include "engine/cpu/state.h"
-#include "engine/cpu/steps.h"
-#include "engine/memory/map.h"
-#include "engine/mmu/tlb.h"
-#include "engine/play/failure.h"
+#include "engine/machine/memory/map.h"
+#include "engine/machine/mmu/tlb.h"
+#include "engine/machine/tcg/state.h"
+#include "engine/machine/tcg/steps.h"
+#include "engine/play/file/failure.h"
+#include "engine/play/file/reader.h"
 #include "engine/play/pages.h"
-#include "engine/play/reader.h"
-#include "engine/play/script.h"
 #include "engine/play/snapshots.h"
+#include "engine/play/timed_events.h"
+#include "engine/process/cache.h"
 
 #define MOST_SNAPSHOTS 64
 /* The state that is being taken may add a whole interval's pages to this. */
@@ -49,7 +49,7 @@ void bw_snapshot_restore(const BwSnapshot *snapshot, uint32_t interval)
     }
     bw_map_commit();
     bw_pages_restore(interval, snapshot->overlay);
-    bw_script_move(interval, snapshot->script_position);
+    bw_timed_move(interval, snapshot->script_position);
 }
 
 void bw_snapshot_restore_before(uint64_t time)
@@ -75,7 +75,7 @@ BwSnapshot bw_snapshot_capture(void)
 {
     return (BwSnapshot){
         .time = bw_now(),
-        .script_position = bw_script_position(),
+        .script_position = bw_timed_position(),
         .state = {bw_state_save(), bw_tlb_save(), g_bytes_ref(bw_map_latest())},
         .overlay = bw_pages_capture(),
     };
@@ -120,7 +120,7 @@ void bw_snapshots_drop(void)
     }
 }
 
-void bw_snapshot_reach_checkpoint(uint32_t checkpoint, BwMender *mend)
+void bw_snapshot_reach_checkpoint(uint32_t checkpoint, BwPatcher *mend)
 {
     g_auto(BwCheckpoint) recorded = bw_read_checkpoint(checkpoint);
     char *differences = bw_state_differences(recorded.cpu);
@@ -137,5 +137,5 @@ void bw_snapshot_reach_checkpoint(uint32_t checkpoint, BwMender *mend)
         bw_fail(BW_DIVERGED, bw_now(), "at this checkpoint, the %s differs from the recording",
                 g_bytes_equal(tlb, recorded.tlb) ? "memory map" : "TLB");
     }
-    bw_script_move(checkpoint, 0);
+    bw_timed_move(checkpoint, 0);
 }

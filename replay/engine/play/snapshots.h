@@ -1,8 +1,8 @@
 /* The moments that the machine can be put back to: checkpoints, and states kept in memory. */
 #pragma once
 
+#include "engine/play/file/reader.h"
 #include "engine/play/pages.h"
-#include "engine/play/reader.h"
 
 typedef struct BwSnapshot {
     uint64_t time;
@@ -28,4 +28,4 @@ void bw_snapshot_clear(BwSnapshot *snapshot);
 void bw_snapshot_restore_checkpoint(uint32_t checkpoint, uint64_t as_time);
 
 /* The replay has reached a checkpoint's time. It has diverged unless the machine is as recorded. */
-void bw_snapshot_reach_checkpoint(uint32_t checkpoint, BwMender *mend);
+void bw_snapshot_reach_checkpoint(uint32_t checkpoint, BwPatcher *mend);

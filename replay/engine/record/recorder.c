@@ -2,18 +2,19 @@
 
 #include "migration/blocker.h"
 
-#include "engine/cpu/state.h"
-#include "engine/cpu/steps.h"
-#include "engine/kvm/run.h"
-#include "engine/memory/ram.h"
-#include "engine/record/bus.h"
-#include "engine/record/console.h"
-#include "engine/record/ending.h"
-#include "engine/record/interrupts.h"
-#include "engine/record/journal.h"
+#include "engine/machine/memory/ram.h"
+#include "engine/machine/tcg/state.h"
+#include "engine/machine/tcg/steps.h"
+#include "engine/process/watchdog.h"
+#include "engine/record/devices/bus.h"
+#include "engine/record/devices/console.h"
+#include "engine/record/devices/ending.h"
+#include "engine/record/devices/interrupts.h"
+#include "engine/record/file/log.h"
+#include "engine/record/file/writer.h"
+#include "engine/record/hooks.h"
+#include "engine/record/kvm/run.h"
 #include "engine/record/recorder.h"
-#include "engine/record/writer.h"
-#include "engine/watchdog.h"
 
 /* Wakes the main loop, so that a guest that sleeps for good still gets its checkpoint. */
 #define HEARTBEAT_MS 250
@@ -66,15 +67,15 @@ static void run_in_software(void)
             return;
         }
         if (qatomic_read(&bw_cpu->interrupt_request) && bw_accept_interrupt(&interrupt, 0)) {
-            bw_journal_add(&interrupt);
+            bw_log_add(&interrupt);
             bw_deliver(&interrupt);
         } else if (bw_cpu->halted) {
             return;
         } else {
-            bw_run(bw_journal_limit());
+            bw_run(bw_log_limit());
         }
         now_ns = get_clock();
-        bw_journal_tick(now_ns - last_ns);
+        bw_log_tick(now_ns - last_ns);
         last_ns = now_ns;
     }
 }
@@ -141,7 +142,7 @@ static void start(void)
     on_heartbeat(NULL);
     bw_bus_start();
     bw_writer_start(settings.path, bw_ram_size(), model);
-    bw_journal_prepare(settings.checkpoint_steps, bw_on_hardware ? bw_kvm_before_checkpoint : NULL);
+    bw_log_prepare(settings.checkpoint_steps, bw_on_hardware ? bw_kvm_before_checkpoint : NULL);
     bw_ending_start();
     bw_console_watch(settings.texts, settings.text_count);
     started = true;
@@ -154,7 +155,7 @@ static void end_parking(void)
         start();
     } else {
         bw_bus_end_outside();
-        bw_journal_tick(0);
+        bw_log_tick(0);
     }
 }
 
@@ -218,7 +219,7 @@ void bw_on_shutdown(void)
 
         end_parking();
         WITH_RCU_READ_LOCK_GUARD () {
-            bw_journal_checkpoint();
+            bw_log_checkpoint();
         }
         bw_writer_finish();
         bw_console_report(last_word);

@@ -1,0 +1,353 @@
+#include "engine/qemu.h"
+
+#include "engine/debug/conditions.h"
+#include "engine/debug/stops.h"
+#include "engine/machine/memory/map.h"
+#include "engine/machine/mmu/walk.h"
+#include "engine/machine/tcg/blocks.h"
+#include "engine/play/effects.h"
+#include "engine/play/file/failure.h"
+#include "engine/play/file/reader.h"
+#include "engine/play/file/stored_pages.h"
+
+#define UNMAPPED UINT64_MAX
+
+/* The part of a watchpoint that lies in one page. */
+typedef struct Watch {
+    const BwTrigger *trigger;
+    BwStopKind kind;
+    bool physical;
+    uint64_t address, size;
+    /* Where it led when it was set, for address spaces that do not map it. */
+    uint64_t paddr;
+    /* Of a physical one's page: the version that was looked up last. */
+    BwVersion version;
+} Watch;
+
+/* The records as they were set. */
+static uint8_t *triggers;
+static size_t triggers_size;
+
+static uint64_t *breakpoints;
+static size_t breakpoint_count;
+static Watch *watches;
+static size_t watch_count;
+
+static bool following, following_alone;
+static BwContext followed;
+
+static bool armed;
+static uint64_t first_breakpoint_time;
+static BwHit hit;
+
+static int by_address(const void *one, const void *other)
+{
+    uint64_t a = *(const uint64_t *)one, b = *(const uint64_t *)other;
+
+    return (a > b) - (a < b);
+}
+
+static void add_watch(const BwTrigger *trigger, const uint64_t *frames, size_t frame_count)
+{
+    for (uint64_t address = trigger->address, left = trigger->size; left;) {
+        Watch watch = {
+            .trigger = trigger,
+            .kind = trigger->kind,
+            .physical = trigger->physical,
+            .address = address,
+            .size = MIN(left, BW_PAGE_SIZE - BW_IN_PAGE(address)),
+            .paddr = address,
+        };
+
+        if (frames) {
+            watch.paddr = watch_count < frame_count ? frames[watch_count] : UNMAPPED;
+        } else if (!watch.physical && !bw_translate(address, &watch.paddr)) {
+            watch.paddr = UNMAPPED;
+        }
+        watches = g_renew(Watch, watches, watch_count + 1);
+        watches[watch_count++] = watch;
+        address += watch.size;
+        left -= watch.size;
+    }
+}
+
+/* The trigger at an offset in the records, which it moves on. NULL at their end. */
+static const BwTrigger *next_trigger(size_t *offset)
+{
+    const BwTrigger *trigger = (const BwTrigger *)(triggers + *offset);
+
+    if (*offset == triggers_size) {
+        return NULL;
+    }
+    *offset += sizeof(*trigger);
+    if (*offset > triggers_size || (*offset += trigger->condition_size) > triggers_size) {
+        bw_fail(BW_REFUSED, 0, "the request is too short");
+    }
+    return trigger;
+}
+
+void bw_stops_set(const uint8_t *records, size_t size, const uint64_t *frames, size_t frame_count)
+{
+    const BwTrigger *trigger;
+
+    g_free(triggers);
+    triggers = g_memdup2(records, size);
+    triggers_size = size;
+    breakpoints = g_renew(uint64_t, breakpoints, size / sizeof(*trigger) + 1);
+    breakpoint_count = watch_count = 0;
+    bw_stops_track_context(NULL, false);
+    for (size_t offset = 0; (trigger = next_trigger(&offset));) {
+        if (trigger->kind == BW_STOP_BREAKPOINT) {
+            breakpoints[breakpoint_count++] = trigger->address;
+        } else {
+            add_watch(trigger, frames, frame_count);
+        }
+    }
+    qsort(breakpoints, breakpoint_count, sizeof(*breakpoints), by_address);
+    bw_blocks_arm_breakpoints(breakpoints, breakpoint_count);
+    if (watch_count) {
+        tlb_flush(bw_cpu);
+    }
+}
+
+void bw_stops_frames(GByteArray *out)
+{
+    for (size_t i = 0; i < watch_count; i++) {
+        g_byte_array_append(out, (uint8_t *)&watches[i].paddr, sizeof(uint64_t));
+    }
+}
+
+bool bw_stops_any(void)
+{
+    return breakpoint_count || watch_count || following;
+}
+
+bool bw_stops_any_watchpoint(void)
+{
+    return watch_count;
+}
+
+static bool counts_at(const BwTrigger *trigger, uint64_t time)
+{
+    return trigger->from <= time && time < trigger->until;
+}
+
+static bool counts_in(const BwTrigger *trigger, uint32_t interval)
+{
+    return trigger->from < bw_checkpoint_time(interval + 1) &&
+           bw_checkpoint_time(interval) < trigger->until;
+}
+
+bool bw_stops_breakpoint_holds(uint64_t pc)
+{
+    const BwTrigger *trigger;
+
+    for (size_t offset = 0; (trigger = next_trigger(&offset));) {
+        if (trigger->kind == BW_STOP_BREAKPOINT && trigger->address == pc &&
+            counts_at(trigger, bw_now()) &&
+            (!trigger->condition_size ||
+             bw_condition_holds((const BwCondition *)(trigger + 1), trigger->condition_size))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void bw_stops_track_context(const BwContext *context, bool alone)
+{
+    following = context;
+    following_alone = alone;
+    followed = context ? *context : followed;
+}
+
+void bw_stops_arm(uint64_t breakpoints_from)
+{
+    armed = true;
+    first_breakpoint_time = breakpoints_from;
+    hit.kind = BW_STOP_LIMIT;
+}
+
+void bw_stops_disarm(void)
+{
+    armed = false;
+    hit.kind = BW_STOP_LIMIT;
+}
+
+void bw_stops_pause(void)
+{
+    hit.kind = BW_STOP_INTERRUPTED;
+    bw_request_attention();
+}
+
+const BwHit *bw_stops_hit(void)
+{
+    return hit.kind == BW_STOP_LIMIT ? NULL : &hit;
+}
+
+static bool is_followed(BwContext context)
+{
+    return following && !memcmp(&context, &followed, sizeof(context));
+}
+
+bool bw_stops_break_at(uint64_t pc, uint64_t time)
+{
+    if (!armed || time < first_breakpoint_time) {
+        return false;
+    }
+    /* An IRET always goes back to the execution loop, which asks here. */
+    if (following && is_followed(bw_context())) {
+        hit = (BwHit){.kind = BW_STOP_IN_CONTEXT, .address = pc, .time = time};
+    } else if (!following_alone &&
+               bsearch(&pc, breakpoints, breakpoint_count, sizeof(pc), by_address)) {
+        hit = (BwHit){.kind = BW_STOP_BREAKPOINT, .address = pc, .time = time};
+    } else {
+        return false;
+    }
+    return true;
+}
+
+void bw_stops_after_steps(uint64_t start)
+{
+    /* Inside a block, where the breakpoint hit, RIP and the flags were not up to date. */
+    if (hit.kind == BW_STOP_BREAKPOINT && !bw_stops_breakpoint_holds(hit.address)) {
+        hit.kind = BW_STOP_LIMIT;
+        first_breakpoint_time = hit.time + 1;
+    }
+    if (!armed || !following || bw_stops_hit() || bw_now() == start) {
+        return;
+    }
+    if (bw_last_delivery.time == bw_now() - 1 && is_followed(bw_last_delivery.context)) {
+        hit = (BwHit){.kind = BW_STOP_LEAVING_CONTEXT, .time = bw_last_delivery.time};
+    } else if (is_followed(bw_context())) {
+        hit = (BwHit){.kind = BW_STOP_IN_CONTEXT, .time = bw_now()};
+    }
+}
+
+static int flags_of(const Watch *watch)
+{
+    return (watch->kind == BW_STOP_READ ? 0 : BP_MEM_WRITE) |
+           (watch->kind == BW_STOP_WRITE ? 0 : BP_MEM_READ);
+}
+
+/* Checkpoints tell this in one lookup for any number of intervals. */
+static bool frame_is_left_alone(Watch *watch, uint32_t interval)
+{
+    BwVersion *version = &watch->version;
+    uint64_t offset;
+
+    if (!watch->physical || watch->kind != BW_STOP_WRITE ||
+        !bw_map_is_fixed(watch->paddr, &offset)) {
+        return false;
+    }
+    if (interval + 1 < version->first || interval + 1 >= version->end) {
+        *version = bw_read_version(offset >> BW_PAGE_BITS, interval + 1);
+    }
+    return version->first != interval + 1;
+}
+
+static bool may_be_hit(const Watch *watch, const BwSummary *summary)
+{
+    uint64_t first = BW_IN_PAGE(watch->address) / 8, offset;
+    uint64_t end = (BW_IN_PAGE(watch->address) + watch->size + 7) / 8;
+
+    if (watch->physical) {
+        return watch->kind != BW_STOP_WRITE || !bw_map_is_fixed(watch->paddr, &offset) ||
+               bw_summary_has(summary, BW_RAM_WRITTEN, offset, watch->size);
+    }
+    if (flags_of(watch) & BP_MEM_READ &&
+        bw_summary_has(summary, BW_LOADED, watch->address, watch->size)) {
+        return true;
+    }
+    return flags_of(watch) & BP_MEM_WRITE &&
+           (bw_summary_has(summary, BW_STORED, watch->address, watch->size) ||
+            find_next_bit(summary->outside_words, end, first) < end);
+}
+
+bool bw_stops_may_hit_in(uint32_t interval)
+{
+    bool possible = breakpoint_count;
+    const BwSummary *summary;
+    const BwTrigger *trigger;
+
+    for (size_t i = 0; i < watch_count && !possible; i++) {
+        possible = !frame_is_left_alone(&watches[i], interval);
+    }
+    if (!possible || !(summary = bw_read_summary(interval))) {
+        return possible;
+    }
+    for (size_t offset = 0; (trigger = next_trigger(&offset));) {
+        if (trigger->kind == BW_STOP_BREAKPOINT && counts_in(trigger, interval) &&
+            bw_summary_has(summary, BW_RAN, trigger->address, 1)) {
+            return true;
+        }
+    }
+    for (size_t i = 0; i < watch_count; i++) {
+        if (counts_in(watches[i].trigger, interval) && may_be_hit(&watches[i], summary)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool watching(void)
+{
+    return armed && !following_alone;
+}
+
+int bw_stops_page_flags(uint64_t vaddr, uint64_t paddr)
+{
+    int flags = 0;
+
+    for (size_t i = 0; i < watch_count; i++) {
+        if (BW_PAGE_OF(watches[i].address) == BW_PAGE_OF(watches[i].physical ? paddr : vaddr)) {
+            flags |= flags_of(&watches[i]);
+        }
+    }
+    return flags;
+}
+
+static void hit_watch(const Watch *watch, uint64_t address, uint64_t time, uintptr_t ra)
+{
+    bw_stop_after_step(ra);
+    hit = (BwHit){.kind = watch->kind, .address = address, .time = time};
+}
+
+void bw_stops_check_access(uint64_t vaddr, uint64_t paddr, unsigned size, int flags, uintptr_t ra)
+{
+    for (size_t i = 0; watching() && i < watch_count; i++) {
+        const Watch *watch = &watches[i];
+        uint64_t address = watch->physical ? paddr : vaddr;
+
+        if (flags_of(watch) & flags && ranges_overlap(address, size, watch->address, watch->size) &&
+            counts_at(watch->trigger, bw_position(ra).time)) {
+            if (!bw_stops_hit()) {
+                hit_watch(watch, MAX(address, watch->address), bw_position(ra).time, ra);
+            }
+            if (flags & BP_MEM_WRITE) {
+                hit.writer = BW_BY_CPU;
+            }
+        }
+    }
+}
+
+void bw_stops_check_physical(uint64_t paddr, uint64_t size, const BwEvent *event, uintptr_t ra)
+{
+    for (size_t i = 0; watching() && i < watch_count; i++) {
+        const Watch *watch = &watches[i];
+        uint64_t target;
+
+        if (!(flags_of(watch) & BP_MEM_WRITE) || !counts_at(watch->trigger, event->time) ||
+            !ranges_overlap(BW_IN_PAGE(paddr), size, BW_IN_PAGE(watch->address), watch->size)) {
+            continue;
+        }
+        if (watch->physical || !bw_translate(watch->address, &target)) {
+            target = watch->paddr;
+        }
+        if (target != UNMAPPED && BW_PAGE_OF(target) == BW_PAGE_OF(paddr)) {
+            if (!bw_stops_hit()) {
+                hit_watch(watch, watch->address + (MAX(paddr, target) - target), event->time, ra);
+            }
+            hit.writer = bw_event_writer(event);
+        }
+    }
+}

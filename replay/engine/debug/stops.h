@@ -1,0 +1,88 @@
+/*
+ * The debugger's breakpoints and watchpoints. They change nothing in the guest.
+ *
+ * A breakpoint is hit at each time whose step runs the instruction at its linear address, if its
+ * condition holds then. A watchpoint is hit by a step that loads or stores through its virtual
+ * address, be it RAM or a device, or in which the MMU or DMA writes the memory behind that address.
+ * A physical one is hit through any mapping.
+ */
+#pragma once
+
+#include "engine/machine/tcg/steps.h"
+#include "engine/passes/store_watcher.h"
+
+/* The numbers are those of the protocol. */
+typedef enum BwStopKind {
+    BW_STOP_LIMIT,
+    BW_STOP_BREAKPOINT,
+    BW_STOP_WRITE,
+    BW_STOP_READ,
+    BW_STOP_ACCESS,
+    BW_STOP_INTERRUPTED,
+    /* Only while a context is followed. */
+    BW_STOP_IN_CONTEXT,
+    BW_STOP_LEAVING_CONTEXT,
+} BwStopKind;
+
+typedef struct BwTrigger {
+    uint64_t kind;
+    uint64_t address;
+    uint64_t size;
+    /* It is hit only by the steps from the first of these times until before the second. */
+    uint64_t from, until;
+    uint32_t physical;
+    /* A multiple of 8. A BwCondition of this size follows, unless it is 0. */
+    uint32_t condition_size;
+} BwTrigger;
+
+typedef struct BwHit {
+    uint64_t kind;
+    uint64_t address;
+    /* The time before the step that hit. */
+    uint64_t time;
+    /* Who in that step was the last to write watched bytes. */
+    BwWriter writer;
+} BwHit;
+
+/*
+ * `records` is a run of triggers, each with its condition. Where an address space does not map a
+ * watchpoint, the MMU and DMA hit it in the frame that it led to when its run began. `frames` has
+ * those, as from bw_stops_frames. If it is NULL, the run begins now.
+ */
+void bw_stops_set(const uint8_t *records, size_t size, const uint64_t *frames, size_t frame_count);
+void bw_stops_frames(GByteArray *out);
+
+/* False only if the interval is sure to hold no hit. It replays nothing. */
+bool bw_stops_may_hit_in(uint32_t interval);
+
+bool bw_stops_any(void);
+bool bw_stops_any_watchpoint(void);
+
+/* Whether there is a breakpoint at `pc` whose condition holds. Between two steps only. */
+bool bw_stops_breakpoint_holds(uint64_t pc);
+
+/*
+ * Also hits at a delivery that leaves a context, and at some times at which the CPU is in it,
+ * among them every time right after an IRET. With `alone`, no trigger hits. NULL ends this.
+ */
+void bw_stops_track_context(const BwContext *context, bool alone);
+
+/* Nothing hits unless armed. Breakpoints then hit only from the given time on. */
+void bw_stops_arm(uint64_t breakpoints_from);
+void bw_stops_disarm(void);
+
+/* Ends the run after the current step, as an interruption, until the next bw_stops_disarm. */
+void bw_stops_pause(void);
+
+/* The first hit since arming, or NULL. */
+const BwHit *bw_stops_hit(void);
+
+/* For the player, after it has run from the time `start`, or played an own step. */
+void bw_stops_after_steps(uint64_t start);
+
+/* For the driver. */
+bool bw_stops_break_at(uint64_t pc, uint64_t time);
+int bw_stops_page_flags(uint64_t vaddr, uint64_t paddr);
+void bw_stops_check_access(uint64_t vaddr, uint64_t paddr, unsigned size, int flags, uintptr_t ra);
+/* `event` is the write of the MMU, of DMA or of a patch, and these bytes of it lie in one page. */
+void bw_stops_check_physical(uint64_t paddr, uint64_t size, const BwEvent *event, uintptr_t ra);

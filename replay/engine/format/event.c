@@ -1,0 +1,148 @@
+#include "engine/format/event.h"
+
+#define OWN_STEP 0x80
+#define LONGEST_HEADER 64
+
+static const char *name_of(BwEventKind kind)
+{
+    static const char *const names[] = {
+        [BW_PORT_READ] = "a port read",
+        [BW_MMIO_READ] = "an MMIO read",
+        [BW_TSC] = "a time-stamp read",
+        [BW_RANDOM] = "a random number",
+        [BW_CPUID] = "a CPUID",
+        [BW_MSR_READ] = "an MSR read",
+        [BW_MSR_WRITE] = "an MSR write",
+        [BW_CR8] = "a CR8 read",
+        [BW_INTERRUPT] = "an interrupt",
+        [BW_NMI] = "an NMI",
+        [BW_TRAP] = "a trap",
+        [BW_MMU] = "an MMU write",
+        [BW_DMA] = "a DMA write",
+        [BW_MAP] = "a change of the memory map",
+        [BW_RESET] = "a reset",
+        [BW_CONSOLE] = "console output",
+        [BW_FAULT] = "a page fault",
+        [BW_PATCH] = "a patch",
+        [BW_DIVERGENCE] = "a divergence",
+        [BW_EXCEPTION] = "an exception",
+        [BW_TRIPLE_FAULT] = "a triple fault",
+        [BW_MARK] = "an exit from KVM",
+        [BW_PORT_WRITE] = "a port write",
+        [BW_MMIO_WRITE] = "an MMIO write",
+    };
+    return names[kind];
+}
+
+bool bw_event_is_delivery(BwEventKind kind)
+{
+    return kind == BW_INTERRUPT || kind == BW_NMI || kind == BW_TRAP;
+}
+
+BwDescription bw_event_describe(const BwEvent *event)
+{
+    BwDescription description;
+    char address[32] = "";
+
+    if (event->address && !bw_event_is_delivery(event->kind)) {
+        g_snprintf(address, sizeof(address), " of %#" PRIx64, event->address);
+    }
+    g_snprintf(description.text, sizeof(description.text), "%s%s at RIP %#" PRIx64,
+               name_of(event->kind), address, event->rip);
+    return description;
+}
+
+bool bw_event_has_data(BwEventKind kind)
+{
+    return kind == BW_CPUID || kind == BW_DMA || kind == BW_MAP || kind == BW_RESET ||
+           kind == BW_PATCH || kind == BW_DIVERGENCE || kind == BW_MARK;
+}
+
+static uint8_t *put_number(uint8_t *out, uint64_t number)
+{
+    for (; number >= 0x80; number >>= 7) {
+        *out++ = number | 0x80;
+    }
+    *out++ = number;
+    return out;
+}
+
+static uint8_t *put_difference(uint8_t *out, uint64_t *last, uint64_t number)
+{
+    uint64_t difference = number - *last;
+
+    *last = number;
+    return put_number(out, (difference << 1) ^ -(difference >> 63));
+}
+
+void bw_event_encode(BwEventCodec *codec, const BwEvent *event, GByteArray *log)
+{
+    uint8_t header[LONGEST_HEADER], *out = header;
+
+    *out++ = event->kind | (event->own_step ? OWN_STEP : 0);
+    memcpy(out, &event->landmark, sizeof(event->landmark));
+    out = put_number(out + 4, event->time - codec->time);
+    codec->time = event->time;
+    out = put_difference(out, &codec->last[event->kind].rip, event->rip);
+    out = put_difference(out, &codec->last[event->kind].address, event->address);
+    out = put_difference(out, &codec->last[event->kind].value, event->value);
+    out = put_number(out, event->size);
+    g_byte_array_append(log, header, out - header);
+    if (bw_event_has_data(event->kind)) {
+        g_byte_array_append(log, event->data, event->size);
+    }
+}
+
+static bool get_number(const uint8_t **cursor, const uint8_t *end, uint64_t *number)
+{
+    *number = 0;
+    for (unsigned shift = 0; shift < 64 && *cursor < end; shift += 7) {
+        uint8_t byte = *(*cursor)++;
+
+        *number |= (uint64_t)(byte & 0x7f) << shift;
+        if (byte < 0x80) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static uint64_t add_difference(uint64_t *last, uint64_t folded)
+{
+    return *last += (folded >> 1) ^ -(folded & 1);
+}
+
+bool bw_event_decode(BwEventCodec *codec, const uint8_t **cursor, const uint8_t *end,
+                     BwEvent *event)
+{
+    uint64_t delay, rip, address, value, size;
+
+    if (end - *cursor < 5) {
+        return false;
+    }
+    *event = (BwEvent){
+        .kind = **cursor & ~OWN_STEP,
+        .own_step = **cursor & OWN_STEP,
+        .landmark = bw_load32(*cursor + 1),
+    };
+    *cursor += 5;
+    if (!event->kind || event->kind >= BW_LOGGED_KINDS || !get_number(cursor, end, &delay) ||
+        !get_number(cursor, end, &rip) || !get_number(cursor, end, &address) ||
+        !get_number(cursor, end, &value) || !get_number(cursor, end, &size) || size > UINT32_MAX ||
+        __builtin_add_overflow(codec->time, delay, &codec->time)) {
+        return false;
+    }
+    event->time = codec->time;
+    event->rip = add_difference(&codec->last[event->kind].rip, rip);
+    event->address = add_difference(&codec->last[event->kind].address, address);
+    event->value = add_difference(&codec->last[event->kind].value, value);
+    event->size = size;
+    if (bw_event_has_data(event->kind)) {
+        if (size > (uint64_t)(end - *cursor)) {
+            return false;
+        }
+        event->data = *cursor;
+        *cursor += size;
+    }
+    return true;
+}

@@ -1,0 +1,74 @@
+/* Events, and their encoding in the log. db-schema/README.md is the reference for both. */
+#pragma once
+
+#include "engine/format/base.h"
+
+typedef enum BwEventKind {
+    BW_PORT_READ = 1,
+    BW_MMIO_READ,
+    BW_TSC,
+    BW_RANDOM,
+    BW_CPUID,
+    BW_MSR_READ,
+    BW_MSR_WRITE,
+    BW_CR8,
+    BW_INTERRUPT,
+    BW_NMI,
+    BW_TRAP,
+    BW_MMU,
+    BW_DMA,
+    BW_MAP,
+    BW_RESET,
+    BW_CONSOLE,
+    /* Only in recordings made on hardware. */
+    BW_FAULT,
+    BW_PATCH,
+    BW_DIVERGENCE,
+    /* In any recording. */
+    BW_EXCEPTION,
+    BW_TRIPLE_FAULT,
+    /* Only in untimed logs. */
+    BW_MARK,
+    BW_PORT_WRITE,
+    BW_MMIO_WRITE,
+    BW_LOGGED_KINDS,
+} BwEventKind;
+
+typedef struct BwEvent {
+    uint64_t time;
+    uint64_t rip;
+    uint64_t address;
+    uint64_t value;
+    /* `size` bytes, for the kinds that carry data. */
+    const uint8_t *data;
+    uint32_t size;
+    uint32_t landmark;
+    BwEventKind kind;
+    /* Whether it makes a step by itself, and is no part of an instruction. */
+    bool own_step;
+} BwEvent;
+
+/* Fields are stored as differences from earlier events. An interval starts from its own time. */
+typedef struct BwEventCodec {
+    uint64_t time;
+    struct {
+        uint64_t rip, address, value;
+    } last[BW_LOGGED_KINDS];
+} BwEventCodec;
+
+/* It is returned by value, so that a failure has nothing to free. */
+typedef struct BwDescription {
+    char text[96];
+} BwDescription;
+
+/* Such as "a port read of 0x71 at RIP 0xca77", for the message of a failure. */
+BwDescription bw_event_describe(const BwEvent *event);
+
+/* Whether it is an interrupt, an NMI or a trap. */
+bool bw_event_is_delivery(BwEventKind kind);
+bool bw_event_has_data(BwEventKind kind);
+void bw_event_encode(BwEventCodec *codec, const BwEvent *event, GByteArray *log);
+
+/* Moves `*cursor` past one event, whose data stays in the log. False if it is malformed. */
+bool bw_event_decode(BwEventCodec *codec, const uint8_t **cursor, const uint8_t *end,
+                     BwEvent *event);

@@ -1,0 +1,56 @@
+#include <xxhash.h>
+#include <zstd.h>
+
+#include "engine/format/packing.h"
+
+/* The writer must keep up with the guest. Higher levels gain a few percent on 4 KiB pages. */
+#define LEVEL 1
+
+BwHash bw_hash(const void *data, size_t size)
+{
+    XXH128_canonical_t canonical;
+    BwHash hash;
+
+    XXH128_canonicalFromHash(&canonical, XXH3_128bits(data, size));
+    memcpy(hash.bytes, canonical.digest, sizeof(hash.bytes));
+    return hash;
+}
+
+GBytes *bw_pack(const void *data, size_t size)
+{
+    static ZSTD_CCtx *context;
+    size_t room = ZSTD_compressBound(size), packed;
+    void *frame = g_malloc(room);
+
+    if (!context) {
+        context = ZSTD_createCCtx();
+        ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, LEVEL);
+        ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
+    }
+    packed = ZSTD_compress2(context, frame, room, data, size);
+    g_assert(!ZSTD_isError(packed));
+    return g_bytes_new_take(frame, packed);
+}
+
+bool bw_claims_more(const void *frame, size_t size, size_t limit)
+{
+    unsigned long long unpacked = ZSTD_getFrameContentSize(frame, size);
+
+    return unpacked > limit && unpacked < ZSTD_CONTENTSIZE_ERROR;
+}
+
+bool bw_unpack(const void *frame, size_t size, size_t limit, GByteArray *out)
+{
+    static ZSTD_DCtx *context;
+    unsigned long long unpacked = ZSTD_getFrameContentSize(frame, size);
+    size_t start = out->len;
+
+    if (unpacked > limit) {
+        return false;
+    }
+    if (!context) {
+        context = ZSTD_createDCtx();
+    }
+    g_byte_array_set_size(out, start + unpacked);
+    return ZSTD_decompressDCtx(context, out->data + start, unpacked, frame, size) == unpacked;
+}

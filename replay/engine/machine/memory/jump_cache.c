@@ -1,0 +1,95 @@
+#include "engine/qemu.h"
+
+#include "qemu/memalign.h"
+
+#include "engine/machine/memory/jump_cache.h"
+#include "engine/machine/memory/soft_tlb.h"
+#include "engine/machine/memory/usage.h"
+
+#define PAGE_SLOTS (1 << 14)
+
+BwJump *bw_jumps;
+uint64_t bw_jump_epoch = 1;
+
+/* Entries from before these have lost their blocks, and are missing from the summary. */
+static uint64_t oldest_epoch = 1, summary_epoch;
+/* The last epoch with an entry on a page, since most pages that the guest invalidates hold data. */
+static uint32_t page_epochs[PAGE_SLOTS];
+
+/* In a huge page, since the host's TLB would miss on most lookups. */
+void bw_jumps_init(void)
+{
+    size_t size = ROUND_UP(sizeof(BwJump) << BW_JUMP_BITS, QEMU_VMALLOC_ALIGN);
+
+    bw_jumps = qemu_memalign(QEMU_VMALLOC_ALIGN, size);
+    qemu_madvise(bw_jumps, size, QEMU_MADV_HUGEPAGE);
+    memset(bw_jumps, 0, size);
+}
+
+static uint32_t *epoch_of_page(uint64_t address)
+{
+    return &page_epochs[(address >> BW_PAGE_BITS) % PAGE_SLOTS];
+}
+
+void bw_jumps_doubt(void)
+{
+    bw_jump_epoch++;
+}
+
+void bw_jumps_doubt_page(uint64_t address)
+{
+    if (*epoch_of_page(address) == (uint32_t)bw_jump_epoch) {
+        bw_jumps_doubt();
+    }
+}
+
+void bw_jumps_forget(void)
+{
+    oldest_epoch = ++bw_jump_epoch;
+}
+
+void bw_jumps_note_again(void)
+{
+    summary_epoch = ++bw_jump_epoch;
+}
+
+static void trust(BwJump *jump)
+{
+    jump->epoch = bw_jump_epoch;
+    *epoch_of_page(jump->pc) = bw_jump_epoch;
+}
+
+TranslationBlock *bw_jump_block(uint64_t pc)
+{
+    BwJump *jump = bw_jump_for(pc);
+
+    if (jump->pc != pc || jump->epoch < oldest_epoch) {
+        return NULL;
+    }
+    if (jump->epoch != bw_jump_epoch) {
+        if (!jump->host || jump->host != bw_soft_tlb_code_at(pc) ||
+            tb_cflags(jump->block) & CF_INVALID) {
+            return NULL;
+        }
+        if (jump->epoch < summary_epoch) {
+            bw_usage_note_code(pc, jump->block);
+        }
+        trust(jump);
+    }
+    return jump->block;
+}
+
+void bw_jumps_add(uint64_t pc, TranslationBlock *block)
+{
+    bool is_plain = !block->cs_base && tb_cflags(block) == (bw_cpu->tcg_cflags | CF_USE_ICOUNT);
+    BwJump *jump = bw_jump_for(pc);
+
+    *jump = (BwJump){
+        .pc = pc,
+        .code = block->tc.ptr,
+        .flags = is_plain ? block->flags : BW_NO_FLAGS,
+        .block = block,
+        .host = tb_page_addr1(block) == (tb_page_addr_t)-1 ? bw_soft_tlb_code_at(pc) : 0,
+    };
+    trust(jump);
+}

@@ -1,0 +1,34 @@
+/*
+ * Physical memory as the CPU sees it: whole pages of RAM and ROM, and MMIO everywhere else. The
+ * recorder's CPU uses this view too, not the board's, so that it is the same one as in a replay.
+ */
+#pragma once
+
+/* A map is an array of these, by address. This is also its form in the file. */
+typedef struct BwMapRange {
+    uint64_t address;
+    uint64_t size;
+    /* Into RAM: see ram.h. */
+    uint64_t offset;
+    uint64_t writable;
+} BwMapRange;
+
+/* Sets the map that takes effect when the current step ends. False if it is malformed. */
+bool bw_map_stage(GBytes *map);
+void bw_map_commit(void);
+
+/* The map staged last. The caller does not own it. */
+GBytes *bw_map_latest(void);
+
+/* The map in effect. */
+const BwMapRange *bw_map_ranges(size_t *count);
+const BwMapRange *bw_map_find(uint64_t paddr);
+
+/* Whether an address is main memory, which has one RAM offset at all times. It needs a map. */
+bool bw_map_is_fixed(uint64_t paddr, uint64_t *offset);
+
+/* The byte at a physical address, valid to the end of its page. NULL for MMIO. */
+uint8_t *bw_map_host(uint64_t paddr);
+
+/* The RAM offset of an address that is not MMIO. */
+uint64_t bw_map_offset(uint64_t paddr);

@@ -1,0 +1,93 @@
+#include "engine/qemu.h"
+
+#include "engine/machine/memory/ram.h"
+#include "engine/machine/memory/usage.h"
+
+static uint64_t ram_size;
+static unsigned long *is_written;
+static GArray *written;
+
+/* The soft TLB sends a store to the slow path while its page is clean for migration. */
+static void trap_next_write(uint32_t page)
+{
+    DirtyMemoryBlocks *bitmaps = qatomic_rcu_read(&ram_list.dirty_memory[DIRTY_MEMORY_MIGRATION]);
+
+    clear_bit(page % DIRTY_MEMORY_BLOCK_SIZE, bitmaps->blocks[page / DIRTY_MEMORY_BLOCK_SIZE]);
+}
+
+void bw_ram_init(uint64_t size)
+{
+    ram_size = size;
+    is_written = bitmap_new(size >> BW_PAGE_BITS);
+    written = g_array_new(false, false, sizeof(uint32_t));
+    for (uint32_t page = 0; page < size >> BW_PAGE_BITS; page++) {
+        trap_next_write(page);
+    }
+    tlb_flush(bw_cpu);
+}
+
+uint64_t bw_ram_size(void)
+{
+    return ram_size;
+}
+
+uint8_t *bw_ram_host(uint64_t offset)
+{
+    return qemu_map_ram_ptr(NULL, offset);
+}
+
+void bw_on_first_write(uint64_t offset)
+{
+    uint32_t page = offset >> BW_PAGE_BITS;
+
+    if (offset < ram_size && !test_and_set_bit(page, is_written)) {
+        g_array_append_val(written, page);
+    }
+}
+
+bool bw_on_trapped_store(uint64_t offset, unsigned size)
+{
+    bw_on_first_write(offset);
+    return offset < ram_size && bw_usage_note_write(offset, size);
+}
+
+const GArray *bw_ram_written(void)
+{
+    return written;
+}
+
+bool bw_ram_is_written(uint32_t page)
+{
+    return test_bit(page, is_written);
+}
+
+void bw_ram_forget_writes(void)
+{
+    bw_usage_settle();
+    for (unsigned i = 0; i < written->len; i++) {
+        uint32_t page = g_array_index(written, uint32_t, i);
+
+        clear_bit(page, is_written);
+        trap_next_write(page);
+    }
+    g_array_set_size(written, 0);
+    tlb_flush(bw_cpu);
+}
+
+bool bw_ram_has_code(uint64_t offset)
+{
+    return !cpu_physical_memory_get_dirty_flag(offset, DIRTY_MEMORY_CODE);
+}
+
+void bw_ram_changed(uint64_t offset, uint64_t size)
+{
+    uint64_t end = offset + size;
+
+    for (uint64_t page = BW_PAGE_OF(offset); page < end; page += BW_PAGE_SIZE) {
+        bw_on_first_write(page);
+        bw_usage_note_write(MAX(offset, page), end - MAX(offset, page));
+        if (bw_ram_has_code(page)) {
+            tb_invalidate_phys_range(MAX(offset, page), MIN(end, page + BW_PAGE_SIZE) - 1);
+        }
+    }
+}

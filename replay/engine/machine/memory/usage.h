@@ -1,0 +1,33 @@
+/*
+ * Gathers an interval's summary, at almost no cost to the guest. The soft TLB and the jump cache
+ * miss at first in each interval, so only their misses are noted, and each page's first few stores.
+ */
+#pragma once
+
+#include "engine/format/event.h"
+#include "engine/format/summary.h"
+
+/* Starts from nothing. Until then, and after bw_usage_stop, notes are ignored. */
+void bw_usage_start(void);
+void bw_usage_stop(void);
+
+/* A lookup of the code at `pc`. `block` is NULL before it, as it may fault, and if it finds none.
+ */
+void bw_usage_note_code(uint64_t pc, const TranslationBlock *block);
+
+void bw_usage_note_mapping(uint64_t vaddr, uint64_t paddr, bool may_store);
+
+/* A write within one page of RAM. Returns whether the next store to that page must be noted too. */
+bool bw_usage_note_write(uint64_t offset, uint64_t size);
+
+void bw_usage_note_event(const BwEvent *event);
+void bw_usage_note_new_map(void);
+
+/* Call it before RAM forgets which pages were written. */
+void bw_usage_settle(void);
+
+/* How many notes are held. */
+size_t bw_usage_count(void);
+
+/* Hands over what was gathered, and starts again. */
+BwSummary bw_usage_take(void);

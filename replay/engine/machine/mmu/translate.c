@@ -1,0 +1,325 @@
+/*
+ * The guest's MMU: fills QEMU's soft TLB from the TLB model, walks the tables when the model has
+ * no answer, and carries out the guest's invalidations.
+ */
+#include "engine/qemu.h"
+
+#include "engine/machine/driver.h"
+#include "engine/machine/landmark.h"
+#include "engine/machine/memory/map.h"
+#include "engine/machine/memory/ram.h"
+#include "engine/machine/memory/soft_tlb.h"
+#include "engine/machine/memory/usage.h"
+#include "engine/machine/mmu/coherent_tlb.h"
+#include "engine/machine/mmu/translate.h"
+#include "engine/machine/tcg/blocks.h"
+#include "engine/machine/tcg/steps.h"
+
+#define ALL_ACCESS (PAGE_READ | PAGE_WRITE | PAGE_EXEC)
+
+typedef struct Access {
+    uint64_t vaddr;
+    MMUAccessType type;
+    int mmu_idx;
+    uintptr_t ra;
+} Access;
+
+static int rights_allow(const BwTranslation *translation, int mmu_idx)
+{
+    bool user = is_mmu_index_user(mmu_idx), user_page = translation->rights & PG_USER_MASK;
+    int allowed = 0;
+
+    if (user && !user_page) {
+        return 0;
+    }
+    if (!(user_page && is_mmu_index_smap(mmu_idx))) {
+        allowed |= PAGE_READ;
+        if (translation->rights & PG_RW_MASK || !(user || bw_env->cr[0] & CR0_WP_MASK)) {
+            allowed |= PAGE_WRITE;
+        }
+    }
+    if (!(translation->rights & PG_NX_MASK) &&
+        (user || !user_page || !(bw_env->cr[4] & CR4_SMEP_MASK))) {
+        allowed |= PAGE_EXEC;
+    }
+    return allowed;
+}
+
+static int key_allows(const BwTranslation *translation, int mmu_idx)
+{
+    bool user = is_mmu_index_user(mmu_idx), user_page = translation->rights & PG_USER_MASK;
+    unsigned key = extract64(translation->leaf, PG_PKRU_BIT, 4);
+    uint32_t denied = (user_page ? bw_env->pkru : bw_env->pkrs) >> 2 * key;
+
+    if (!(bw_env->hflags & HF_LMA_MASK) || (user && !user_page) ||
+        !(bw_env->cr[4] & (user_page ? CR4_PKE_MASK : CR4_PKS_MASK))) {
+        return ALL_ACCESS;
+    }
+    if (denied & 1) {
+        return PAGE_EXEC;
+    }
+    return denied & 2 && (user || bw_env->cr[0] & CR0_WP_MASK) ? PAGE_READ | PAGE_EXEC : ALL_ACCESS;
+}
+
+/* A write through a clean translation needs a walk. */
+int bw_usable_for(const BwTranslation *translation, int mmu_idx)
+{
+    return rights_allow(translation, mmu_idx) & key_allows(translation, mmu_idx) &
+           (translation->leaf & PG_DIRTY_MASK ? ALL_ACCESS : ~PAGE_WRITE);
+}
+
+static void drop(uint64_t vaddr, uintptr_t ra)
+{
+    const BwTranslation *old;
+
+    while ((old = bw_tlb_find(vaddr))) {
+        bw_soft_tlb_evict(vaddr, bw_translation_bits(old));
+        bw_tlb_remove(old, ra);
+    }
+}
+
+static void replace(uint64_t vaddr, const BwTranslation *fresh, uintptr_t ra)
+{
+    const BwTranslation *old = bw_tlb_find(vaddr);
+
+    if (old && old->page == fresh->page && old->rights == fresh->rights &&
+        (old->leaf | PG_DIRTY_MASK) == fresh->leaf && !bw_tlb_hides_larger(old)) {
+        /* The usual case, a first write: what the soft TLB holds is still true. */
+        bw_tlb_remove(old, ra);
+    } else if (old) {
+        /* The rest of this block may have been fetched through the old one. */
+        bw_stop_after_step(ra);
+        drop(vaddr, ra);
+    }
+    bw_tlb_insert(fresh);
+}
+
+/* Returns false if the log says that the hardware left a bit clear. */
+static bool set_bits(BwPaging paging, const BwEntry *entry, uint64_t bits, uintptr_t ra)
+{
+    BwEvent event;
+
+    if (!(bits & ~entry->value)) {
+        return true;
+    }
+    /* With recursive tables, this walk may have been through the entry already. */
+    bits &= ~bw_read_entry(paging, entry->address);
+    /* PAE's four top entries have no accessed bit. */
+    if (!bits || !bw_map_find(entry->address)->writable ||
+        (paging == BW_PAGING_PAE && entry->level == 3)) {
+        return true;
+    }
+    if (bw_ram_has_code(bw_map_offset(entry->address))) {
+        bw_stop_after_step(ra);
+    }
+    event = bw_event_here(BW_MMU, ra);
+    event.address = entry->address;
+    event.size = bw_entry_size(paging);
+    event.value = bits;
+    bw_driver->mmu_write(&event, ra);
+    return !(bits & ~bw_read_entry(paging, entry->address));
+}
+
+BwTranslation bw_translation_from(BwPaging paging, const BwWalk *walk, uint64_t vaddr)
+{
+    const BwEntry *leaf = &walk->entries[walk->count - 1];
+    uint64_t granted = PG_RW_MASK | PG_USER_MASK, flags = 0;
+
+    for (unsigned i = paging == BW_PAGING_PAE; i < walk->count; i++) {
+        granted &= walk->entries[i].value;
+        flags |= walk->entries[i].value & PG_NX_MASK;
+    }
+    if (bw_env->cr[4] & CR4_PGE_MASK) {
+        flags |= leaf->value & PG_GLOBAL_MASK;
+    }
+    return (BwTranslation){deposit64(vaddr, 0, walk->page_bits, walk->page_bits), leaf->value,
+                           leaf->address, granted | flags};
+}
+
+/* Hardware and TCG differ in the error code of a read-modify-write, and in the order of accesses.
+ */
+static G_NORETURN void raise_logged_page_fault(const Access *access)
+{
+    BwEvent fault;
+
+    if (access->ra) {
+        cpu_restore_state(bw_cpu, access->ra);
+    }
+    fault = bw_event_here(BW_FAULT, 0);
+    fault.address = access->vaddr;
+    bw_driver->input(&fault);
+    bw_env->cr[2] = fault.address;
+    raise_exception_err(bw_env, EXCP0E_PAGE, fault.value);
+}
+
+static G_NORETURN void raise_page_fault(const Access *access, int error_code)
+{
+    bool nx = bw_env->cr[4] & CR4_PAE_MASK && bw_env->efer & MSR_EFER_NXE;
+
+    if (bw_on_hardware) {
+        raise_logged_page_fault(access);
+    }
+    if (is_mmu_index_user(access->mmu_idx)) {
+        error_code |= PG_ERROR_U_MASK;
+    }
+    if (access->type == MMU_DATA_STORE) {
+        error_code |= PG_ERROR_W_MASK;
+    } else if (access->type == MMU_INST_FETCH && (nx || bw_env->cr[4] & CR4_SMEP_MASK)) {
+        error_code |= PG_ERROR_I_D_MASK;
+    }
+    drop(access->vaddr, access->ra);
+    bw_env->cr[2] = access->vaddr;
+    raise_exception_err_ra(bw_env, EXCP0E_PAGE, error_code, access->ra);
+}
+
+/* Walks the tables, and caches what it finds or faults. Doing it twice is like doing it once. */
+static BwTranslation walk_and_cache(BwRoot root, const Access *access)
+{
+    BwWalk walk = bw_walk(root, access->vaddr, bw_env->efer & MSR_EFER_NXE);
+    uint64_t used = PG_ACCESSED_MASK | (access->type == MMU_DATA_STORE ? PG_DIRTY_MASK : 0);
+    BwTranslation translation;
+    bool all_set = true;
+
+    if (walk.outcome == BW_NOT_CANONICAL) {
+        raise_exception_ra(bw_env, EXCP0D_GPF, access->ra);
+    }
+    for (unsigned i = 0; i + 1 < walk.count; i++) {
+        all_set &= set_bits(root.paging, &walk.entries[i], PG_ACCESSED_MASK, access->ra);
+    }
+    if (walk.outcome != BW_MAPPED) {
+        raise_page_fault(access,
+                         walk.outcome == BW_NOT_PRESENT ? 0 : PG_ERROR_RSVD_MASK | PG_ERROR_P_MASK);
+    }
+    translation = bw_translation_from(root.paging, &walk, access->vaddr);
+    if (!(key_allows(&translation, access->mmu_idx) >> access->type & 1)) {
+        raise_page_fault(access, PG_ERROR_PK_MASK | PG_ERROR_P_MASK);
+    }
+    if (!(rights_allow(&translation, access->mmu_idx) >> access->type & 1)) {
+        raise_page_fault(access, PG_ERROR_P_MASK);
+    }
+    all_set &= set_bits(root.paging, &walk.entries[walk.count - 1], used, access->ra);
+    translation.leaf |= used;
+    if (!bw_on_hardware) {
+        replace(access->vaddr, &translation, access->ra);
+    } else if (all_set) {
+        bw_coherent_depend_on(&walk);
+    } else {
+        bw_coherent_expire(access->ra);
+    }
+    return translation;
+}
+
+/*
+ * Cuts a soft-TLB entry down so that the accesses that the driver wants to see miss it. Returns
+ * its size: QEMU uses an entry that is smaller than a page for one access only.
+ */
+static uint64_t show_to_driver(const BwFill *fill, int *allowed)
+{
+    int wanted = bw_driver->filling(fill);
+
+    if (fill->type == MMU_INST_FETCH || !(wanted >> fill->type & 1)) {
+        *allowed &= ~wanted | 1 << fill->type;
+        return BW_PAGE_SIZE;
+    }
+    *allowed &= ~PAGE_EXEC;
+    return 1;
+}
+
+bool bw_tlb_fill(uint64_t address, int type, int mmu_idx, bool probe, uintptr_t ra)
+{
+    Access access = {is_mmu_index_32(mmu_idx) ? (uint32_t)address : address, type, mmu_idx, ra};
+    BwRoot root = bw_current_root();
+    uint64_t paddr = access.vaddr, size = BW_PAGE_SIZE;
+    int allowed = ALL_ACCESS;
+
+    if (root.paging != BW_PAGING_OFF) {
+        const BwTranslation *translation = bw_tlb_find(access.vaddr);
+        BwTranslation walked;
+
+        if (!translation || !((allowed = bw_usable_for(translation, mmu_idx)) >> type & 1)) {
+            /* A probe is QEMU's own curiosity, and no access of the guest's. */
+            if (probe) {
+                return false;
+            }
+            if (!bw_blocks_may_walk()) {
+                bw_leave_before_step(0);
+            }
+            walked = walk_and_cache(root, &access);
+            translation = &walked;
+            allowed = bw_usable_for(translation, mmu_idx);
+        }
+        paddr = bw_leaf_target(translation->leaf, bw_translation_bits(translation), access.vaddr);
+        if (!(translation->rights & PG_GLOBAL_MASK)) {
+            bw_soft_tlb_note_local(address, mmu_idx);
+        }
+        if (bw_driver->filling) {
+            BwFill fill = {access.vaddr,
+                           type,
+                           mmu_idx,
+                           ra,
+                           translation,
+                           translation == &walked,
+                           !probe && bw_blocks_may_walk()};
+
+            size = show_to_driver(&fill, &allowed);
+        }
+    }
+    paddr = BW_PAGE_OF(paddr) & x86_get_a20_mask(bw_env);
+    if (bw_driver->need_page) {
+        bw_map_host(paddr);
+    }
+    if (access.vaddr != address) {
+        bw_soft_tlb_note_wrap();
+    }
+    bw_usage_note_mapping(address, paddr, allowed & PAGE_WRITE);
+    tlb_set_page_with_attrs(bw_cpu, BW_PAGE_OF(address), paddr, cpu_get_mem_attrs(bw_env), allowed,
+                            mmu_idx, size);
+    return true;
+}
+
+void bw_invlpg(uint64_t address)
+{
+    uint64_t vaddr = bw_env->hflags & HF_CS64_MASK ? address : (uint32_t)address;
+
+    BW_TELL_FLUSH_WATCHER(invalidating, &vaddr);
+    drop(vaddr, 0);
+}
+
+/* Only a write by the guest matters. Whoever resets the CPU empties the model. */
+static bool guest_is_writing(void)
+{
+    return bw_active && current_cpu && bw_cpu;
+}
+
+void bw_before_control_write(int reg, uint64_t value)
+{
+    const uint64_t formats = CR4_PGE_MASK | CR4_PAE_MASK | CR4_PSE_MASK | CR4_LA57_MASK;
+    uint64_t changed;
+
+    if (!guest_is_writing()) {
+        return;
+    }
+    changed = bw_env->cr[reg] ^ value;
+    bw_driver->control_write();
+    if (reg == 3) {
+        if (!changed) {
+            BW_TELL_FLUSH_WATCHER(invalidating, NULL);
+        }
+        bw_tlb_clear(false);
+        bw_coherent_flushed();
+    } else if (reg == 0 ? changed & CR0_PG_MASK : changed & (formats | (value & CR4_SMEP_MASK))) {
+        BW_TELL_FLUSH_WATCHER(invalidating, NULL);
+        bw_tlb_clear(true);
+    }
+    /* The soft TLB holds rights that are worked out already, and QEMU misses these two. */
+    if (reg == 4 && changed & (CR4_PKE_MASK | CR4_PKS_MASK)) {
+        tlb_flush(bw_cpu);
+    }
+}
+
+/* A replay of hardware has no model, and a driver that watches fills wants those of each root. */
+bool bw_flush_for_new_root(void)
+{
+    return guest_is_writing() && !bw_on_hardware && !bw_driver->filling &&
+           bw_soft_tlb_evict_local();
+}

@@ -1,0 +1,170 @@
+#include "engine/qemu.h"
+
+#include "engine/machine/memory/map.h"
+#include "engine/machine/mmu/walk.h"
+
+#define PSE36_PAGE_BITS 22
+#define PSE36_RESERVED ((uint64_t)1 << 21)
+
+BwRoot bw_current_root(void)
+{
+    uint64_t cr3 = bw_env->cr[3], cr4 = bw_env->cr[4];
+
+    if (!(bw_env->cr[0] & CR0_PG_MASK)) {
+        return (BwRoot){0, BW_PAGING_OFF};
+    }
+    if (!(cr4 & CR4_PAE_MASK)) {
+        return (BwRoot){cr3 & 0xfffff000, cr4 & CR4_PSE_MASK ? BW_PAGING_32_PSE : BW_PAGING_32};
+    }
+    if (!(bw_env->hflags & HF_LMA_MASK)) {
+        return (BwRoot){cr3 & 0xffffffe0, BW_PAGING_PAE};
+    }
+    return (BwRoot){cr3 & PG_ADDRESS_MASK,
+                    cr4 & CR4_LA57_MASK ? BW_PAGING_5_LEVEL : BW_PAGING_4_LEVEL};
+}
+
+unsigned bw_top_level(BwPaging paging)
+{
+    return MAX((unsigned)paging, 2);
+}
+
+unsigned bw_entry_size(BwPaging paging)
+{
+    return paging < BW_PAGING_PAE ? 4 : 8;
+}
+
+unsigned bw_entry_count(BwPaging paging, unsigned level)
+{
+    return paging == BW_PAGING_PAE && level == 3 ? 4 : BW_PAGE_SIZE / bw_entry_size(paging);
+}
+
+unsigned bw_span_bits(BwPaging paging, unsigned level)
+{
+    return BW_PAGE_BITS + (level - 1) * (paging < BW_PAGING_PAE ? 10 : 9);
+}
+
+bool bw_is_canonical(BwPaging paging, uint64_t vaddr)
+{
+    if (paging < BW_PAGING_4_LEVEL) {
+        return vaddr <= UINT32_MAX;
+    }
+    return (uint64_t)sextract64(vaddr, 0, paging == BW_PAGING_5_LEVEL ? 57 : 48) == vaddr;
+}
+
+uint64_t bw_read_entry(BwPaging paging, uint64_t address)
+{
+    const uint8_t *host = bw_map_host(address);
+
+    return host ? ldn_le_p(host, bw_entry_size(paging)) : 0;
+}
+
+static bool may_be_large(BwPaging paging, unsigned level)
+{
+    return level == 2 ? paging != BW_PAGING_32 : level == 3 && paging != BW_PAGING_PAE;
+}
+
+bool bw_is_leaf(BwPaging paging, unsigned level, uint64_t value)
+{
+    return level == 1 || (value & PG_PSE_MASK && may_be_large(paging, level));
+}
+
+uint64_t bw_leaf_target(uint64_t value, unsigned page_bits, uint64_t vaddr)
+{
+    uint64_t frame = value & PG_ADDRESS_MASK;
+
+    if (page_bits == PSE36_PAGE_BITS) {
+        frame |= extract64(value, 13, 8) << 32;
+    }
+    return deposit64(frame, 0, page_bits, vaddr);
+}
+
+static uint64_t reserved_bits(BwPaging paging, unsigned level, bool leaf, bool nx_allowed)
+{
+    uint64_t bits = PG_ADDRESS_MASK & ~MAKE_64BIT_MASK(0, env_archcpu(bw_env)->phys_bits);
+
+    if (paging < BW_PAGING_PAE) {
+        return leaf && level == 2 ? PSE36_RESERVED : 0;
+    }
+    if (!nx_allowed || (paging == BW_PAGING_PAE && level == 3)) {
+        bits |= PG_NX_MASK;
+    }
+    if (paging == BW_PAGING_PAE) {
+        bits |= PG_HI_USER_MASK;
+    }
+    if (level > 3) {
+        bits |= PG_PSE_MASK;
+    }
+    if (leaf) {
+        bits |=
+            MAKE_64BIT_MASK(0, bw_span_bits(paging, level)) & PG_ADDRESS_MASK & ~PG_PSE_PAT_MASK;
+    }
+    return bits;
+}
+
+BwWalk bw_walk(BwRoot root, uint64_t vaddr, bool nx_allowed)
+{
+    BwWalk walk = {.outcome = BW_NOT_CANONICAL};
+    BwPaging paging = root.paging;
+    uint64_t table = root.table;
+
+    if (!bw_is_canonical(paging, vaddr)) {
+        return walk;
+    }
+    for (unsigned level = bw_top_level(paging);; level--) {
+        uint64_t slot = vaddr >> bw_span_bits(paging, level) & (bw_entry_count(paging, level) - 1);
+        uint64_t address = (table + slot * bw_entry_size(paging)) & x86_get_a20_mask(bw_env);
+        uint64_t value = bw_read_entry(paging, address);
+        bool leaf = bw_is_leaf(paging, level, value);
+
+        walk.entries[walk.count++] = (BwEntry){address, value, level};
+        if (!(value & PG_PRESENT_MASK)) {
+            walk.outcome = BW_NOT_PRESENT;
+            return walk;
+        }
+        if (value & reserved_bits(paging, level, leaf, nx_allowed)) {
+            walk.outcome = BW_RESERVED_BIT;
+            return walk;
+        }
+        if (leaf) {
+            walk.outcome = BW_MAPPED;
+            walk.page_bits = bw_span_bits(paging, level);
+            return walk;
+        }
+        table = value & PG_ADDRESS_MASK;
+    }
+}
+
+bool bw_translate_in(BwRoot root, uint64_t vaddr, uint64_t *paddr)
+{
+    *paddr = vaddr;
+    if (root.paging != BW_PAGING_OFF) {
+        BwWalk walk = bw_walk(root, vaddr, true);
+
+        if (walk.outcome != BW_MAPPED) {
+            return false;
+        }
+        *paddr = bw_leaf_target(walk.entries[walk.count - 1].value, walk.page_bits, vaddr);
+    }
+    *paddr &= x86_get_a20_mask(bw_env);
+    return true;
+}
+
+bool bw_translate(uint64_t vaddr, uint64_t *paddr)
+{
+    return bw_translate_in(bw_current_root(), vaddr, paddr);
+}
+
+void bw_read_memory(uint64_t address, uint64_t size, bool physical, GByteArray *out)
+{
+    while (size) {
+        uint64_t piece = MIN(size, BW_PAGE_SIZE - BW_IN_PAGE(address)), paddr = address;
+        const uint8_t *host = physical || bw_translate(address, &paddr) ? bw_map_host(paddr) : NULL;
+
+        if (!host) {
+            return;
+        }
+        g_byte_array_append(out, host, piece);
+        address += piece;
+        size -= piece;
+    }
+}

@@ -1,0 +1,63 @@
+/* Reads page tables. Nothing here sets a bit or touches the TLB, so a debugger may use it. */
+#pragma once
+
+#define BW_MOST_LEVELS 5
+
+/* The numbers are part of the file format. */
+typedef enum BwPaging {
+    BW_PAGING_OFF,
+    BW_PAGING_32,
+    BW_PAGING_32_PSE,
+    BW_PAGING_PAE,
+    BW_PAGING_4_LEVEL,
+    BW_PAGING_5_LEVEL,
+} BwPaging;
+
+typedef struct BwRoot {
+    uint64_t table;
+    BwPaging paging;
+} BwRoot;
+
+typedef struct BwEntry {
+    uint64_t address;
+    uint64_t value;
+    uint64_t level;
+} BwEntry;
+
+typedef struct BwWalk {
+    enum { BW_MAPPED, BW_NOT_PRESENT, BW_RESERVED_BIT, BW_NOT_CANONICAL } outcome;
+    /* From the root down to the leaf, or to the entry that ended the walk. */
+    BwEntry entries[BW_MOST_LEVELS];
+    unsigned count;
+    unsigned page_bits;
+} BwWalk;
+
+BwRoot bw_current_root(void);
+unsigned bw_top_level(BwPaging paging);
+unsigned bw_entry_size(BwPaging paging);
+unsigned bw_entry_count(BwPaging paging, unsigned level);
+bool bw_is_canonical(BwPaging paging, uint64_t vaddr);
+
+/* The number of address bits that one entry of this level spans. */
+unsigned bw_span_bits(BwPaging paging, unsigned level);
+
+/* An entry outside RAM reads as 0. */
+uint64_t bw_read_entry(BwPaging paging, uint64_t address);
+
+/* Whether a present entry maps a page, and does not point to a table. */
+bool bw_is_leaf(BwPaging paging, unsigned level, uint64_t value);
+
+/* Where a leaf sends an address. */
+uint64_t bw_leaf_target(uint64_t value, unsigned page_bits, uint64_t vaddr);
+
+/* Paging must be on in `root`. Without `nx_allowed`, NX is a reserved bit. */
+BwWalk bw_walk(BwRoot root, uint64_t vaddr, bool nx_allowed);
+
+/* Translates through the tables in memory now. False if the address is not mapped. */
+bool bw_translate(uint64_t vaddr, uint64_t *paddr);
+
+/* The same through the tables of any root. */
+bool bw_translate_in(BwRoot root, uint64_t vaddr, uint64_t *paddr);
+
+/* Appends bytes to `out`, as far as they are mapped and are RAM or ROM. */
+void bw_read_memory(uint64_t address, uint64_t size, bool physical, GByteArray *out);

@@ -1,0 +1,63 @@
+#include "engine/qemu.h"
+
+#include "engine/passes/cuts/cuts.h"
+#include "engine/play/file/reader.h"
+#include "engine/play/pages.h"
+#include "engine/play/snapshots.h"
+#include "engine/play/timed_events.h"
+
+static void add(GByteArray *out, const void *data, uint64_t size)
+{
+    g_byte_array_append(out, (const uint8_t *)&size, sizeof(size));
+    g_byte_array_append(out, data, size);
+}
+
+static void add_packed(GByteArray *out, const void *data, size_t size)
+{
+    g_autoptr(GBytes) frame = bw_pack(data, size);
+
+    add(out, g_bytes_get_data(frame, NULL), g_bytes_get_size(frame));
+}
+
+static void add_page(uint32_t page, const uint8_t *bytes, void *out)
+{
+    BwHash hash = bw_hash(bytes, BW_PAGE_SIZE);
+
+    add(out, &page, sizeof(page));
+    add(out, &hash, sizeof(hash));
+    if (buffer_is_zero(bytes, BW_PAGE_SIZE)) {
+        add(out, NULL, 0);
+    } else {
+        add_packed(out, bytes, BW_PAGE_SIZE);
+    }
+}
+
+void bw_cut_checkpoint(GByteArray *out)
+{
+    BwSnapshot now = bw_snapshot_capture();
+    GBytes *parts[] = {now.state.cpu, now.state.tlb, now.state.map};
+
+    for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
+        add_packed(out, g_bytes_get_data(parts[i], NULL), g_bytes_get_size(parts[i]));
+    }
+    bw_overlay_visit(now.overlay, add_page, out);
+    bw_snapshot_clear(&now);
+}
+
+void bw_cut_log(uint64_t start, uint64_t end, GByteArray *out)
+{
+    size_t count;
+    const BwEvent *events = bw_timed_events(bw_checkpoint_before(start), &count);
+    g_autoptr(GByteArray) log = g_byte_array_new();
+    BwEventCodec codec = {.time = start};
+    uint64_t kept = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        if (events[i].time >= start && events[i].time < end) {
+            bw_event_encode(&codec, &events[i], log);
+            kept++;
+        }
+    }
+    add(out, &kept, sizeof(kept));
+    add_packed(out, log->data, log->len);
+}

@@ -1,0 +1,330 @@
+#include "engine/qemu.h"
+
+#include "engine/machine/memory/map.h"
+#include "engine/machine/tcg/steps.h"
+#include "engine/passes/index/survey.h"
+#include "engine/passes/live_tables.h"
+#include "engine/passes/store_watcher.h"
+#include "engine/play/file/reader.h"
+#include "engine/play/player.h"
+
+typedef struct Root {
+    BwRoot root;
+    BwTable *table;
+    uint64_t exit_page;
+    /* While it is idle: the walk that keeps it live. */
+    BwWalk guard;
+} Root;
+
+enum { IDLE_AT_START, IDLE_AT_END, CHANGES, ROOT_CHANGES, LINK_CHANGES, BIRTHS, SECTIONS };
+
+static GByteArray *sections[SECTIONS];
+/* The live roots by address, and the one in CR3. */
+static GHashTable *roots;
+static Root *active;
+/* For each frame, how many guards go through it. */
+static GHashTable *guarded;
+
+/* What the current step has done. */
+static GArray *rewritten_words;
+static bool guard_touched, control_written, table_born;
+static uint64_t control_page;
+
+#define EMIT(section, row) g_byte_array_append(sections[section], (uint8_t *)&(row), sizeof(row))
+
+static size_t guards_through(uint64_t address)
+{
+    return GPOINTER_TO_SIZE(g_hash_table_lookup(guarded, GSIZE_TO_POINTER(BW_PAGE_OF(address))));
+}
+
+static void count_guard(const Root *root, int change)
+{
+    for (unsigned i = 0; i < root->guard.count; i++) {
+        uint64_t frame = BW_PAGE_OF(root->guard.entries[i].address);
+
+        g_hash_table_insert(guarded, GSIZE_TO_POINTER(frame),
+                            GSIZE_TO_POINTER(guards_through(frame) + change));
+    }
+}
+
+static void drop_guard(Root *root)
+{
+    count_guard(root, -1);
+    root->guard.count = 0;
+}
+
+/* Returns whether the idle root is still live. */
+static bool renew_guard(Root *root)
+{
+    drop_guard(root);
+    root->guard = bw_walk(root->root, root->exit_page, true);
+    count_guard(root, 1);
+    return root->guard.outcome == BW_MAPPED;
+}
+
+static void emit_root_change(const Root *root, bool live)
+{
+    uint64_t row[] = {root->root.table, root->root.paging, bw_now(), live};
+
+    EMIT(ROOT_CHANGES, row);
+}
+
+static Root *add_root(BwRoot which, uint64_t exit_page)
+{
+    Root *root = g_new(Root, 1);
+
+    *root = (Root){.root = which, .table = bw_tables_hold(which), .exit_page = exit_page};
+    g_hash_table_insert(roots, GSIZE_TO_POINTER(which.table), root);
+    return root;
+}
+
+static void retire(Root *root)
+{
+    drop_guard(root);
+    bw_tables_release(root->table);
+    emit_root_change(root, false);
+}
+
+static void remove_root(Root *root)
+{
+    retire(root);
+    g_hash_table_remove(roots, GSIZE_TO_POINTER(root->root.table));
+}
+
+static gboolean retire_if_dead(gpointer key G_GNUC_UNUSED, gpointer root,
+                               gpointer data G_GNUC_UNUSED)
+{
+    bool dead = root != active && !renew_guard(root);
+
+    if (dead) {
+        retire(root);
+    }
+    return dead;
+}
+
+static void follow_cr3(void)
+{
+    BwRoot now = bw_current_root();
+    Root *left = active;
+
+    if (left && left->root.table == now.table && left->root.paging == now.paging) {
+        return;
+    }
+    active = NULL;
+    if (left) {
+        left->exit_page = control_page;
+        if (!renew_guard(left)) {
+            remove_root(left);
+        }
+    }
+    if (now.paging == BW_PAGING_OFF) {
+        return;
+    }
+    active = g_hash_table_lookup(roots, GSIZE_TO_POINTER(now.table));
+    if (active && active->root.paging == now.paging) {
+        drop_guard(active);
+        return;
+    }
+    /* A root has one format at a time. */
+    if (active) {
+        remove_root(active);
+    }
+    active = add_root(now, 0);
+    emit_root_change(active, true);
+}
+
+static void after_step(void)
+{
+    for (unsigned i = 0; i < rewritten_words->len; i++) {
+        bw_tables_reread(g_array_index(rewritten_words, uint64_t, i));
+    }
+    if (control_written) {
+        follow_cr3();
+    }
+    if (guard_touched) {
+        g_hash_table_foreach_remove(roots, retire_if_dead, NULL);
+    }
+    bw_tables_settle();
+    if (table_born) {
+        tlb_flush(bw_cpu);
+    }
+    g_array_set_size(rewritten_words, 0);
+    guard_touched = control_written = table_born = false;
+}
+
+static bool watches(uint64_t frame)
+{
+    return bw_tables_in(frame);
+}
+
+static bool is_urgent(uint64_t frame)
+{
+    for (const BwTable *table = bw_tables_in(frame); table; table = table->sibling) {
+        if (table->level > 1) {
+            return true;
+        }
+    }
+    return guards_through(frame);
+}
+
+static void changed(const BwChange *word)
+{
+    const BwTable *highest = NULL;
+    BwChange entries[2];
+
+    for (const BwTable *table = bw_tables_in(word->entry); table; table = table->sibling) {
+        if (bw_table_covers(table, word->entry) &&
+            (!highest || table->level * 8 + table->paging > highest->level * 8 + highest->paging)) {
+            highest = table;
+        }
+    }
+    if (!highest) {
+        return;
+    }
+    for (unsigned i = 0, count = bw_entries_changed(word, highest->paging, entries); i < count;
+         i++) {
+        entries[i].level = highest->level;
+        EMIT(CHANGES, entries[i]);
+    }
+    if (word->writer != BW_BY_MMU) {
+        if (highest->level > 1) {
+            g_array_append_val(rewritten_words, word->entry);
+        }
+        guard_touched |= guards_through(word->entry) > 0;
+    }
+}
+
+static void control_write(void)
+{
+    control_written = true;
+    control_page = BW_PAGE_OF(bw_linear(bw_env->eip));
+}
+
+static void born(const BwTable *table)
+{
+    unsigned size = bw_entry_size(table->paging);
+    const uint8_t *entries = bw_map_host(table->address);
+    BwBirth birth = {
+        .address = table->address,
+        .paging = table->paging,
+        .level = table->level,
+        .time = bw_now(),
+        .page = bw_map_offset(table->address) >> BW_PAGE_BITS,
+    };
+
+    for (unsigned i = 0; i < bw_entry_count(table->paging, table->level); i++) {
+        birth.filled[i / 8] |= (ldn_le_p(entries + i * size, size) != 0) << i % 8;
+    }
+    EMIT(BIRTHS, birth);
+    table_born = true;
+}
+
+static void linked(const BwTable *parent, uint64_t entry, const BwTable *child)
+{
+    uint64_t row[] = {entry, parent->level, parent->paging, bw_now(),
+                      child ? child->address : UINT64_MAX};
+
+    EMIT(LINK_CHANGES, row);
+}
+
+static void emit_if_idle(gpointer key G_GNUC_UNUSED, gpointer value, gpointer section)
+{
+    const Root *root = value;
+    BwIdleRoot idle = {root->root.table, root->root.paging, root->exit_page};
+
+    if (root != active) {
+        EMIT(GPOINTER_TO_INT(section), idle);
+    }
+}
+
+static void emit_as_live(gpointer key G_GNUC_UNUSED, gpointer root, gpointer data G_GNUC_UNUSED)
+{
+    emit_root_change(root, true);
+}
+
+static void reset(void)
+{
+    if (!roots) {
+        roots = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+        guarded = g_hash_table_new(NULL, NULL);
+        rewritten_words = g_array_new(false, false, sizeof(uint64_t));
+    }
+    for (int i = 0; i < SECTIONS; i++) {
+        sections[i] = sections[i] ? g_byte_array_set_size(sections[i], 0) : g_byte_array_new();
+    }
+    g_hash_table_remove_all(roots);
+    g_hash_table_remove_all(guarded);
+    g_array_set_size(rewritten_words, 0);
+    guard_touched = control_written = table_born = false;
+    bw_tables_reset();
+}
+
+static void adopt(const BwIdleRoot *guess, size_t count)
+{
+    BwRoot now = bw_current_root();
+
+    active = now.paging == BW_PAGING_OFF ? NULL : add_root(now, 0);
+    for (; count--; guess++) {
+        BwRoot root = {guess->address, guess->paging};
+
+        if (guess->paging >= BW_PAGING_32 && guess->paging <= BW_PAGING_5_LEVEL &&
+            !(root.table % (root.paging == BW_PAGING_PAE ? 32 : BW_PAGE_SIZE)) &&
+            !g_hash_table_contains(roots, GSIZE_TO_POINTER(root.table)) &&
+            bw_walk(root, guess->exit_page, true).outcome == BW_MAPPED) {
+            renew_guard(add_root(root, guess->exit_page));
+        }
+    }
+}
+
+static void begin(uint32_t interval, const BwIdleRoot *guess, size_t count)
+{
+    static const BwTableObserver observer = {born, linked};
+    /* Whatever is a table when the recording starts is born then. */
+    bool is_first = interval == bw_first_checkpoint();
+
+    bw_player_seek(bw_checkpoint_time(interval));
+    reset();
+    bw_tables_observe(is_first ? &observer : NULL);
+    adopt(guess, count);
+    if (is_first) {
+        g_hash_table_foreach(roots, emit_as_live, NULL);
+    }
+    g_hash_table_foreach(roots, emit_if_idle, GINT_TO_POINTER(IDLE_AT_START));
+    bw_tables_observe(&observer);
+}
+
+static void finish(GByteArray *out)
+{
+    g_hash_table_foreach(roots, emit_if_idle, GINT_TO_POINTER(IDLE_AT_END));
+    for (int i = 0; i < SECTIONS; i++) {
+        uint64_t size = sections[i]->len;
+
+        g_byte_array_append(out, (uint8_t *)&size, sizeof(size));
+        g_byte_array_append(out, sections[i]->data, size);
+    }
+}
+
+void bw_survey(uint32_t interval, const BwIdleRoot *guess, size_t count, GByteArray *out)
+{
+    static const BwStoreWatcher tracer = {.watches = watches,
+                                          .changed = changed,
+                                          .is_urgent = is_urgent,
+                                          .after_step = after_step,
+                                          .control_write = control_write};
+
+    begin(interval, guess, count);
+    bw_watch_stores(&tracer, bw_checkpoint_time(interval + 1));
+    finish(out);
+}
+
+void bw_survey_without_replay(uint32_t interval, const BwIdleRoot *guess, size_t count,
+                              GByteArray *out)
+{
+    begin(interval, guess, count);
+    control_write();
+    guard_touched = true;
+    bw_player_seek(bw_checkpoint_time(interval + 1));
+    bw_tables_reread_all();
+    after_step();
+    finish(out);
+}

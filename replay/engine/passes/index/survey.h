@@ -1,0 +1,33 @@
+/*
+ * The index's first pass: replays one interval, follows which frames are page tables, and reports
+ * every change to them. Tables come and go at the end of a step.
+ *
+ * A root is live while it is in CR3 with paging on. After that it is idle, and stays live until the
+ * code that left it no longer translates through it, which shows that its frame was reused.
+ */
+#pragma once
+
+typedef struct BwIdleRoot {
+    uint64_t address, paging, exit_page;
+} BwIdleRoot;
+
+typedef struct BwBirth {
+    uint64_t address, paging, level;
+    /* The first time at which it is a table. */
+    uint64_t time;
+    /* The number of its page in RAM. */
+    uint64_t page;
+    /* Bit n is set if entry n is not zero then. */
+    uint8_t filled[128];
+} BwBirth;
+
+/*
+ * `guess` is the idle roots at the interval's start. Appends six sections to `out`, each after its
+ * size in 64 bits: the part of the guess that was possible, the idle roots at the end, BwChange
+ * rows, rows of root_changes, rows of link_changes, and BwBirth rows.
+ */
+void bw_survey(uint32_t interval, const BwIdleRoot *guess, size_t count, GByteArray *out);
+
+/* The same for an interval that does not replay: the tables come and go at its end, unchanged. */
+void bw_survey_without_replay(uint32_t interval, const BwIdleRoot *guess, size_t count,
+                              GByteArray *out);

@@ -1,0 +1,178 @@
+#include "engine/qemu.h"
+
+#include "engine/machine/tcg/steps.h"
+#include "engine/passes/stale/blame.h"
+#include "engine/passes/stale/stacks.h"
+#include "engine/play/file/reader.h"
+#include "engine/play/player.h"
+#include "engine/play/timed_events.h"
+
+typedef struct Case {
+    const BwSuspect *suspect;
+    uint64_t number;
+    bool upheld;
+} Case;
+
+static Case *cases;
+/* Arrays of cases: by the address of an entry, and by the cached page. */
+static GHashTable *by_entry, *by_page;
+static GHashTable *frames;
+static GByteArray *clues;
+
+static bool is_cached(const BwSuspect *suspect)
+{
+    const BwTranslation *found = bw_tlb_find(suspect->page);
+
+    return found && !memcmp(found, &suspect->cached, sizeof(*found));
+}
+
+static bool is_upheld(const BwSuspect *suspect)
+{
+    BwWalk walk = bw_walk((BwRoot){suspect->root, suspect->paging}, suspect->page,
+                          bw_env->efer & MSR_EFER_NXE);
+
+    return bw_walk_upholds(&suspect->cached, suspect->paging, &walk, suspect->page,
+                           suspect->lost_bits);
+}
+
+static void add_clue(const Case *one, BwTwist twist, BwChange change)
+{
+    BwClue clue = {one->number, twist, change, {0}};
+
+    if (twist != BW_TWIST_CACHED) {
+        bw_guess_return_addresses(clue.callers);
+    }
+    g_byte_array_append(clues, (uint8_t *)&clue, sizeof(clue));
+}
+
+static unsigned level_of(const BwSuspect *suspect, uint64_t entry)
+{
+    unsigned level = bw_top_level(suspect->paging);
+
+    if (entry == suspect->cached.leaf_address) {
+        return bw_translation_level(&suspect->cached, suspect->paging);
+    }
+    for (const uint64_t *walked = suspect->entries; *walked != entry; walked++) {
+        level--;
+    }
+    return level;
+}
+
+static void examine(Case *one, BwChange change)
+{
+    const BwSuspect *suspect = one->suspect;
+    bool was_upheld = one->upheld;
+
+    one->upheld = is_upheld(suspect);
+    if (!is_cached(suspect)) {
+        return;
+    }
+    change.level = level_of(suspect, change.entry);
+    if (was_upheld && !one->upheld) {
+        add_clue(one, BW_TWIST_WALK_SPOILED, change);
+    } else if (change.entry == suspect->cached.leaf_address &&
+               bw_leaf_upholds(&suspect->cached, change.old, suspect->lost_bits) &&
+               !bw_leaf_upholds(&suspect->cached, change.new, suspect->lost_bits)) {
+        add_clue(one, BW_TWIST_LEAF_SPOILED, change);
+    }
+}
+
+static bool watches(uint64_t frame)
+{
+    return g_hash_table_contains(frames, GSIZE_TO_POINTER(frame));
+}
+
+static void changed(const BwChange *word)
+{
+    for (uint64_t entry = word->entry; entry < word->entry + 8; entry += 4) {
+        const GPtrArray *concerned = g_hash_table_lookup(by_entry, GSIZE_TO_POINTER(entry));
+
+        for (unsigned i = 0; concerned && i < concerned->len; i++) {
+            Case *one = concerned->pdata[i];
+            BwChange entries[2];
+
+            for (unsigned j = bw_entries_changed(word, one->suspect->paging, entries); j--;) {
+                if (entries[j].entry == entry) {
+                    examine(one, entries[j]);
+                }
+            }
+        }
+    }
+}
+
+static int filling(const BwFill *fill)
+{
+    const GPtrArray *concerned =
+        fill->walked ? g_hash_table_lookup(by_page, GSIZE_TO_POINTER(fill->translation->page))
+                     : NULL;
+
+    for (unsigned i = 0; concerned && i < concerned->len; i++) {
+        Case *one = concerned->pdata[i];
+
+        one->upheld = is_upheld(one->suspect);
+        add_clue(one, BW_TWIST_CACHED, (BwChange){.time = bw_position(fill->ra).time});
+    }
+    return 0;
+}
+
+static void file_under(GHashTable *table, uint64_t key, Case *one)
+{
+    GPtrArray *filed = g_hash_table_lookup(table, GSIZE_TO_POINTER(key));
+
+    if (!filed) {
+        filed = g_ptr_array_new();
+        g_hash_table_insert(table, GSIZE_TO_POINTER(key), filed);
+    }
+    if (!filed->len || filed->pdata[filed->len - 1] != one) {
+        g_ptr_array_add(filed, one);
+    }
+}
+
+static void open_case(Case *one)
+{
+    const BwSuspect *suspect = one->suspect;
+
+    one->upheld = is_upheld(suspect);
+    if (!is_cached(suspect)) {
+        add_clue(one, BW_TWIST_CACHED, (BwChange){.time = bw_now()});
+    }
+    file_under(by_page, suspect->cached.page, one);
+    for (unsigned i = 0; i <= BW_MOST_LEVELS; i++) {
+        if (suspect->entries[i] != BW_NO_ENTRY) {
+            file_under(by_entry, suspect->entries[i], one);
+            g_hash_table_add(frames, GSIZE_TO_POINTER(BW_PAGE_OF(suspect->entries[i])));
+        }
+    }
+}
+
+static void reset(size_t count)
+{
+    if (!frames) {
+        frames = g_hash_table_new(NULL, NULL);
+        by_entry = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
+        by_page = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
+    }
+    g_hash_table_remove_all(frames);
+    g_hash_table_remove_all(by_entry);
+    g_hash_table_remove_all(by_page);
+    cases = g_renew(Case, cases, count);
+}
+
+void bw_stale_blame(uint32_t interval, uint64_t until, const BwSuspect *suspects, size_t count,
+                    GByteArray *out)
+{
+    /* Each store is urgent, since it is judged by the TLB as it was then. */
+    static const BwStoreWatcher tracer = {
+        .watches = watches, .changed = changed, .is_urgent = watches};
+
+    bw_player_seek(bw_checkpoint_time(interval));
+    reset(count);
+    clues = out;
+    for (size_t i = 0; i < count; i++) {
+        cases[i] = (Case){.suspect = &suspects[i], .number = i};
+        open_case(&cases[i]);
+    }
+    bw_timed_watch_fills(filling);
+    bw_watch_stores(&tracer, MIN(until, bw_checkpoint_time(interval + 1)));
+    bw_timed_watch_fills(NULL);
+}

@@ -1,0 +1,31 @@
+/*
+ * The stale-TLB finder's first pass: finds the first use of each suspect in an interval, and the
+ * first after each further store to its tables. The uses in between have the same store to blame.
+ */
+#pragma once
+
+#include "engine/passes/stale/uses.h"
+
+/* The numbers are those of the protocol. */
+typedef enum BwNovelty {
+    BW_NEW_SUSPECT,
+    /* It was used before, and has stayed in the TLB since. */
+    BW_SPOILED_AGAIN,
+    /* The same, but past the limit: no later use is reported until it leaves the TLB. */
+    BW_SPOILED_TOO_OFTEN,
+} BwNovelty;
+
+typedef struct BwFirstUse {
+    BwSuspect suspect;
+    uint64_t time, novelty;
+    /* When the translation left the TLB, or BW_NEVER if it outlasts the interval. */
+    uint64_t flushed;
+} BwFirstUse;
+
+/*
+ * Appends to `out` what ends the translations that the interval began with: the times of the first
+ * flush of all but the global ones and of the first flush of all, a count, and that many pairs of a
+ * translation's `page` and the time at which it first left by itself. The BwFirstUse rows follow,
+ * by time. At most `most_again` of them are BW_SPOILED_AGAIN.
+ */
+void bw_stale_first_uses(uint32_t interval, uint64_t most_again, GByteArray *out);

@@ -1,0 +1,132 @@
+#include "engine/qemu.h"
+
+#include "engine/machine/memory/map.h"
+#include "engine/machine/memory/soft_tlb.h"
+#include "engine/passes/stale/loss.h"
+#include "engine/passes/stale/watched_tables.h"
+
+/* A frame serves as the table of this level for the addresses from `base` on. */
+typedef struct Role {
+    uint64_t base;
+    unsigned level;
+    /* It holds the leaf of a stale translation, so it counts whether a root reaches it or not. */
+    bool is_kept;
+} Role;
+
+/* For each watched frame, an array of Role. */
+static GHashTable *tables;
+
+void bw_watched_tables_reset(void)
+{
+    g_clear_pointer(&tables, g_hash_table_unref);
+    tables = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+}
+
+static GArray *roles_of(uint64_t address)
+{
+    return g_hash_table_lookup(tables, GSIZE_TO_POINTER(address >> BW_PAGE_BITS));
+}
+
+static void watch_table(const BwEntry *entry, BwPaging paging, uint64_t vaddr, bool is_kept)
+{
+    /* The base of a root's role keeps its sign, so a root has a role for each half. */
+    unsigned bits = bw_span_bits(paging, entry->level + 1);
+    Role role = {vaddr >> bits << bits, entry->level, is_kept};
+    GArray *roles = roles_of(entry->address);
+
+    if (!roles) {
+        if (!bw_map_find(entry->address)) {
+            return;
+        }
+        roles = g_array_new(false, false, sizeof(Role));
+        g_hash_table_insert(tables, GSIZE_TO_POINTER(entry->address >> BW_PAGE_BITS), roles);
+        bw_soft_tlb_evict_writers(bw_map_host(BW_PAGE_OF(entry->address)));
+    }
+    for (unsigned i = 0; i < roles->len; i++) {
+        Role *known = &g_array_index(roles, Role, i);
+
+        if (known->base == role.base && known->level == role.level) {
+            known->is_kept |= is_kept;
+            return;
+        }
+    }
+    g_array_append_val(roles, role);
+}
+
+void bw_watched_tables_add(BwPaging paging, const BwWalk *walk, uint64_t vaddr)
+{
+    for (unsigned i = 0; i < walk->count; i++) {
+        watch_table(&walk->entries[i], paging, vaddr, false);
+    }
+}
+
+void bw_watched_tables_keep_leaf(BwPaging paging, const BwTranslation *cached)
+{
+    BwEntry leaf = {cached->leaf_address, cached->leaf, bw_translation_level(cached, paging)};
+
+    watch_table(&leaf, paging, cached->page, true);
+}
+
+bool bw_watched_tables_watches(uint64_t frame)
+{
+    return roles_of(frame);
+}
+
+static bool still_plays(uint64_t frame, const Role *role)
+{
+    BwRoot root = bw_current_root();
+    unsigned depth = bw_top_level(root.paging) - role->level;
+    BwWalk walk;
+
+    if (role->is_kept) {
+        return true;
+    }
+    if (root.paging == BW_PAGING_OFF || !depth) {
+        return root.paging != BW_PAGING_OFF && BW_PAGE_OF(root.table) == frame;
+    }
+    walk = bw_walk(root, role->base, true);
+    return depth < walk.count && BW_PAGE_OF(walk.entries[depth].address) == frame;
+}
+
+/* A table that the root no longer reaches has nothing in the soft TLB, and may be data by now. */
+bool bw_watched_tables_is_urgent(uint64_t frame)
+{
+    GArray *roles = roles_of(frame);
+
+    while (roles->len && !still_plays(frame, &g_array_index(roles, Role, 0))) {
+        g_array_remove_index_fast(roles, 0);
+    }
+    if (roles->len) {
+        return true;
+    }
+    g_hash_table_remove(tables, GSIZE_TO_POINTER(frame >> BW_PAGE_BITS));
+    bw_soft_tlb_evict_writers(bw_map_host(frame));
+    return false;
+}
+
+static void evict_behind(const BwChange *entry, BwPaging paging, const Role *role)
+{
+    uint64_t slot = entry->entry / bw_entry_size(paging) % bw_entry_count(paging, role->level);
+    unsigned bits = bw_span_bits(paging, role->level);
+
+    bw_soft_tlb_evict(role->base | slot << bits, bits);
+}
+
+void bw_watched_tables_changed(const BwChange *word)
+{
+    BwPaging paging = bw_current_root().paging;
+    const GArray *roles = roles_of(word->entry);
+    BwChange entries[2];
+
+    if (!roles || word->writer == BW_BY_MMU) {
+        return;
+    }
+    for (unsigned i = 0, count = bw_entries_changed(word, paging, entries); i < count; i++) {
+        if (entries[i].old & PG_PRESENT_MASK &&
+            (entries[i].old ^ entries[i].new) != PG_ACCESSED_MASK) {
+            for (unsigned j = 0; j < roles->len; j++) {
+                evict_behind(&entries[i], paging, &g_array_index(roles, Role, j));
+            }
+        }
+    }
+}

@@ -1,0 +1,181 @@
+#include "engine/qemu.h"
+
+#include "engine/machine/memory/map.h"
+#include "engine/machine/tcg/steps.h"
+#include "engine/passes/store_watcher.h"
+#include "engine/play/player.h"
+
+#define WORDS (BW_PAGE_SIZE / 8)
+
+/* The words from `first` up to `end` of a frame that the current step writes. */
+typedef struct Pending {
+    uint64_t frame;
+    const uint64_t *memory;
+    unsigned first, end;
+    uint64_t old[WORDS];
+    uint8_t turns[WORDS];
+} Pending;
+
+static const BwStoreWatcher *tracer;
+static BwChange step;
+static Pending *pending;
+static size_t pending_count, pending_room;
+static bool cpu_has_stored;
+
+static void report(Pending *frame, BwWriter writer)
+{
+    for (unsigned i = frame->first; i < frame->end; i++) {
+        if (frame->memory[i] != frame->old[i]) {
+            BwChange change = step;
+
+            change.entry = frame->frame + i * 8;
+            change.turn = frame->turns[i]++;
+            change.old = frame->old[i];
+            change.new = frame->old[i] = frame->memory[i];
+            change.writer = writer;
+            tracer->changed(&change);
+        }
+    }
+}
+
+static void report_cpu_stores(void)
+{
+    for (size_t i = 0; cpu_has_stored && i < pending_count; i++) {
+        report(&pending[i], BW_BY_CPU);
+    }
+}
+
+static void end_step(void)
+{
+    report_cpu_stores();
+    pending_count = 0;
+    cpu_has_stored = false;
+}
+
+static void note_words(Pending *frame, unsigned first, unsigned end)
+{
+    for (unsigned i = first; i < end; i++) {
+        frame->old[i] = frame->memory[i];
+        frame->turns[i] = 0;
+    }
+}
+
+static Pending *note(uint64_t paddr, unsigned size, BwPosition here)
+{
+    unsigned first = BW_IN_PAGE(paddr) / 8, end = (BW_IN_PAGE(paddr) + size + 7) / 8;
+    Pending *frame = pending;
+
+    if (!pending_count || here.time != step.time) {
+        end_step();
+        step = (BwChange){.time = here.time, .rip = here.rip, .cr3 = bw_env->cr[3]};
+    }
+    while (frame < pending + pending_count && frame->frame != BW_PAGE_OF(paddr)) {
+        frame++;
+    }
+    if (frame == pending + pending_count) {
+        if (pending_count == pending_room) {
+            pending_room = pending_room * 2 + 4;
+            pending = g_renew(Pending, pending, pending_room);
+        }
+        frame = &pending[pending_count++];
+        frame->frame = BW_PAGE_OF(paddr);
+        frame->memory = (const uint64_t *)bw_map_host(frame->frame);
+        frame->first = frame->end = first;
+    }
+    note_words(frame, first, frame->first);
+    note_words(frame, frame->end, end);
+    frame->first = MIN(frame->first, first);
+    frame->end = MAX(frame->end, end);
+    return frame;
+}
+
+bool bw_stores_watches(uint64_t paddr)
+{
+    return tracer && tracer->watches(BW_PAGE_OF(paddr)) && bw_map_find(paddr);
+}
+
+void bw_stores_before_store(uint64_t paddr, unsigned size, uintptr_t ra)
+{
+    if (bw_stores_watches(paddr)) {
+        if (tracer->is_urgent && tracer->is_urgent(BW_PAGE_OF(paddr))) {
+            bw_stop_after_step(ra);
+        }
+        note(paddr, size, bw_position(ra));
+        if (tracer->storing) {
+            tracer->storing(paddr, bw_position(ra));
+        }
+        cpu_has_stored = true;
+    }
+}
+
+/* The frames of the write in progress, by index. One RAM page can have several addresses. */
+static size_t written[8], written_count;
+
+void bw_stores_before_write(uint64_t paddr, unsigned size, const BwEvent *event)
+{
+    if (bw_stores_watches(paddr) && written_count < ARRAY_SIZE(written)) {
+        Pending *frame = note(paddr, size, (BwPosition){event->time, event->rip});
+
+        report_cpu_stores();
+        written[written_count++] = frame - pending;
+        if (event->kind == BW_DMA) {
+            bw_request_attention();
+        }
+    }
+}
+
+void bw_stores_after_write(BwWriter writer)
+{
+    while (written_count) {
+        report(&pending[written[--written_count]], writer);
+    }
+}
+
+void bw_stores_control_write(void)
+{
+    if (tracer && tracer->control_write) {
+        tracer->control_write();
+        bw_request_attention();
+    }
+}
+
+void bw_stores_after_step(void)
+{
+    if (tracer) {
+        end_step();
+        if (tracer->after_step) {
+            tracer->after_step();
+        }
+    }
+}
+
+void bw_watch_stores(const BwStoreWatcher *with, uint64_t until)
+{
+    tracer = with;
+    tlb_flush(bw_cpu);
+    bw_player_advance(until);
+    bw_stores_abandon();
+}
+
+void bw_stores_abandon(void)
+{
+    tracer = NULL;
+    pending_count = written_count = 0;
+    cpu_has_stored = false;
+}
+
+unsigned bw_entries_changed(const BwChange *word, BwPaging paging, BwChange entries[2])
+{
+    unsigned size = bw_entry_size(paging), count = 0;
+
+    for (unsigned at = 0; at < 8; at += size) {
+        BwChange *entry = &entries[count];
+
+        *entry = *word;
+        entry->entry += at;
+        entry->old = extract64(word->old, at * 8, size * 8);
+        entry->new = extract64(word->new, at * 8, size * 8);
+        count += entry->old != entry->new;
+    }
+    return count;
+}

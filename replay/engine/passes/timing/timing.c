@@ -1,0 +1,234 @@
+#include "engine/qemu.h"
+
+#include "engine/machine/memory/usage.h"
+#include "engine/machine/mmu/roots_seen.h"
+#include "engine/machine/tcg/hardware.h"
+#include "engine/machine/tcg/steps.h"
+#include "engine/passes/timing/mark_search.h"
+#include "engine/passes/timing/patches.h"
+#include "engine/passes/timing/timing.h"
+#include "engine/passes/timing/untimed_events.h"
+#include "engine/play/file/failure.h"
+#include "engine/play/player.h"
+#include "engine/play/snapshots.h"
+
+static GHashTable *sightings;
+
+static void input(BwEvent *event)
+{
+    bw_untimed_supply_input(event, bw_mark_search_overrun);
+}
+
+static void output(const BwEvent *event)
+{
+    bw_untimed_check_output(event, bw_mark_search_overrun);
+}
+
+/* KVM does not tell of these, so the follower's own go into the log. */
+static void note(const BwEvent *event)
+{
+    g_array_append_vals(bw_untimed_output(), event, 1);
+}
+
+static void control_write(void)
+{
+    bw_roots_seen_note(sightings);
+}
+
+static const BwDriver driver = {
+    .input = input,
+    .output = output,
+    .note = note,
+    .mmu_write = bw_untimed_mmu_write,
+    .control_write = control_write,
+    .need_page = bw_pages_need,
+    .breaks_at = bw_mark_search_breaks_at,
+};
+
+/* Own-step cues that were logged with one time make one step, unless they are interrupts. */
+static unsigned cues_in_step(void)
+{
+    unsigned count = 1;
+
+    while (bw_untimed_event(count) && bw_untimed_event(count)->own_step &&
+           bw_untimed_event(count)->time == bw_untimed_event(0)->time &&
+           !bw_event_is_delivery(bw_untimed_event(count)->kind)) {
+        count++;
+    }
+    return count;
+}
+
+static uint64_t run_time_to_next_mark(void)
+{
+    unsigned ahead = 0;
+
+    while (bw_untimed_event(ahead) && bw_untimed_event(ahead)->kind != BW_MARK) {
+        ahead++;
+    }
+    return bw_untimed_event(ahead) ? bw_untimed_event(ahead)->value : 0;
+}
+
+static bool mark_is_next(void)
+{
+    const BwEvent *cue = bw_untimed_event(bw_untimed_leading_writes());
+
+    return cue && cue->kind == BW_MARK;
+}
+
+static void follow_to_next_mark(uint32_t interval)
+{
+    uint64_t since = bw_now(), limit = since + BW_MOST_STEPS_IN(run_time_to_next_mark());
+
+    while (bw_untimed_event(0) && !mark_is_next()) {
+        bw_clear_attention();
+        if (bw_untimed_event(0)->own_step) {
+            bw_untimed_play_step(cues_in_step());
+        } else if (!bw_cpu->halted && bw_now() < limit) {
+            bw_run(limit);
+        } else {
+            bw_fail(BW_DIVERGED, since, "the replay never comes to %s; it %s at RIP %#" PRIx64,
+                    bw_event_describe(bw_untimed_event(0)).text,
+                    bw_cpu->halted ? "halts" : "still runs", bw_env->eip);
+        }
+    }
+    if (bw_untimed_event(0)) {
+        bw_run_to_mark(interval, since);
+    }
+}
+
+static void follow_interval(void *number)
+{
+    uint32_t interval = GPOINTER_TO_UINT(number);
+
+    while (bw_untimed_event(0)) {
+        follow_to_next_mark(interval);
+    }
+    if (!bw_now()) {
+        bw_fail(BW_DIVERGED, 0, "the replay makes no step between two checkpoints");
+    }
+    control_write();
+    bw_patch_up_to_checkpoint(interval + 1, sightings);
+}
+
+static char *explain_failure(void)
+{
+    uint64_t rip = bw_take_approximate_rip();
+
+    return rip ? g_strdup_printf("%s; the likely cause is the instruction at RIP %#" PRIx64
+                                 ", whose result differs between CPUs",
+                                 bw_failure.message, rip)
+               : g_strdup(bw_failure.message);
+}
+
+/* Ends the timed log at the failure, but keeps the console, a step for each byte. */
+static uint64_t cut_short(const char *message)
+{
+    GArray *timed = bw_untimed_output();
+    g_autoptr(GArray) lost = g_array_new(false, false, sizeof(BwEvent));
+    BwEvent end = {.kind = BW_DIVERGENCE, .time = bw_failure.time, .own_step = true};
+    unsigned kept = 0;
+
+    while (kept < timed->len && g_array_index(timed, BwEvent, kept).time < end.time) {
+        kept++;
+    }
+    g_array_append_vals(lost, &g_array_index(timed, BwEvent, kept), timed->len - kept);
+    for (unsigned ahead = 0; bw_untimed_event(ahead); ahead++) {
+        g_array_append_vals(lost, bw_untimed_event(ahead), 1);
+    }
+    g_array_set_size(timed, kept);
+    end.data = (const uint8_t *)message;
+    end.size = strlen(message);
+    g_array_append_val(timed, end);
+    for (unsigned i = 0; i < lost->len; i++) {
+        BwEvent event = g_array_index(lost, BwEvent, i);
+
+        if (event.kind == BW_CONSOLE) {
+            event.time = ++end.time;
+            g_array_append_val(timed, event);
+        }
+    }
+    return end.time + 1;
+}
+
+static void put(GByteArray *out, uint64_t number)
+{
+    g_byte_array_append(out, (uint8_t *)&number, sizeof(number));
+}
+
+static void put_sighting(gpointer key, gpointer value G_GNUC_UNUSED, gpointer out)
+{
+    const BwRootSeen *seen = key;
+
+    put(out, seen->root.table);
+    put(out, seen->root.paging);
+    put(out, seen->exit_page);
+}
+
+static GBytes *packed_summary(void)
+{
+    g_autoptr(GBytes) summary = bw_summary_encode(bw_usage_take());
+
+    return bw_pack(g_bytes_get_data(summary, NULL), g_bytes_get_size(summary));
+}
+
+static void report(uint64_t steps, bool diverged, GByteArray *out)
+{
+    g_autoptr(GByteArray) log = g_byte_array_new(), console = g_byte_array_new();
+    g_autoptr(GBytes) packed = NULL, summary = NULL;
+    const GArray *timed = bw_untimed_output();
+    BwEventCodec codec = {0};
+    uint64_t patched = 0;
+
+    for (unsigned i = 0; i < timed->len; i++) {
+        const BwEvent *event = &g_array_index(timed, BwEvent, i);
+
+        bw_event_encode(&codec, event, log);
+        bw_usage_note_event(event);
+        patched += event->kind == BW_PATCH ? event->size : 0;
+        if (event->kind == BW_CONSOLE) {
+            put(console, event->time);
+            put(console, event->value);
+        }
+    }
+    packed = bw_pack(log->data, log->len);
+    summary = diverged ? g_bytes_new(NULL, 0) : packed_summary();
+    bw_usage_stop();
+    put(out, steps);
+    put(out, timed->len);
+    put(out, patched);
+    put(out, diverged);
+    put(out, console->len / 16);
+    put(out, g_hash_table_size(sightings));
+    put(out, g_bytes_get_size(summary));
+    g_byte_array_append(out, console->data, console->len);
+    g_hash_table_foreach(sightings, put_sighting, out);
+    g_byte_array_append(out, g_bytes_get_data(summary, NULL), g_bytes_get_size(summary));
+    g_byte_array_append(out, g_bytes_get_data(packed, NULL), g_bytes_get_size(packed));
+}
+
+void bw_time_interval(uint32_t interval, GByteArray *out)
+{
+    bool failed;
+
+    g_clear_pointer(&sightings, g_hash_table_unref);
+    sightings = bw_roots_seen_new();
+    bw_player_distrust_state();
+    bw_snapshot_restore_checkpoint(interval, 0);
+    bw_untimed_load(interval);
+    bw_take_approximate_rip();
+    bw_usage_start();
+    bw_driver = &driver;
+    failed = bw_try(follow_interval, GUINT_TO_POINTER(interval)) != BW_OK;
+    bw_mark_search_abandon();
+    bw_player_distrust_state();
+    if (!failed) {
+        report(bw_now(), false, out);
+    } else if (bw_failure.status == BW_DIVERGED) {
+        g_autofree char *message = explain_failure();
+
+        report(cut_short(message), true, out);
+    } else {
+        bw_usage_stop();
+        bw_fail_again();
+    }
+}

@@ -1,0 +1,40 @@
+/*
+ * The follower's driver. It answers the CPU from the cues, which are an interval's untimed events,
+ * in their order, and writes each down with the time at which the CPU asked for it.
+ */
+#pragma once
+
+#include "engine/machine/driver.h"
+
+/* How far the follower has come. */
+typedef struct BwUntimedPosition {
+    unsigned cues_taken, events_timed;
+    uint32_t cr8;
+} BwUntimedPosition;
+
+void bw_untimed_load(uint32_t interval);
+BwUntimedPosition bw_untimed_position(void);
+void bw_untimed_rewind(BwUntimedPosition position);
+
+/* The cue that is `ahead` of the next one, or NULL. */
+const BwEvent *bw_untimed_event(unsigned ahead);
+
+/* How many MMU writes come before the next cue of another kind. */
+unsigned bw_untimed_leading_writes(void);
+
+/* The next cue, a mark, has been found. */
+void bw_untimed_pass_mark(void);
+
+/* Makes one step of the next `count` cues. */
+void bw_untimed_play_step(unsigned count);
+
+/* The events timed so far, as BwEvent. */
+GArray *bw_untimed_output(void);
+
+/* The CPU asks for an event, but a mark is next. This does not return. */
+typedef void BwOverrun(const BwEvent *made);
+
+/* For the driver. */
+void bw_untimed_supply_input(BwEvent *event, BwOverrun *overrun);
+void bw_untimed_check_output(const BwEvent *event, BwOverrun *overrun);
+void bw_untimed_mmu_write(const BwEvent *wanted, uintptr_t ra);

@@ -1,0 +1,16 @@
+/*
+ * Puts a call after each load and store of generated code, and before each instruction. QEMU's
+ * slow path would show the same accesses, at ten times the cost and without their values.
+ */
+#pragma once
+
+#include "engine/passes/trace/filter.h"
+
+/*
+ * From now on, code has probes for these accesses, given as a bit for each BwAccess. Those for
+ * fetches are only on the virtual pages of `hull`.
+ */
+void bw_probes_choose(unsigned accesses, BwByteRange hull);
+
+/* What the block at this address needs in its cflags. */
+uint32_t bw_probes_cflags(uint64_t pc);

@@ -1,0 +1,70 @@
+#include "engine/qemu.h"
+
+#include "engine/machine/tcg/steps.h"
+#include "engine/passes/trace/accesses.h"
+#include "engine/passes/trace/probes.h"
+#include "engine/passes/trace/trace.h"
+#include "engine/play/file/reader.h"
+#include "engine/play/player.h"
+
+#define WIDE_COLUMNS 6
+#define NARROW_COLUMNS 3
+/* So many rows stay in the first-level cache while each column takes its part. */
+#define ROWS_AT_ONCE 256
+
+static void append_columns(const BwTraceRow *rows, size_t count, GByteArray *out)
+{
+    size_t start = out->len;
+    uint64_t *wide;
+    uint8_t *narrow;
+
+    g_byte_array_set_size(out, start + count * (WIDE_COLUMNS * 8 + NARROW_COLUMNS));
+    wide = (uint64_t *)(out->data + start);
+    narrow = (uint8_t *)(wide + WIDE_COLUMNS * count);
+    for (size_t first = 0; first < count; first += ROWS_AT_ONCE) {
+        size_t end = MIN(count, first + ROWS_AT_ONCE);
+
+        for (size_t column = 0; column < WIDE_COLUMNS; column++) {
+            for (size_t i = first; i < end; i++) {
+                wide[column * count + i] = ldq_he_p((const uint8_t *)&rows[i] + 8 * column);
+            }
+        }
+        for (size_t i = first; i < end; i++) {
+            narrow[i] = rows[i].size;
+            narrow[count + i] = rows[i].access;
+            narrow[2 * count + i] = rows[i].actor;
+        }
+    }
+}
+
+void bw_trace(uint64_t until, size_t enough, bool with_columns, GByteArray *out)
+{
+    const BwTraceRow *rows;
+    size_t count;
+
+    bw_probes_choose(bw_filter.actors >> BW_ACTOR_CPU & 1 ? bw_filter.accesses : 0,
+                     bw_filter_hull());
+    bw_accesses_start(enough);
+    bw_player_advance(until);
+    bw_accesses_stop();
+    bw_stops_disarm();
+    rows = bw_accesses_rows(&count);
+    g_byte_array_append(out, (uint8_t *)(uint64_t[]){bw_now(), count}, 16);
+    if (with_columns) {
+        append_columns(rows, count, out);
+    }
+}
+
+void bw_trace_list_candidates(uint64_t from, uint64_t until, GByteArray *out)
+{
+    bw_player_seek(bw_checkpoint_time(bw_checkpoint_before(from)));
+    while (from < until) {
+        uint32_t interval = bw_checkpoint_before(from);
+        uint64_t part[] = {from, MIN(until, bw_checkpoint_time(interval + 1))};
+
+        if (bw_filter_may_pass_in(interval)) {
+            g_byte_array_append(out, (uint8_t *)part, sizeof(part));
+        }
+        from = part[1];
+    }
+}

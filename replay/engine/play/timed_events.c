@@ -1,0 +1,275 @@
+#include "engine/qemu.h"
+
+#include "engine/debug/stops.h"
+#include "engine/machine/landmark.h"
+#include "engine/machine/memory/map.h"
+#include "engine/machine/tcg/steps.h"
+#include "engine/passes/store_watcher.h"
+#include "engine/play/effects.h"
+#include "engine/play/file/failure.h"
+#include "engine/play/file/reader.h"
+#include "engine/play/pages.h"
+#include "engine/play/timed_events.h"
+
+#define NO_INTERVAL UINT32_MAX
+
+static GByteArray *log_bytes;
+static GArray *events;
+static uint32_t loaded = NO_INTERVAL, current;
+/* The next event, and a place from which the next own step is the first one. */
+static size_t position, own_position;
+
+const BwEvent *bw_timed_events(uint32_t interval, size_t *count)
+{
+    if (!events) {
+        log_bytes = g_byte_array_new();
+        events = g_array_new(false, false, sizeof(BwEvent));
+    }
+    if (loaded != interval) {
+        loaded = NO_INTERVAL;
+        bw_read_events(interval, true, log_bytes, events);
+        loaded = interval;
+    }
+    *count = events->len;
+    return (const BwEvent *)events->data;
+}
+
+void bw_timed_move(uint32_t interval, size_t to)
+{
+    current = interval;
+    position = own_position = to;
+}
+
+size_t bw_timed_position(void)
+{
+    return position;
+}
+
+static const BwEvent *event_at(size_t index)
+{
+    size_t count;
+    const BwEvent *all = bw_timed_events(current, &count);
+
+    return index < count ? &all[index] : NULL;
+}
+
+static void check_landmark(const BwEvent *logged, const BwEvent *here)
+{
+    if (logged->rip != here->rip) {
+        bw_fail(BW_DIVERGED, here->time, "the recording has %s, but RIP is %#" PRIx64,
+                bw_event_describe(logged).text, here->rip);
+    }
+    if (logged->landmark != here->landmark) {
+        const char *culprit = bw_landmark_culprit(logged->landmark, here->landmark);
+
+        bw_fail(BW_DIVERGED, here->time, "at %s, %s %s from the recording",
+                bw_event_describe(logged).text, culprit ?: "several general registers",
+                culprit ? "differs" : "differ");
+    }
+}
+
+static void check_none_before(uint64_t time)
+{
+    const BwEvent *next = event_at(position);
+
+    if (next && next->time < time) {
+        bw_fail(BW_DIVERGED, next->time, "the recording has %s, which the replay does not make",
+                bw_event_describe(next).text);
+    }
+}
+
+void bw_timed_finish_steps(void)
+{
+    const BwEvent *next;
+
+    while ((next = event_at(position)) && next->kind == BW_PATCH && next->time + 1 == bw_now()) {
+        position++;
+        bw_effect_play(next);
+    }
+    check_none_before(bw_now());
+}
+
+/* Takes the next event, which must be the one that the CPU is making. */
+static const BwEvent *expect(const BwEvent *made)
+{
+    const BwEvent *next = event_at(position);
+
+    check_none_before(made->time);
+    if (!next || next->time != made->time) {
+        bw_fail(BW_DIVERGED, made->time, "the replay makes %s, which is not in the recording",
+                bw_event_describe(made).text);
+    }
+    if (next->kind != made->kind || next->own_step ||
+        (next->address != made->address && made->kind != BW_FAULT)) {
+        bw_fail(BW_DIVERGED, made->time, "the replay makes %s, but the recording has %s",
+                bw_event_describe(made).text, bw_event_describe(next).text);
+    }
+    check_landmark(next, made);
+    position++;
+    return next;
+}
+
+static void check_value(const BwEvent *logged, const BwEvent *made)
+{
+    if (logged->value != made->value) {
+        bw_fail(BW_DIVERGED, made->time, "%s has the value %#" PRIx64 ", recorded as %#" PRIx64,
+                bw_event_describe(logged).text, made->value, logged->value);
+    }
+}
+
+/* Plays what a device did at once, in answer to this access. */
+static void play_side_effects(const BwEvent *access)
+{
+    const BwEvent *next;
+
+    while ((next = event_at(position)) && next->time == access->time && !next->own_step &&
+           bw_is_side_effect(next->kind)) {
+        check_landmark(next, access);
+        position++;
+        bw_effect_play(next);
+    }
+}
+
+static void input(BwEvent *event)
+{
+    const BwEvent *logged;
+
+    play_side_effects(event);
+    logged = expect(event);
+    if (event->kind == BW_MSR_WRITE) {
+        check_value(logged, event);
+    } else if (logged->size != event->size && event->kind != BW_MSR_READ) {
+        bw_fail(BW_DIVERGED, event->time, "%s has %u bytes, recorded with %u",
+                bw_event_describe(event).text, event->size, logged->size);
+    }
+    *event = *logged;
+}
+
+static void output(const BwEvent *event)
+{
+    const BwEvent *next;
+
+    play_side_effects(event);
+    next = event_at(position);
+    if (next && next->kind == BW_CONSOLE && next->time == event->time) {
+        BwEvent sent = *event;
+
+        sent.kind = BW_CONSOLE;
+        sent.value &= 0xff;
+        check_value(expect(&sent), &sent);
+    }
+}
+
+static void note(const BwEvent *event)
+{
+    check_value(expect(event), event);
+}
+
+static void mmu_write(const BwEvent *event, uintptr_t ra)
+{
+    const BwEvent *logged = event_at(position);
+
+    if (bw_on_hardware &&
+        !(logged && logged->kind == BW_MMU && logged->time == event->time &&
+          logged->address == event->address && !(logged->value & ~event->value))) {
+        return;
+    }
+    bw_stops_check_physical(event->address, event->size, event, ra);
+    logged = expect(event);
+    if (!bw_on_hardware) {
+        check_value(logged, event);
+    }
+    bw_effect_set_bits(logged);
+}
+
+static int watch_flags(uint64_t vaddr, uint64_t paddr)
+{
+    return bw_stops_page_flags(vaddr, paddr) | (bw_stores_watches(paddr) ? BP_MEM_WRITE : 0);
+}
+
+static void watched_access(uint64_t vaddr, uint64_t paddr, unsigned size, int flags, uintptr_t ra)
+{
+    bw_stops_check_access(vaddr, paddr, size, flags, ra);
+    if (flags & BP_MEM_WRITE) {
+        bw_stores_before_store(paddr, size, ra);
+    }
+}
+
+const BwDriver bw_replay_driver = {
+    .input = input,
+    .output = output,
+    .note = note,
+    .mmu_write = mmu_write,
+    .control_write = bw_stores_control_write,
+    .need_page = bw_pages_need,
+    .breaks_at = bw_stops_break_at,
+    .watch_flags = watch_flags,
+    .watched_access = watched_access,
+};
+
+void bw_timed_watch_fills(int (*filling)(const struct BwFill *fill))
+{
+    static BwDriver watching;
+
+    watching = bw_replay_driver;
+    watching.filling = filling;
+    bw_driver = filling ? &watching : &bw_replay_driver;
+}
+
+uint64_t bw_timed_next_own_step(void)
+{
+    const BwEvent *event;
+
+    own_position = MAX(own_position, position);
+    while ((event = event_at(own_position)) && !event->own_step) {
+        own_position++;
+    }
+    return event ? event->time : bw_checkpoint_time(current + 1);
+}
+
+void bw_timed_play_own_step(void)
+{
+    const BwEvent *event = event_at(position);
+    BwEvent here = bw_event_here(event->kind, 0);
+
+    if (event->kind == BW_DIVERGENCE) {
+        bw_fail(BW_DIVERGED, event->time, "%.*s", (int)MIN(event->size, 4096), event->data);
+    }
+    check_landmark(event, &here);
+    if (bw_event_is_delivery(event->kind)) {
+        position++;
+        bw_deliver(event);
+        return;
+    }
+    for (; event && event->time == here.time; event = event_at(++position)) {
+        bw_effect_play(event);
+    }
+    bw_set_now(here.time + 1);
+    bw_map_commit();
+}
+
+void bw_timed_audit_console(uint32_t interval)
+{
+    g_autoptr(GArray) table = g_array_new(false, false, sizeof(uint64_t));
+    size_t count, matched = 0;
+    const BwEvent *event = bw_timed_events(interval, &count);
+    const uint64_t *rows;
+
+    bw_read_console(interval, table);
+    rows = (const uint64_t *)table->data;
+    for (; count--; event++) {
+        if (event->kind != BW_CONSOLE) {
+            continue;
+        }
+        if (matched == table->len || rows[matched] != event->time ||
+            rows[matched + 1] != event->value) {
+            bw_fail(BW_DAMAGED, event->time,
+                    "the console table differs from the byte that the guest sent, %#" PRIx64,
+                    event->value);
+        }
+        matched += 2;
+    }
+    if (matched < table->len) {
+        bw_fail(BW_DAMAGED, rows[matched], "the console table has a byte that was never sent");
+    }
+}

@@ -1,0 +1,31 @@
+/*
+ * The player's driver: answers the CPU from the log of one interval, and fails as a divergence
+ * when the CPU asks for anything but the next event, at its time and with its landmark.
+ */
+#pragma once
+
+#include "engine/machine/driver.h"
+
+extern const BwDriver bw_replay_driver;
+
+/* Installs that driver with this as its `filling`, until the next call or a failure. */
+void bw_timed_watch_fills(int (*filling)(const struct BwFill *fill));
+
+/* Goes to an interval's nth event. The log is read when it is first needed. */
+void bw_timed_move(uint32_t interval, size_t position);
+size_t bw_timed_position(void);
+
+/* The time of the next event that is a step of its own, or else the interval's end. */
+uint64_t bw_timed_next_own_step(void);
+
+/* Plays that step, which must be due now. */
+void bw_timed_play_own_step(void);
+
+/* Plays the patches of the last step, and fails if any other event before now was passed over. */
+void bw_timed_finish_steps(void);
+
+/* An interval's events. They are valid until another interval is read. */
+const BwEvent *bw_timed_events(uint32_t interval, size_t *count);
+
+/* Fails unless the console table agrees with the interval's events. */
+void bw_timed_audit_console(uint32_t interval);

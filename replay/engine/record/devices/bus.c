@@ -1,0 +1,346 @@
+#include "engine/qemu.h"
+
+#include "hw/i386/apic.h"
+#include "qemu/guest-random.h"
+#include "system/reset.h"
+
+#include "engine/machine/landmark.h"
+#include "engine/machine/memory/map.h"
+#include "engine/machine/memory/ram.h"
+#include "engine/machine/mmu/tlb.h"
+#include "engine/machine/tcg/inputs.h"
+#include "engine/machine/tcg/state.h"
+#include "engine/machine/tcg/steps.h"
+#include "engine/record/devices/bus.h"
+#include "engine/record/devices/console.h"
+#include "engine/record/devices/ending.h"
+#include "engine/record/devices/hooks.h"
+#include "engine/record/file/log.h"
+
+#define LARGEST_DMA_EVENT MiB
+
+#define UART_DATA 0x3f8
+#define UART_LINE_CONTROL 0x3fb
+#define UART_MODEM_CONTROL 0x3fc
+#define UART_DIVISOR_LATCH 0x80
+#define UART_LOOPBACK 0x10
+
+/* The step that devices are running in, and whether they have done anything to log. */
+static BwEvent cause;
+static bool caused_anything;
+static GBytes *state_before;
+static unsigned resets;
+
+/* The RAM that existed when recording began. The CPU reaches any other as MMIO. */
+static GHashTable *recorded_ram;
+static GArray *board_ranges;
+static bool board_changed;
+static int32_t logged_a20_mask;
+
+static struct {
+    bool divisor_latch, loopback;
+} uart;
+
+static void log_effect(BwEventKind kind, uint64_t address, uint64_t value, const void *data,
+                       size_t size)
+{
+    BwEvent event = cause;
+
+    event.kind = kind;
+    event.address = address;
+    event.value = value;
+    event.data = data;
+    event.size = size;
+    bw_log_add(&event);
+    caused_anything = true;
+}
+
+void bw_on_device_write(MemoryRegion *region, uint64_t offset, uint64_t size)
+{
+    uint64_t start, end;
+
+    if (!recorded_ram || !g_hash_table_contains(recorded_ram, region)) {
+        return;
+    }
+    start = memory_region_get_ram_addr(region) + offset;
+    end = memory_region_get_ram_addr(region) + MIN(offset + size, memory_region_size(region));
+    for (uint64_t at = start; at < end; at += LARGEST_DMA_EVENT) {
+        uint64_t piece = MIN(end - at, (uint64_t)LARGEST_DMA_EVENT);
+
+        log_effect(BW_DMA, at, 0, bw_ram_host(at), piece);
+        bw_ram_changed(at, piece);
+    }
+}
+
+/* False for what is not whole pages of recorded RAM. */
+static bool range_of(const MemoryRegionSection *section, BwMapRange *range)
+{
+    uint64_t address = section->offset_within_address_space, start, end;
+
+    if (!g_hash_table_contains(recorded_ram, section->mr) || !memory_region_is_ram(section->mr) ||
+        BW_IN_PAGE(address - section->offset_within_region)) {
+        return false;
+    }
+    start = ROUND_UP(address, BW_PAGE_SIZE);
+    end = BW_PAGE_OF(address + int128_get64(section->size));
+    *range = (BwMapRange){
+        .address = start,
+        .size = end - start,
+        .offset = memory_region_get_ram_addr(section->mr) + section->offset_within_region +
+                  (start - address),
+        /* KVM loops for ever on a descriptor that it cannot mark, so QEMU ignores PAM there too. */
+        .writable = !(bw_on_hardware ? section->mr->readonly : section->readonly),
+    };
+    return start < end;
+}
+
+static unsigned ranges_below(uint64_t address)
+{
+    unsigned count = 0;
+
+    while (count < board_ranges->len &&
+           g_array_index(board_ranges, BwMapRange, count).address < address) {
+        count++;
+    }
+    return count;
+}
+
+static void on_region_add(MemoryListener *listener G_GNUC_UNUSED, MemoryRegionSection *section)
+{
+    BwMapRange range;
+
+    if (range_of(section, &range)) {
+        g_array_insert_val(board_ranges, ranges_below(range.address), range);
+        board_changed = true;
+    }
+}
+
+static void on_region_del(MemoryListener *listener G_GNUC_UNUSED, MemoryRegionSection *section)
+{
+    BwMapRange range;
+
+    if (range_of(section, &range)) {
+        g_array_remove_index(board_ranges, ranges_below(range.address));
+        board_changed = true;
+    }
+}
+
+static void stage_board_map(void)
+{
+    g_autoptr(GBytes) map = g_bytes_new(board_ranges->data, board_ranges->len * sizeof(BwMapRange));
+    bool well_formed = bw_map_stage(map);
+
+    g_assert(well_formed);
+    board_changed = false;
+    logged_a20_mask = bw_env->a20_mask;
+}
+
+static void log_map_change(void)
+{
+    /* KVM has no A20 gate. */
+    if (bw_on_hardware) {
+        bw_env->a20_mask = -1;
+    }
+    if (board_changed || bw_env->a20_mask != logged_a20_mask) {
+        stage_board_map();
+        log_effect(BW_MAP, 0, extract32(logged_a20_mask, 20, 1), board_ranges->data,
+                   board_ranges->len * sizeof(BwMapRange));
+    }
+}
+
+static void access_device(AddressSpace *space, BwEvent *event, bool write)
+{
+    cause = *event;
+    address_space_rw(space, event->address, cpu_get_mem_attrs(bw_env), &event->value, event->size,
+                     write);
+    log_map_change();
+    /* The recording ends with the step that powers the machine off. */
+    if (qemu_shutdown_requested_get()) {
+        bw_request_attention();
+    }
+}
+
+static void access_msr(BwEvent *event)
+{
+    X86CPU *cpu = env_archcpu(bw_env);
+    bool write = event->kind == BW_MSR_WRITE;
+    int result = 0;
+
+    BQL_LOCK_GUARD();
+    if (event->address == MSR_CORE_THREAD_COUNT) {
+        event->value = cpu_x86_get_msr_core_thread_count(cpu);
+    } else if (event->address != MSR_IA32_APICBASE) {
+        result = write ? apic_msr_write(event->address - MSR_APIC_START, event->value)
+                       : apic_msr_read(event->address - MSR_APIC_START, &event->value);
+    } else if (!write) {
+        event->value = cpu_get_apic_base(cpu->apic_state);
+    } else if (event->value & MSR_IA32_APICBASE_RESERVED) {
+        result = -1;
+    } else {
+        result = cpu_set_apic_base(cpu->apic_state, event->value);
+    }
+    if (result < 0) {
+        event->size = 0;
+    }
+}
+
+static void input(BwEvent *event)
+{
+    static uint32_t leaf[BW_CPUID_SIZE / 4];
+
+    switch (event->kind) {
+    case BW_PORT_READ:
+        access_device(&address_space_io, event, false);
+        break;
+    case BW_MMIO_READ:
+        access_device(&address_space_memory, event, false);
+        break;
+    case BW_TSC:
+        event->value = cpu_get_tsc(bw_env);
+        break;
+    case BW_RANDOM:
+        qemu_guest_getrandom_nofail(&event->value, sizeof(event->value));
+        break;
+    case BW_CR8:
+        event->value = cpu_get_apic_tpr(env_archcpu(bw_env)->apic_state);
+        break;
+    case BW_CPUID:
+        cpu_x86_cpuid(bw_env, event->address, event->address >> 32, &leaf[0], &leaf[1], &leaf[2],
+                      &leaf[3]);
+        event->data = (uint8_t *)leaf;
+        break;
+    default:
+        access_msr(event);
+    }
+    bw_log_add(event);
+}
+
+static void follow_uart(uint16_t port, uint8_t byte)
+{
+    if (port == UART_LINE_CONTROL) {
+        uart.divisor_latch = byte & UART_DIVISOR_LATCH;
+    } else if (port == UART_MODEM_CONTROL) {
+        uart.loopback = byte & UART_LOOPBACK;
+    } else if (port == UART_DATA && !uart.divisor_latch && !uart.loopback) {
+        log_effect(BW_CONSOLE, port, byte, NULL, 1);
+        bw_console_sent(byte);
+    }
+}
+
+static void output(const BwEvent *event)
+{
+    BwEvent write = *event;
+
+    if (event->kind == BW_PORT_WRITE) {
+        access_device(&address_space_io, &write, true);
+        follow_uart(event->address, event->value);
+    } else {
+        access_device(&address_space_memory, &write, true);
+    }
+    /* Where nothing counts steps, the guest's own exits are the clock. */
+    if (bw_on_hardware) {
+        bw_log_add(event);
+    }
+}
+
+static void note(const BwEvent *event)
+{
+    if (event->kind == BW_TRIPLE_FAULT) {
+        bw_ending_note_triple_fault();
+    }
+    bw_log_add(event);
+}
+
+static void mmu_write(const BwEvent *event, uintptr_t ra G_GNUC_UNUSED)
+{
+    bw_log_add(event);
+    *bw_map_host(event->address) |= event->value;
+    bw_ram_changed(bw_map_offset(event->address), 1);
+}
+
+const BwDriver bw_bus_driver = {
+    .live = true,
+    .input = input,
+    .output = output,
+    .note = note,
+    .mmu_write = mmu_write,
+    .control_write = bw_log_note_root,
+};
+
+void bw_bus_begin_outside(void)
+{
+    cause = bw_event_here(BW_RESET, 0);
+    cause.own_step = true;
+    caused_anything = false;
+    state_before = bw_state_save();
+}
+
+void bw_bus_end_outside(void)
+{
+    g_autoptr(GBytes) before = state_before;
+    g_autoptr(GBytes) state = bw_state_save();
+
+    log_map_change();
+    if (!g_bytes_equal(state, before)) {
+        log_effect(BW_RESET, 0, 0, g_bytes_get_data(state, NULL), g_bytes_get_size(state));
+        bw_state_load(state);
+        bw_tlb_clear(true);
+        resets++;
+    }
+    bw_set_now(cause.time + caused_anything);
+    bw_map_commit();
+}
+
+unsigned bw_bus_resets(void)
+{
+    return resets;
+}
+
+static void on_reset(void *opaque G_GNUC_UNUSED)
+{
+    memset(&uart, 0, sizeof(uart));
+}
+
+static void note_initial_pages(const RAMBlock *block)
+{
+    for (uint64_t at = 0; at < block->used_length; at += BW_PAGE_SIZE) {
+        if (!buffer_is_zero(block->host + at, BW_PAGE_SIZE)) {
+            bw_on_first_write(block->offset + at);
+        }
+    }
+}
+
+void bw_bus_start(void)
+{
+    static MemoryListener listener = {
+        .name = "backwalk",
+        .region_add = on_region_add,
+        .region_del = on_region_del,
+    };
+    g_autoptr(GBytes) state = bw_state_save();
+    uint64_t size = 0;
+    RAMBlock *block;
+
+    recorded_ram = g_hash_table_new(NULL, NULL);
+    RAMBLOCK_FOREACH (block) {
+        /* Resizable blocks hold firmware tables, which the guest gets only by DMA. */
+        if (!(block->flags & RAM_RESIZEABLE)) {
+            memory_region_ref(block->mr);
+            g_hash_table_add(recorded_ram, block->mr);
+            size = MAX(size, block->offset + block->used_length);
+        }
+    }
+    bw_ram_init(size);
+    RAMBLOCK_FOREACH (block) {
+        if (g_hash_table_contains(recorded_ram, block->mr)) {
+            note_initial_pages(block);
+        }
+    }
+    board_ranges = g_array_new(false, false, sizeof(BwMapRange));
+    memory_listener_register(&listener, &address_space_memory);
+    stage_board_map();
+    bw_map_commit();
+    /* Both the recording and its replays start from the state as it loads. */
+    bw_state_load(state);
+    qemu_register_reset(on_reset, NULL);
+}

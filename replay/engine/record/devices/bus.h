@@ -1,0 +1,19 @@
+/* The recorder's driver: passes the CPU's accesses to QEMU's devices, and logs what comes back. */
+#pragma once
+
+#include "engine/machine/driver.h"
+
+extern const BwDriver bw_bus_driver;
+
+/* Takes stock of the board's RAM and memory map, once it is built and reset. */
+void bw_bus_start(void);
+
+/*
+ * Brackets code that changes the machine between two steps. Whatever it did to RAM, the memory map
+ * or the CPU is logged as one step.
+ */
+void bw_bus_begin_outside(void);
+void bw_bus_end_outside(void);
+
+/* How often that has changed the CPU. */
+unsigned bw_bus_resets(void);

@@ -1,0 +1,82 @@
+#include "engine/qemu.h"
+
+#include "system/reset.h"
+
+#include "engine/record/devices/console.h"
+#include "engine/record/devices/ending.h"
+#include "engine/record/devices/terminal.h"
+#include "engine/record/file/flight_recorder.h"
+#include "engine/record/file/log.h"
+
+/* The guest gets this long to print the rest of its panic. */
+#define AFTERMATH_MS 1000
+
+static BwTerminal *terminal;
+static char **watched;
+static unsigned watched_count;
+static bool *has_come;
+static QEMUTimer *aftermath;
+
+static bool has_role(unsigned text, const char *role)
+{
+    return g_str_has_prefix(watched[text], role);
+}
+
+static void on_aftermath_over(void *opaque G_GNUC_UNUSED)
+{
+    bw_ending_request();
+}
+
+static void on_reset(void *opaque G_GNUC_UNUSED)
+{
+    for (unsigned i = 0; i < watched_count; i++) {
+        has_come[i] &= !has_role(i, "note=");
+    }
+}
+
+void bw_console_watch(char **words, unsigned count)
+{
+    bool starts_late = false;
+
+    terminal = bw_terminal_new();
+    watched = words;
+    watched_count = count;
+    has_come = g_new0(bool, count);
+    for (unsigned i = 0; i < count; i++) {
+        bw_terminal_watch(terminal, strchr(words[i], '=') + 1);
+        starts_late |= has_role(i, "from=");
+    }
+    qemu_register_reset(on_reset, NULL);
+    if (!starts_late) {
+        bw_log_begin();
+    }
+}
+
+static void on_shown(unsigned text)
+{
+    if (has_come[text] || (has_role(text, "end=") && !bw_log_has_begun())) {
+        return;
+    }
+    has_come[text] = true;
+    if (has_role(text, "from=")) {
+        bw_log_begin_after_step();
+    } else if (has_role(text, "end=") && !aftermath) {
+        bw_flight_recorder_stop();
+        aftermath = timer_new_ms(QEMU_CLOCK_REALTIME, on_aftermath_over, NULL);
+        timer_mod(aftermath, qemu_clock_get_ms(QEMU_CLOCK_REALTIME) + AFTERMATH_MS);
+    }
+}
+
+void bw_console_sent(uint8_t byte)
+{
+    bw_terminal_feed(terminal, byte, on_shown);
+}
+
+void bw_console_report(GString *out)
+{
+    for (unsigned i = 0; i < watched_count; i++) {
+        if (has_come[i]) {
+            g_string_append_printf(out, " %u", i);
+        }
+    }
+}

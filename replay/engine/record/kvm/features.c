@@ -1,0 +1,86 @@
+#include "engine/qemu.h"
+
+#include "target/i386/cpu-internal.h"
+
+#include "engine/record/kvm/features.h"
+#include "engine/record/kvm/vm.h"
+
+#define MOST_LEAVES 256
+
+/* RDRAND cannot be trapped on AMD, XSAVEOPT skips stores at will, and shadow paging has no keys. */
+static const uint64_t hidden[FEATURE_WORDS] = {
+    [FEAT_1_ECX] = CPUID_EXT_RDRAND | CPUID_EXT_MONITOR,
+    [FEAT_7_0_EBX] = CPUID_7_0_EBX_RDSEED | CPUID_7_0_EBX_MPX,
+    [FEAT_7_0_ECX] = CPUID_7_0_ECX_PKU | CPUID_7_0_ECX_PKS,
+    [FEAT_8000_0001_EDX] = CPUID_EXT2_FFXSR,
+    [FEAT_XSAVE] = UINT64_MAX,
+    [FEAT_XSAVE_XCR0_LO] = ~(uint64_t)(XSTATE_FP_MASK | XSTATE_SSE_MASK | XSTATE_YMM_MASK),
+};
+
+static struct kvm_cpuid2 *new_table(void)
+{
+    return g_malloc0(sizeof(struct kvm_cpuid2) + MOST_LEAVES * sizeof(struct kvm_cpuid_entry2));
+}
+
+static uint32_t supported(const struct kvm_cpuid2 *table, const FeatureWordInfo *word)
+{
+    for (unsigned i = 0; i < table->nent; i++) {
+        const struct kvm_cpuid_entry2 *leaf = &table->entries[i];
+        const uint32_t values[] = {
+            [R_EAX] = leaf->eax, [R_EBX] = leaf->ebx, [R_ECX] = leaf->ecx, [R_EDX] = leaf->edx};
+
+        if (leaf->function == word->cpuid.eax && leaf->index == word->cpuid.ecx) {
+            return values[word->cpuid.reg];
+        }
+    }
+    return 0;
+}
+
+static void narrow_model(void)
+{
+    g_autofree struct kvm_cpuid2 *host = new_table();
+    uint64_t hypervisor = bw_env->features[FEAT_1_ECX] & CPUID_EXT_HYPERVISOR;
+
+    host->nent = MOST_LEAVES;
+    BW_IOCTL(kvm, KVM_GET_SUPPORTED_CPUID, host);
+    for (FeatureWord word = 0; word < FEATURE_WORDS; word++) {
+        if (feature_word_info[word].type == CPUID_FEATURE_WORD) {
+            bw_env->features[word] &= supported(host, &feature_word_info[word]) & ~hidden[word];
+        }
+    }
+    bw_env->features[FEAT_1_ECX] |= hypervisor;
+    /* The vendor decides where SYSCALL and SYSENTER work, and the hardware cannot pretend. */
+    host_cpuid(0, 0, NULL, &bw_env->cpuid_vendor1, &bw_env->cpuid_vendor3, &bw_env->cpuid_vendor2);
+}
+
+static unsigned subleaves_of(uint32_t function)
+{
+    return function == 7 ? 2 : function == 0xb || function == 0xd ? 3 : function == 4 ? 5 : 1;
+}
+
+static void add_leaves(struct kvm_cpuid2 *table, uint32_t first, uint32_t last)
+{
+    for (uint32_t function = first; function <= MIN(last, first + 0x20); function++) {
+        for (unsigned index = 0; index < subleaves_of(function); index++) {
+            struct kvm_cpuid_entry2 *leaf = &table->entries[table->nent++];
+
+            leaf->function = function;
+            leaf->index = index;
+            leaf->flags = subleaves_of(function) > 1 ? KVM_CPUID_FLAG_SIGNIFCANT_INDEX : 0;
+            cpu_x86_cpuid(bw_env, function, index, &leaf->eax, &leaf->ebx, &leaf->ecx, &leaf->edx);
+        }
+    }
+}
+
+void bw_kvm_settle_features(void)
+{
+    g_autofree struct kvm_cpuid2 *table = new_table();
+    X86LegacyXSaveArea saved QEMU_ALIGNED(16);
+
+    asm("fxsave %0" : "=m"(saved));
+    bw_mxcsr_mask = saved.mxcsr_mask;
+    narrow_model();
+    add_leaves(table, 0, bw_env->cpuid_level);
+    add_leaves(table, 0x80000000, bw_env->cpuid_xlevel);
+    BW_IOCTL(vcpu, KVM_SET_CPUID2, table);
+}

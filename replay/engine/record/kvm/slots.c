@@ -1,0 +1,96 @@
+#include "engine/qemu.h"
+
+#include "engine/machine/memory/map.h"
+#include "engine/machine/memory/ram.h"
+#include "engine/record/kvm/slots.h"
+#include "engine/record/kvm/vm.h"
+
+/* By slot number. A free one has no size. */
+static GArray *slots;
+
+#define SLOT(i) (&g_array_index(slots, BwMapRange, i))
+
+GHashTable *bw_slots_written(void)
+{
+    static GHashTable *written;
+
+    return written = written ?: g_hash_table_new(NULL, NULL);
+}
+
+static void harvest_slot(unsigned slot)
+{
+    uint64_t pages = SLOT(slot)->size >> BW_PAGE_BITS;
+    g_autofree unsigned long *bitmap = NULL;
+
+    if (!SLOT(slot)->writable) {
+        return;
+    }
+    bitmap = g_new(unsigned long, BITS_TO_LONGS(pages));
+    BW_IOCTL(vm, KVM_GET_DIRTY_LOG,
+             (&(struct kvm_dirty_log){.slot = slot, .dirty_bitmap = bitmap}));
+    for (uint64_t i = 0; (i = find_next_bit(bitmap, pages, i)) < pages; i++) {
+        uint64_t offset = SLOT(slot)->offset + i * BW_PAGE_SIZE;
+
+        bw_on_first_write(offset);
+        g_hash_table_add(bw_slots_written(), GSIZE_TO_POINTER(offset >> BW_PAGE_BITS));
+    }
+}
+
+void bw_slots_harvest(void)
+{
+    for (unsigned slot = 0; slots && slot < slots->len; slot++) {
+        harvest_slot(slot);
+    }
+}
+
+static void set_slot(unsigned slot, BwMapRange range)
+{
+    struct kvm_userspace_memory_region region = {
+        .slot = slot,
+        .flags = range.writable ? KVM_MEM_LOG_DIRTY_PAGES : KVM_MEM_READONLY,
+        .guest_phys_addr = range.address,
+        .memory_size = range.size,
+        .userspace_addr = (uintptr_t)bw_ram_host(range.offset),
+    };
+
+    BW_IOCTL(vm, KVM_SET_USER_MEMORY_REGION, &region);
+    g_array_set_size(slots, MAX(slots->len, slot + 1));
+    *SLOT(slot) = range;
+}
+
+static size_t index_of(const BwMapRange *range, const BwMapRange *list, size_t count)
+{
+    size_t index = 0;
+
+    while (index < count && memcmp(&list[index], range, sizeof(*range))) {
+        index++;
+    }
+    return index;
+}
+
+void bw_slots_sync_with_map(void)
+{
+    static GBytes *followed;
+    const BwMapRange none = {0}, *ranges;
+    size_t count;
+
+    if (followed == bw_map_latest()) {
+        return;
+    }
+    g_bytes_unref(followed);
+    followed = g_bytes_ref(bw_map_latest());
+    slots = slots ?: g_array_new(false, true, sizeof(BwMapRange));
+    bw_map_commit();
+    ranges = bw_map_ranges(&count);
+    for (unsigned slot = 0; slot < slots->len; slot++) {
+        if (SLOT(slot)->size && index_of(SLOT(slot), ranges, count) == count) {
+            harvest_slot(slot);
+            set_slot(slot, none);
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (index_of(&ranges[i], SLOT(0), slots->len) == slots->len) {
+            set_slot(index_of(&none, SLOT(0), slots->len), ranges[i]);
+        }
+    }
+}

@@ -1,0 +1,104 @@
+#include "engine/qemu.h"
+
+#include "engine/record/kvm/features.h"
+#include "engine/record/kvm/registers.h"
+#include "engine/record/kvm/vm.h"
+
+/* Three pages below the firmware, which KVM needs to run real mode on Intel's CPUs. */
+#define REAL_MODE_TSS 0xfeffd000
+
+BwVm bw_vm;
+
+int bw_vm_check(int result, const char *what)
+{
+    if (result < 0) {
+        error_report("%s failed: %s", what, strerror(errno));
+        exit(EXIT_FAILURE);
+    }
+    return result;
+}
+
+static void *map_shared(int fd, size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+    bw_vm_check(memory == MAP_FAILED ? -1 : 0, "mmap");
+    return memory;
+}
+
+static G_NORETURN void refuse(const char *what, const char *cause)
+{
+    error_report("%s: %s; `backwalk doctor` says what this host lacks for KVM. To record in "
+                 "software, leave out -enable-kvm and any accel option",
+                 what, cause);
+    exit(EXIT_FAILURE);
+}
+
+static int open_device(const char *path)
+{
+    int fd = open(path, O_RDWR | O_CLOEXEC);
+
+    if (fd < 0) {
+        refuse(path, strerror(errno));
+    }
+    return fd;
+}
+
+static void attach_module(void)
+{
+    int module = open_device(BACKWALK_DEVICE);
+    struct backwalk_attach request = {
+        .version = BACKWALK_ABI_VERSION,
+        /* Without it a recording cannot be replayed. The benchmark measures its cost. */
+        .flags = getenv("BACKWALK_BENCH_WITHOUT_PAGING") ? 0 : BACKWALK_LOG_PAGING,
+        .vm_fd = bw_vm.vm,
+        .records = BW_RING_RECORDS,
+    };
+    uint8_t *shared;
+
+    if (ioctl(module, BACKWALK_ATTACH, &request)) {
+        refuse("the module refuses", errno == EOPNOTSUPP ? "nested paging is on"
+                                     : errno == EPROTO   ? "it is of another version"
+                                     : errno == ENOEXEC  ? "the kernel's log says why"
+                                                         : strerror(errno));
+    }
+    shared = map_shared(module, BACKWALK_RING_OFFSET + BW_RING_RECORDS * sizeof(*bw_vm.ring));
+    bw_vm.control = (void *)shared;
+    bw_vm.ring = (void *)(shared + BACKWALK_RING_OFFSET);
+}
+
+#define ENABLE(fd, capability, argument)                                                           \
+    bw_vm_check(ioctl(bw_vm.fd, KVM_ENABLE_CAP,                                                    \
+                      &(struct kvm_enable_cap){.cap = capability, .args = {argument}}),            \
+                #capability)
+
+/* All MSRs but those that the CPU itself uses behave as in TCG, since TCG's code handles them. */
+static void filter_msrs(void)
+{
+    struct kvm_msr_filter filter = {.flags = KVM_MSR_FILTER_DEFAULT_DENY};
+    static uint8_t allowed[8] = {1};
+    uint32_t msrs[KVM_MSR_FILTER_MAX_RANGES];
+
+    for (size_t i = 0, count = bw_kvm_own_msrs(msrs); i < count; i++) {
+        filter.ranges[i] = (struct kvm_msr_filter_range){KVM_MSR_FILTER_READ | KVM_MSR_FILTER_WRITE,
+                                                         1, msrs[i], allowed};
+    }
+    ENABLE(vm, KVM_CAP_X86_USER_SPACE_MSR, KVM_MSR_EXIT_REASON_FILTER | KVM_MSR_EXIT_REASON_INVAL);
+    BW_IOCTL(vm, KVM_X86_SET_MSR_FILTER, &filter);
+}
+
+void bw_vm_create(void)
+{
+    bw_vm.kvm = open_device("/dev/kvm");
+    bw_vm.vm = BW_IOCTL(kvm, KVM_CREATE_VM, 0);
+    attach_module();
+    BW_IOCTL(vm, KVM_SET_TSS_ADDR, REAL_MODE_TSS);
+    ENABLE(vm, KVM_CAP_DISABLE_QUIRKS2,
+           KVM_X86_QUIRK_OUT_7E_INC_RIP | KVM_X86_QUIRK_FIX_HYPERCALL_INSN);
+    bw_vm.vcpu = BW_IOCTL(vm, KVM_CREATE_VCPU, 0);
+    bw_vm.run = map_shared(bw_vm.vcpu, BW_IOCTL(kvm, KVM_GET_VCPU_MMAP_SIZE, 0));
+    bw_vm.run->kvm_valid_regs = KVM_SYNC_X86_REGS;
+    bw_kvm_settle_features();
+    ENABLE(vcpu, KVM_CAP_ENFORCE_PV_FEATURE_CPUID, 1);
+    filter_msrs();
+}

@@ -1,0 +1,11 @@
+/*
+ * Frames on the socket to the parent: a 32-bit code, a 32-bit size and a payload, little-endian.
+ * The engine exits when the socket closes, so it never outlives its parent.
+ */
+#pragma once
+
+void bw_channel_open(int fd);
+
+/* Waits for a request, and returns its code. */
+uint32_t bw_channel_receive(GByteArray *payload);
+void bw_channel_send(uint32_t status, const GByteArray *payload);

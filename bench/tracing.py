@@ -22,7 +22,7 @@ from measuring import Samples, phases_of, print_table, seconds_for
 
 import backwalk
 from backwalk.analysis.trace.tracing import Trace
-from backwalk.engine.client import Engine, Request
+from backwalk.engine.client import Engine
 
 JOBS = {"hash": 1, "fork": 300, "mmap": 200, "age": 300}
 PHASES = ("boot", *JOBS)
@@ -61,7 +61,7 @@ def all_writes(recording: backwalk.Recording, output: Path) -> Found:
 def replay_intervals_of(trace: Trace, path: Path) -> None:
     with closing(Engine(path)) as engine:
         for piece in trace.pieces():
-            engine.ask(Request.RUN, piece.span.start, piece.span.stop)
+            engine.run(piece.span.start, piece.span.stop)
 
 
 def one_page(recording: backwalk.Recording, path: Path, output: Path) -> Found:

@@ -12,8 +12,9 @@ import os
 from .analysis.paging.mappings import Mapping
 from .analysis.paging.space import Difference, Region, Shift
 from .analysis.paging.working_set import UsedPage
-from .analysis.tlb.verdicts import Access, StaleUse, StaleVerdict
+from .analysis.tlb.verdicts import StaleUse
 from .analysis.verify import Verdict
+from .engine.protocol import Access, StaleVerdict
 from .errors import (
     AddressError,
     ArgumentError,

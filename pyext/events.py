@@ -1,12 +1,9 @@
 """The log: everything that entered the CPU or RAM from outside, and the MMU's own writes."""
 
 import re
-import struct
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from .engine.client import Engine, Request
 from .errors import ArgumentError
 
 
@@ -36,7 +33,6 @@ class EventKind(StrEnum):
     TRIPLE_FAULT = "triple-fault"
 
 
-_KINDS = list(EventKind)
 WITH_VECTOR = {EventKind.EXCEPTION, EventKind.INTERRUPT, EventKind.NMI, EventKind.TRAP}
 
 _MNEMONICS = "DE DB NMI BP OF BR UD NM DF - TS NP SS GP PF - MF AC MC XM VE CP".split()
@@ -98,20 +94,3 @@ def event_kind(name: str) -> EventKind:
         raise ArgumentError(
             f"{name!r} is no kind of event; the kinds are {', '.join(EventKind)}"
         ) from None
-
-
-def read_events(
-    engine: Engine,
-    interval: int,
-    kinds: Iterable[EventKind],
-    start: int,
-    end: int,
-    with_exceptions: bool = False,
-) -> Iterator[Event]:
-    """Those in the log. `with_exceptions` replays the interval, to add the exceptions it lacks."""
-    mask = sum(2 << _KINDS.index(kind) for kind in set(kinds))
-    rows = engine.ask(Request.EVENTS, interval, mask, start, end, with_exceptions)
-    return (
-        Event(time, _KINDS[kind - 1], rip, address, value, size)
-        for time, kind, rip, address, value, size in struct.iter_unpack("<6Q", rows)
-    )

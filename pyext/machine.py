@@ -1,25 +1,25 @@
 """A replayed machine, which can stand at any time of its recording."""
 
-import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from .analysis.bisection import first_true
-from .engine.client import Engine, Request
+from .engine.client import Engine
 from .engine.conditions import Condition
-from .engine.search import Outcome, Searcher, outcome_of
+from .engine.messages import Outcome, Triggers, TriggerSpec
+from .engine.protocol import StopReason as StopReason
+from .engine.search import Searcher
 from .errors import AddressError, ArgumentError
-from .events import Event, EventKind, read_events
+from .events import Event, EventKind
 from .registers import Registers
 from .store import Store
 from .symbols.table import Symbol, Symbols
 from .text.ranges import checked_address, checked_span, checked_time, checked_vaddr, whole_number
 from .x86.disassembly import LONGEST_INSTRUCTION, Instruction, decode
 from .x86.entries import PageTableEntry, Writer
-from .x86.tlb import TlbEntry, check_tlb_is_recorded, parse_entries
+from .x86.tlb import TlbEntry
 
 if TYPE_CHECKING:
     import drgn
@@ -32,17 +32,6 @@ MOST_INSTRUCTIONS = 100_000
 _PAGE = 4096
 _CR4_LA57 = 1 << 12
 _ALWAYS = range(2**64 - 1)
-
-
-class StopReason(Enum):
-    """Why a run ended. The values are the engine's."""
-
-    LIMIT = 0
-    BREAKPOINT = 1
-    WRITE = 2
-    READ = 3
-    ACCESS = 4
-    INTERRUPTED = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,10 +59,10 @@ class Trigger:
         if self.physical if self.reason is StopReason.BREAKPOINT else self.condition:
             raise ArgumentError("a breakpoint cannot be physical, nor a watchpoint conditional")
 
-    def packed(self, state_layout: str, times: range = _ALWAYS) -> bytes:
-        condition = self.condition.packed(state_layout) if self.condition else b""
-        numbers = (self.reason.value, self.address, self.size, times.start, times.stop)
-        return struct.pack("<5Q2I", *numbers, self.physical, len(condition)) + condition
+    def _spec(self, times: range) -> TriggerSpec:
+        return TriggerSpec(
+            self.reason, self.address, self.size, self.physical, self.condition, times
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +121,7 @@ class Machine:
     def seek(self, time: int) -> None:
         """Go to a time from the recording's start to its end."""
         time = self._checked(time)
-        self._engine.ask(Request.SEEK, time)
+        self._engine.seek(time)
         self._time = time
 
     def step(self, count: int = 1) -> None:
@@ -163,16 +152,13 @@ class Machine:
 
         Triggers hit on the way as in `run`. The reason is `LIMIT` if none did.
         """
-        records = self._packed(triggers)
-        reply = self._engine.ask(
-            Request.STRIDE, self._time, backwards, records=records, stop_on=stop_on
-        )
-        return self._arrive(outcome_of(reply))
+        packed = self._packed(triggers)
+        return self._arrive(self._engine.step_over(self._time, backwards, packed, stop_on))
 
-    def _packed(self, triggers: Trigger | Iterable[Trigger]) -> bytes:
+    def _packed(self, triggers: Trigger | Iterable[Trigger]) -> Triggers:
         triggers = [triggers] if isinstance(triggers, Trigger) else triggers
-        return b"".join(
-            placed.packed(self._engine.state_layout, times)
+        return self._engine.triggers(
+            placed._spec(times)
             for trigger in triggers
             for placed, times in self._placements(trigger)
         )
@@ -211,15 +197,13 @@ class Machine:
         limit, records = checked_span(limit, None, self._store).start, self._packed(triggers)
         if self._takes_shortcuts and self._is_far(limit):
             outcome = self._searcher.run(self._time, limit, records, stop_on)
-            self._engine.ask(Request.SEEK, self._checked(outcome.time))
+            self._engine.seek(self._checked(outcome.time))
             return outcome
-        return outcome_of(
-            self._engine.ask(Request.RUN, self._time, limit, records=records, stop_on=stop_on)
-        )
+        return self._engine.run(self._time, limit, records, stop_on)
 
     def _arrive(self, outcome: Outcome) -> Stop:
         self._store.refresh()  # the engine may have known a later end
-        self._time, reason = outcome.time, StopReason(outcome.reason)
+        self._time, reason = outcome.time, outcome.reason
         hit = reason not in (StopReason.LIMIT, StopReason.INTERRUPTED)
         return Stop(reason, self._time, outcome.address if hit else None)
 
@@ -244,15 +228,15 @@ class Machine:
         """The same for the bytes in some pieces of physical memory, each an address and a size."""
 
         def value_at(time: int) -> int:
-            parts = [self._engine.ask(Request.READ, time, *piece, True) for piece in pieces]
+            parts = [self._engine.read(time, *piece, True) for piece in pieces]
             return int.from_bytes(b"".join(parts), "little")
 
         for piece in pieces:
             self.read_phys(*piece)  # which refuses a device's memory
         found = self._find(0, [Trigger(StopReason.WRITE, *one, physical=True) for one in pieces])
-        if found.reason != StopReason.WRITE.value:
+        if found.reason is not StopReason.WRITE:
             return None
-        time, writer = found.time, list(Writer)[found.writer]
+        time, writer = found.time, found.writer
         return Write(time, self._regs_at(time).rip, value_at(time), value_at(time + 1), writer)
 
     def run_to(self, place: int | str, backwards: bool = False) -> Stop | None:
@@ -360,14 +344,13 @@ class Machine:
 
     def _regs_at(self, time: int) -> Registers:
         if not self._registers or self._registers[0] != time:
-            state = self._engine.ask(Request.STATE, time)
-            self._registers = time, Registers(self._engine.state_layout, state)
+            self._registers = time, self._engine.state(time)
         return self._registers[1]
 
     @property
     def has_long_mode(self) -> bool:
         """Whether the CPU's model can run 64-bit code."""
-        return any(self._engine.ask(Request.LONG_MODE))
+        return self._engine.has_long_mode()
 
     def peek(self, address: int, size: int, physical: bool = False) -> bytes:
         """Read up to `size` bytes, as far as they are mapped and are RAM or ROM."""
@@ -375,7 +358,7 @@ class Machine:
         if not 0 <= whole_number(size, "a size") <= LARGEST_READ:
             raise ArgumentError(f"a read has 0 to {LARGEST_READ} bytes, not {size}")
         size = min(size, 2**64 - address)
-        return self._engine.ask(Request.READ, self._time, address, size, physical)
+        return self._engine.read(self._time, address, size, physical)
 
     def read(self, vaddr: int, size: int) -> bytes:
         """Read virtual memory through the page tables as they are now, never through the TLB."""
@@ -400,17 +383,15 @@ class Machine:
         >>> [entry.level for entry in machine.walk(0x40000000)]
         [4, 3, 2, 1]
         """
-        rows = self._engine.ask(Request.WALK, self._time, self._canonical(vaddr))
-        return [PageTableEntry(*row) for row in struct.iter_unpack("<3Q", rows)]
+        return self._engine.walk(self._time, self._canonical(vaddr))
 
     def translate(self, vaddr: int, root: int | None = None) -> int | None:
         """Where the tables in memory and the A20 gate send an address now, or None if nowhere.
 
         The result may be a device's. `root` is the address of a top table to use in place of CR3's.
         """
-        numbers = [checked_address(vaddr), *([] if root is None else [checked_address(root)])]
-        reply = self._engine.ask(Request.TRANSLATE, self._time, *numbers)
-        return int.from_bytes(reply, "little") if reply else None
+        vaddr, root = checked_address(vaddr), None if root is None else checked_address(root)
+        return self._engine.translate(self._time, vaddr, root)
 
     def physical_address(self, vaddr: int) -> int:
         """The same for an address that must lead to RAM or ROM."""
@@ -425,27 +406,26 @@ class Machine:
         >>> [entry.lost for entry in machine.tlb(0x40000000)]
         [<Loss.DIRTY: 'dirty'>]
         """
-        check_tlb_is_recorded(self._store)
-        only = [] if vaddr is None else [self._canonical(vaddr)]
-        return parse_entries(self._engine.ask(Request.TLB, self._time, *only))
+        self._store.check_tlb_is_recorded()
+        return self._engine.tlb(self._time, None if vaddr is None else self._canonical(vaddr))
 
     def _canonical(self, vaddr: int) -> int:
         return checked_vaddr(vaddr, 57 if self.regs.cr4 & _CR4_LA57 else 48)
 
     def digest(self) -> bytes:
         """A hash of the registers, all RAM and the TLB. Each time has exactly one."""
-        return self._engine.ask(Request.DIGEST, self._time)
+        return self._engine.digest(self._time)
 
     def next_events(self) -> list[Event]:
         """The events of the next step."""
         if self._time == self._store.end:
             return []
         interval = self._store.interval_at(self._time)
-        return list(read_events(self._engine, interval, EventKind, self._time, self._time + 1))
+        return list(self._engine.events(interval, EventKind, range(self._time, self._time + 1)))
 
     def take_shortcuts(self, take: bool) -> None:
         """A self-check: without them, a run replays every step, and no state is kept in memory."""
-        self._engine.ask(Request.SNAPSHOTS, bool(take))
+        self._engine.keep_snapshots(bool(take))
         self._takes_shortcuts = take
 
     def outlive_engines(self) -> None:
@@ -454,4 +434,4 @@ class Machine:
 
     def scramble_blocks(self, seed: int) -> None:
         """A self-check: translate guest code in blocks of random lengths, or normally with 0."""
-        self._engine.ask(Request.SCRAMBLE, seed % 2**32)
+        self._engine.scramble(seed % 2**32)

@@ -18,9 +18,10 @@ from .analysis.paging.scope import ALWAYS, Scope
 from .analysis.timeline import making
 from .analysis.tlb import stale
 from .analysis.tlb.first_uses import MOST_USES
-from .analysis.tlb.verdicts import StaleUse, StaleVerdict
+from .analysis.tlb.verdicts import StaleUse
 from .analysis.trace.query import Query
 from .analysis.verify import Verdict, verify
+from .engine.protocol import StaleVerdict
 from .errors import AddressError, ArgumentError, CutOffWarning, DamageWarning, ReplayError
 from .events import Event
 from .linux.absent import AbsentEntries, AbsentEntry

@@ -9,7 +9,7 @@ from itertools import islice
 from ..engine.client import Engine
 from ..engine.pool import EnginePool
 from ..errors import ArgumentError, DamageWarning, ReplayError
-from ..events import WITH_VECTOR, Event, EventKind, event_kind, read_events, vector_number
+from ..events import WITH_VECTOR, Event, EventKind, event_kind, vector_number
 from ..store import Store
 
 Kinds = str | Iterable[str] | None
@@ -41,11 +41,11 @@ def _of_interval(
     """People look at the log to learn why a replay fails, so a list of everything goes on."""
     replays = EventKind.EXCEPTION in kinds
     try:
-        return read_events(engine, interval, kinds, span.start, span.stop, replays), None
+        return engine.events(interval, kinds, span, replays), None
     except ReplayError as failure:
         if not forgiving:
             raise
-        return read_events(engine, interval, kinds, span.start, span.stop), failure
+        return engine.events(interval, kinds, span), failure
 
 
 def _in_order(

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
 
-from ..engine.client import Engine, Request
+from ..engine.client import Engine
 from ..errors import ArgumentError, DroppedError, FileDamageError, ReplayError
 from ..jobs.following import pool_beside, rounds
 from ..jobs.scheduling import NO_FOLLOWING, Pool, batches, open_pool
@@ -30,7 +30,7 @@ def verify_intervals(engine: Engine, spans: list[tuple[int, range]]) -> list[Ver
     verdicts = []
     for interval, span in spans:
         try:
-            engine.ask(Request.VERIFY, interval)
+            engine.verify(interval)
         except ReplayError as failure:
             verdicts.append(Verdict(span.start, span.stop, failure))
         except DroppedError:

@@ -1,198 +1,94 @@
-"""One engine process, and its protocol. replay/engine/server/requests.c is the other end."""
+"""A replay engine, with a method for each request. No other code packs a request or reads a reply.
 
-import select
-import socket
+protocol.py defines the requests, and replay/engine/server/requests.c answers them.
+"""
+
 import struct
-import subprocess
-import tempfile
-from contextlib import suppress
-from dataclasses import dataclass, field
-from enum import IntEnum
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from ..errors import ArgumentError, DamageError, DivergenceError, DroppedError, EngineError, Error
-from ..host.installed import ENGINE
-from .memory_budget import cache_megabytes
+from ..errors import EngineError
+from ..events import Event, EventKind
+from ..registers import Registers
+from ..x86.entries import PageTableEntry, PteChange, Writer
+from ..x86.tlb import Loss, TlbEntry, cached_entry
+from . import protocol
+from .messages import (
+    NO_TRIGGERS,
+    Clue,
+    Culprit,
+    CutCheckpoint,
+    FirstUses,
+    Outcome,
+    Suspect,
+    TableSurvey,
+    TimedInterval,
+    TraceFilter,
+    TraceRows,
+    Triggers,
+    TriggerSpec,
+    VerdictQuestion,
+    Verdicts,
+)
+from .process import EngineProcess
+from .protocol import (
+    NUMBER,
+    Access,
+    Request,
+    StaleVerdict,
+    StopReason,
+    Twist,
+    mask_of,
+    members,
+    number_of,
+)
 
-_HEADER = struct.Struct("<II")
-_DIVERGED, _DAMAGED, _DROPPED = 1, 2, 4
-
-
-class Request(IntEnum):
-    """Each takes 64-bit numbers, and some take records after them."""
-
-    INTERRUPT = 0  # cuts a RUN, a SEARCH or a STRIDE short; no reply
-    OPEN = 1  # -> a line "name size" for each field of the CPU state
-    SEEK = 2  # time
-    RUN = 3  # time, limit, triggers -> time, reason, address, writer
-    STATE = 4  # time -> the CPU state
-    READ = 5  # time, address, size, physical -> as many bytes as are there
-    WALK = 6  # time, address -> address, value and level of each entry
-    DIGEST = 7  # time -> 16 bytes
-    SCRAMBLE = 8  # seed
-    VERIFY = 9  # interval
-    EVENTS = 10  # interval, mask of kinds, start, end, whether to replay -> see event_list.h
-    SURVEY = 11  # interval, idle roots -> see passes/index/survey.h
-    ORIGINS = 12  # interval, births -> see passes/index/origins.h
-    FOLLOW = 13  # interval -> see passes/timing/timing.h
-    STRIDE = 14  # time, backwards, triggers -> as RUN
-    TLB = 15  # time, and perhaps an address -> see passes/stale/loss.h
-    STALE_USES = 16  # interval, most -> see passes/stale/first_uses.h
-    STALE_BLAME = 17  # interval, until, suspects -> see passes/stale/blame.h
-    TOUCHES = 18  # time, until -> see passes/index/touches.h
-    FRAMES = 19  # time, 0, triggers -> where each watched page leads
-    CANDIDATES = 20  # from, limit, most, number of frames, frames, triggers -> from and to of each
-    SEARCH = 21  # from, to, whether `from` counts, number of frames, frames, triggers -> as RUN
-    SNAPSHOTS = 22  # whether to keep any
-    BRIDGE = 23  # as SURVEY, but from the interval's two checkpoints alone
-    TRACE = 24  # time, until, rows, whether to send them, filter -> see passes/trace/trace.h
-    TRACE_CANDIDATES = 25  # from, until, filter -> from and to of each
-    CUT_CHECKPOINT = 26  # time -> see passes/cuts/cuts.h
-    CUT_LOG = 27  # start, end -> see passes/cuts/cuts.h
-    TRANSLATE = 28  # time, address, and perhaps a root table -> the physical address, if it has one
-    LONG_MODE = 29  # -> whether the CPU has it
-    STALE_VERDICTS = 30  # see passes/stale/verdicts.h
+_COLUMN_WIDTHS = [struct.calcsize(kind) for kind in protocol.TRACE_ROW.fields.values()]
 
 
-def sections(reply: bytes) -> list[bytes]:
-    """The parts of a reply in which each follows its size."""
-    parts, at = [], 0
-    while at < len(reply):
-        size = int.from_bytes(reply[at : at + 8], "little")
-        parts.append(reply[at + 8 : at + 8 + size])
-        at += 8 + size
+def _pack(layout: struct.Struct, rows: Iterable[Sequence[Any]]) -> bytes:
+    return b"".join(layout.pack(*row) for row in rows)
+
+
+def _pack_numbers(numbers: Sequence[int]) -> bytes:
+    return struct.pack(f"<{len(numbers)}Q", *numbers)
+
+
+def _pack_filter(wanted: TraceFilter) -> bytes:
+    masks = mask_of(wanted.accesses), mask_of(wanted.actors)
+    head = protocol.FILTER.pack(*masks, wanted.physical, len(wanted.roots), len(wanted.ranges))
+    return head + _pack_numbers(wanted.roots) + _pack(protocol.BYTE_RANGE, wanted.ranges)
+
+
+def _outcome(reply: bytes) -> Outcome:
+    time, reason, address, writer = protocol.OUTCOME.unpack(reply)
+    return Outcome(time, members(StopReason)[reason], address, members(Writer)[writer])
+
+
+class _Reply:
+    """A reply with several parts, which are taken from its front. Nothing is copied."""
+
+    def __init__(self, payload: bytes) -> None:
+        self.rest = memoryview(payload)
+
+    def take(self, size: int) -> memoryview:
+        part, self.rest = self.rest[:size], self.rest[size:]
+        return part
+
+    def row(self, layout: struct.Struct) -> tuple[Any, ...]:
+        return layout.unpack(self.take(layout.size))
+
+    def rows(self, layout: struct.Struct, count: int) -> Iterator[Any]:
+        return layout.iter_unpack(self.take(count * layout.size))
+
+
+def _sections(payload: bytes) -> list[bytes]:
+    """The parts of a reply in which each part follows its size."""
+    reply, parts = _Reply(payload), []
+    while reply.rest:
+        parts.append(bytes(reply.take(*reply.row(NUMBER))))
     return parts
-
-
-def exit_description(status: int) -> str:
-    return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-
-
-@dataclass(slots=True)
-class _Exchange:
-    """A request and its reply, as far as they have got.
-
-    A KeyboardInterrupt can come between any two bytecodes. So each transfer and the note of it are
-    one call, `list.extend(map(...))`, and the exchange can always be taken up where it was left.
-    """
-
-    message: bytes
-    sent: list[int] = field(default_factory=list)
-    head: list[bytes] = field(default_factory=list)
-    body: list[bytes] = field(default_factory=list)
-
-    def send(self, channel: socket.socket) -> None:
-        while rest := memoryview(self.message)[sum(self.sent) :]:
-            self.sent.extend(map(channel.send, [rest], [socket.MSG_NOSIGNAL]))
-
-    def receive(self, channel: socket.socket) -> tuple[int, bytes]:
-        status, size = _HEADER.unpack(_filled(channel, self.head, _HEADER.size))
-        return status, _filled(channel, self.body, size)
-
-
-def _filled(channel: socket.socket, parts: list[bytes], size: int) -> bytes:
-    """Most often one part is all of it, and then not even a trace's megabytes are copied."""
-    while lacking := size - sum(map(len, parts)):
-        parts.extend(map(channel.recv, [lacking], [socket.MSG_WAITALL]))
-        if not parts[-1]:
-            raise ConnectionResetError
-    return b"".join(parts)
-
-
-class _Reaped(subprocess.Popen[bytes]):
-    """Python drops a KeyboardInterrupt that comes in a finalizer, and Popen's has no work left."""
-
-    __del__ = object.__init__
-
-
-class _Process:
-    """A running engine, which answers one request at a time."""
-
-    def __init__(self, path: Path) -> None:
-        cache = cache_megabytes()
-        self.exit_was_reported = False
-        self._exchange: _Exchange | None = None
-        self._socket, theirs = socket.socketpair()
-        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115 - closed in close()
-        try:
-            with theirs:
-                # In a session of its own, so that Ctrl-C in a terminal reaches only its client.
-                self._child = subprocess.Popen(
-                    [ENGINE, "play", path, str(theirs.fileno()), str(cache)],
-                    stdin=subprocess.DEVNULL,
-                    stdout=self._complaints,
-                    stderr=self._complaints,
-                    pass_fds=[theirs.fileno()],
-                    start_new_session=True,
-                )
-        except OSError as error:
-            raise EngineError(f"cannot start {ENGINE}: {error.strerror}") from error
-        try:
-            self.begin(Request.OPEN, b"")
-            self.state_layout = self.finish().decode()
-        except BaseException:
-            self.close()
-            raise
-
-    def kill(self) -> None:
-        self._child.kill()
-
-    def close(self) -> None:
-        self.kill()
-        self._child.wait()
-        self._child.__class__ = _Reaped
-        self._socket.close()
-        self._complaints.close()
-
-    def interrupt(self) -> None:
-        if self._exchange:
-            with suppress(ConnectionError):
-                self._exchange.send(self._socket)
-                # The kernel takes so few bytes all at once, or none of them.
-                self._socket.send(_HEADER.pack(Request.INTERRUPT, 0), socket.MSG_NOSIGNAL)
-
-    def begin(self, request: Request, payload: bytes) -> None:
-        """If the process is dead, `finish` says so."""
-        if self._exchange:
-            self.interrupt()
-            with suppress(ConnectionError):
-                self._exchange.receive(self._socket)
-        self._exchange = _Exchange(_HEADER.pack(request, len(payload)) + payload)
-        with suppress(ConnectionError):
-            self._exchange.send(self._socket)
-
-    def finish(self, stop_on: int | None = None) -> bytes:
-        assert self._exchange
-        if stop_on is not None:
-            waiting = select.poll()
-            waiting.register(self._socket, select.POLLIN)
-            waiting.register(stop_on, select.POLLIN)
-            if stop_on in dict(waiting.poll()):
-                self.interrupt()
-        try:
-            status, payload = self._exchange.receive(self._socket)
-        except ConnectionError as error:
-            raise self._exit_error() from error
-        self._exchange = None
-        if status:
-            raise _failure(status, payload)
-        return payload
-
-    def _exit_error(self) -> EngineError:
-        ending = exit_description(self._child.wait())
-        self.exit_was_reported = True
-        self._complaints.seek(0)
-        last_words = self._complaints.read().decode(errors="replace").strip().splitlines()[-1:]
-        return EngineError(": ".join([f"the replay engine {ending}", *last_words]))
-
-
-def _failure(status: int, payload: bytes) -> Error:
-    time, detail = int.from_bytes(payload[:8], "little"), payload[8:].decode(errors="replace")
-    if status in (_DIVERGED, _DAMAGED):
-        return (DivergenceError if status == _DIVERGED else DamageError)(time, detail)
-    if status == _DROPPED:
-        return DroppedError(f"time {time} has been dropped: {detail}")
-    return ArgumentError(detail)
 
 
 class Engine:
@@ -207,8 +103,8 @@ class Engine:
         self.restarts = restarts
         self._path = path
         self._is_closed = False
-        self._process = _Process(path)
-        self.state_layout = self._process.state_layout
+        self._process = EngineProcess(path)
+        self._state_layout = self._process.state_layout
 
     def kill(self) -> None:
         """End the process. Unlike the other methods, this may be called from any thread."""
@@ -218,26 +114,229 @@ class Engine:
         self._is_closed = True
         self._process.close()
 
-    def ask(
-        self, request: Request, *numbers: int, records: bytes = b"", stop_on: int | None = None
-    ) -> bytes:
-        """Send a request, and return its reply. Input on the descriptor `stop_on` interrupts it."""
-        self.begin(request, *numbers, records=records)
-        return self.finish(stop_on)
-
-    def begin(self, request: Request, *numbers: int, records: bytes = b"") -> None:
-        """The first half of `ask`, after which the engine works while the caller goes on."""
-        if self._is_closed:
-            raise EngineError("the replay is closed")
-        if self.restarts and self._process.exit_was_reported:
-            self._process.close()
-            self._process = _Process(self._path)
-        self._process.begin(request, struct.pack(f"<{len(numbers)}Q", *numbers) + records)
-
-    def finish(self, stop_on: int | None = None) -> bytes:
-        return self._process.finish(stop_on)
-
     def abandon(self) -> None:
         """Tell the engine that nobody waits for the request that was begun, if there is one."""
         if not self._is_closed and not self._process.exit_was_reported:
             self._process.interrupt()
+
+    def _begin(self, message: bytes) -> None:
+        if self._is_closed:
+            raise EngineError("the replay is closed")
+        if self.restarts and self._process.exit_was_reported:
+            self._process.close()
+            self._process = EngineProcess(self._path)
+        self._process.begin(message)
+
+    def _ask(
+        self, request: Request, *numbers: int, records: bytes = b"", stop_on: int | None = None
+    ) -> bytes:
+        self._begin(request.message(numbers, records))
+        return self._process.finish(stop_on)
+
+    # Looking at the machine.
+
+    def seek(self, time: int) -> None:
+        self._ask(Request.SEEK, time)
+
+    def state(self, time: int) -> Registers:
+        return Registers(self._state_layout, self._ask(Request.STATE, time))
+
+    def has_long_mode(self) -> bool:
+        return any(self._ask(Request.HAS_LONG_MODE))
+
+    def read(self, time: int, address: int, size: int, physical: bool) -> bytes:
+        """As many of the bytes as are mapped and are RAM or ROM."""
+        return self._ask(Request.READ, time, address, size, physical)
+
+    def walk(self, time: int, vaddr: int) -> list[PageTableEntry]:
+        rows = protocol.PAGE_TABLE_ENTRY.iter_unpack(self._ask(Request.WALK, time, vaddr))
+        return [PageTableEntry(*row) for row in rows]
+
+    def translate(self, time: int, vaddr: int, root: int | None = None) -> int | None:
+        """`root` is the address of a top table to use in place of CR3's."""
+        records = b"" if root is None else NUMBER.pack(root)
+        reply = self._ask(Request.TRANSLATE, time, vaddr, records=records)
+        return NUMBER.unpack(reply)[0] if reply else None
+
+    def tlb(self, time: int, vaddr: int | None = None) -> list[TlbEntry]:
+        """All entries, or only the one that serves `vaddr`."""
+        records = b"" if vaddr is None else NUMBER.pack(vaddr)
+        rows = protocol.CACHED_PAGE.iter_unpack(self._ask(Request.TLB, time, records=records))
+        return [cached_entry(*row[:-1], lost=members(Loss).get(row[-1])) for row in rows]
+
+    def digest(self, time: int) -> bytes:
+        return self._ask(Request.DIGEST, time)
+
+    def events(
+        self,
+        interval: int,
+        kinds: Iterable[EventKind],
+        span: range = range(2**63),
+        with_exceptions: bool = False,
+    ) -> Iterator[Event]:
+        """Those in the log. `with_exceptions` replays the interval, to add those that it lacks."""
+        arguments = interval, mask_of(kinds), span.start, span.stop, with_exceptions
+        rows = protocol.EVENT.iter_unpack(self._ask(Request.EVENTS, *arguments))
+        kind_numbered = members(EventKind)
+        return (
+            Event(time, kind_numbered[kind], rip, address, value, size)
+            for time, kind, rip, address, value, size in rows
+        )
+
+    # Running. Input on the file descriptor `stop_on` interrupts a run.
+
+    def triggers(self, specs: Iterable[TriggerSpec]) -> Triggers:
+        records = []
+        for reason, address, size, physical, condition, times in specs:
+            code = condition.packed(self._state_layout) if condition else b""
+            fields = reason.value, address, size, times.start, times.stop, physical, len(code)
+            records += [protocol.TRIGGER.pack(*fields), code]
+        return Triggers(b"".join(records))
+
+    def run(
+        self, time: int, limit: int, triggers: Triggers = NO_TRIGGERS, stop_on: int | None = None
+    ) -> Outcome:
+        return _outcome(self._ask(Request.RUN, time, limit, records=triggers, stop_on=stop_on))
+
+    def step_over(
+        self, time: int, backwards: bool, triggers: Triggers, stop_on: int | None = None
+    ) -> Outcome:
+        """Go one instruction, over any interrupt or fault whose handler returns."""
+        reply = self._ask(Request.STEP_OVER, time, backwards, records=triggers, stop_on=stop_on)
+        return _outcome(reply)
+
+    def watched_frames(self, time: int, triggers: Triggers) -> list[int]:
+        """Where each watched page leads. Every part of a run that starts then needs these."""
+        reply = self._ask(Request.WATCHED_FRAMES, time, 0, records=triggers)
+        return [frame for (frame,) in NUMBER.iter_unpack(reply)]
+
+    def stop_candidates(
+        self, start: int, limit: int, most: int, frames: list[int], triggers: Triggers
+    ) -> list[tuple[int, int]]:
+        """The start and the limit of the first `most` parts of a run that can hold a hit."""
+        records = _pack_numbers(frames) + triggers
+        reply = self._ask(Request.STOP_CANDIDATES, start, limit, most, len(frames), records=records)
+        return list(protocol.SPAN.iter_unpack(reply))
+
+    def begin_search(
+        self, start: int, limit: int, start_counts: bool, frames: list[int], triggers: Triggers
+    ) -> None:
+        """Have the engine search one part of a run while the caller goes on."""
+        arguments = start, limit, start_counts, len(frames)
+        self._begin(Request.SEARCH.message(arguments, _pack_numbers(frames) + triggers))
+
+    def finish_search(self, stop_on: int | None) -> Outcome:
+        return _outcome(self._process.finish(stop_on))
+
+    # Checking the replay.
+
+    def verify(self, interval: int) -> None:
+        """Raise unless the interval replays as it was recorded."""
+        self._ask(Request.VERIFY, interval)
+
+    def scramble(self, seed: int) -> None:
+        """Translate guest code in blocks of random lengths, or normally with 0."""
+        self._ask(Request.SCRAMBLE, seed)
+
+    def keep_snapshots(self, keep: bool) -> None:
+        self._ask(Request.KEEP_SNAPSHOTS, keep)
+
+    # The PTE index. See replay/engine/passes/index/.
+
+    def survey(
+        self, interval: int, idle: Iterable[tuple[int, ...]], replay: bool = True
+    ) -> TableSurvey:
+        """Without a replay, the tables come and go at the interval's end and never change."""
+        request = Request.SURVEY if replay else Request.SURVEY_WITHOUT_REPLAY
+        parts = _sections(self._ask(request, interval, records=_pack(protocol.IDLE_ROOT, idle)))
+        at_start, at_end = (frozenset(protocol.IDLE_ROOT.iter_unpack(one)) for one in parts[:2])
+        return TableSurvey(at_start, at_end, tuple(parts[2:]))
+
+    def origins(self, interval: int, births: Iterable[Sequence[Any]]) -> list[tuple[int, ...]]:
+        """The last stores to tables before their births, as rows of `protocol.ORIGIN`."""
+        reply = self._ask(Request.ORIGINS, interval, records=_pack(protocol.BIRTH, births))
+        return list(protocol.ORIGIN.iter_unpack(reply))
+
+    def touches(self, span: range) -> Iterator[tuple[int, ...]]:
+        """A row of `protocol.TOUCH` for each 4 KiB page that the span uses, in each root."""
+        return protocol.TOUCH.iter_unpack(self._ask(Request.TOUCHES, span.start, span.stop))
+
+    # The stale-TLB finder. See replay/engine/passes/stale/.
+
+    def stale_uses(self, interval: int, most_repeats: int) -> FirstUses:
+        reply = _Reply(self._ask(Request.STALE_USES, interval, most_repeats))
+        local, every, count = reply.row(protocol.FLUSHES)
+        dropped = reply.rows(protocol.DROPPED_PAGE, count)
+        return FirstUses((local, every), dropped, protocol.FIRST_USE.iter_unpack(reply.rest))
+
+    def stale_blame(self, interval: int, until: int, suspects: list[Suspect]) -> list[list[Clue]]:
+        """The clues about each suspect."""
+        reply = self._ask(Request.STALE_BLAME, interval, until, records=b"".join(suspects))
+        clues: list[list[Clue]] = [[] for _suspect in suspects]
+        writers = members(Writer)
+        for row in protocol.CLUE.iter_unpack(reply):
+            number, twist, entry, time, _turn, level, old, new, writer, rip, cr3 = row[:11]
+            culprit = None
+            if twist != Twist.CACHED:
+                change = PteChange(time, rip, cr3, entry, level, old, new, writers[writer])
+                culprit = Culprit(change, row[11:])
+            clues[number].append(Clue(time, twist, culprit))
+        return clues
+
+    def stale_verdicts(self, question: VerdictQuestion) -> Verdicts:
+        code, bindings = question.freeing_code, question.bindings
+        cases = [(time, number_of(writer), *rest) for time, writer, *rest in question.cases]
+        records = [
+            protocol.VERDICT_REQUEST.pack(*question[:-3], len(code), len(cases), len(bindings)),
+            _pack(protocol.FREEING_CODE, code),
+            _pack(protocol.CASE, cases),
+            _pack(protocol.BINDING, bindings),
+        ]
+        reply = _Reply(self._ask(Request.STALE_VERDICTS, records=b"".join(records)))
+        in_doubt, count = reply.row(protocol.VERDICTS)
+        accesses, losses, verdicts = members(Access), members(Loss), members(StaleVerdict)
+        uses = [
+            (*row[:4], accesses[row[4]], losses[row[5]], *row[6:9], verdicts[row[9]])
+            for row in reply.rows(protocol.JUDGED_USE, count)
+        ]
+        return Verdicts(bool(in_doubt), uses, [use for (use,) in NUMBER.iter_unpack(reply.rest)])
+
+    # Traces. See replay/engine/passes/trace/.
+
+    def trace_candidates(self, span: range, wanted: TraceFilter) -> list[range]:
+        """The parts of the span that can hold a wanted access, each within one interval."""
+        records = _pack_filter(wanted)
+        reply = self._ask(Request.TRACE_CANDIDATES, span.start, span.stop, records=records)
+        return [range(*part) for part in protocol.SPAN.iter_unpack(reply)]
+
+    def trace(
+        self, span: range, wanted: TraceFilter, enough_rows: int, with_columns: bool
+    ) -> TraceRows:
+        """Replay the span until there are enough rows."""
+        arguments = span.start, span.stop, enough_rows, with_columns
+        reply = _Reply(self._ask(Request.TRACE, *arguments, records=_pack_filter(wanted)))
+        reached, rows = reply.row(protocol.TRACE_PROGRESS)
+        columns = [reply.take(rows * width) for width in _COLUMN_WIDTHS if with_columns]
+        return TraceRows(reached, rows, columns)
+
+    # Making parts of a file. See replay/engine/passes/timing/ and cuts/.
+
+    def time_interval(self, interval: int) -> TimedInterval:
+        """Give the events of an interval that was recorded under KVM their times."""
+        reply = _Reply(self._ask(Request.TIME_INTERVAL, interval))
+        steps, events, patched, diverged, printed, seen, size = reply.row(protocol.TIMING)
+        console = list(reply.rows(protocol.CONSOLE_ROW, printed))
+        roots = list(reply.rows(protocol.ROOT_SEEN, seen))
+        summary, log = bytes(reply.take(size)), bytes(reply.rest)
+        return TimedInterval(steps, events, patched, diverged, console, roots, summary, log)
+
+    def cut_checkpoint(self, time: int) -> CutCheckpoint:
+        cpu, tlb, memory_map, *parts = _sections(self._ask(Request.CUT_CHECKPOINT, time))
+        numbers = [int.from_bytes(number, "little") for number in parts[::3]]
+        pages = list(zip(numbers, parts[1::3], parts[2::3], strict=True))
+        return CutCheckpoint(cpu, tlb, memory_map, pages)
+
+    def cut_log(self, span: range) -> tuple[int, bytes]:
+        """The number of events in a span within one interval, and their packed log."""
+        count, log = _sections(self._ask(Request.CUT_LOG, span.start, span.stop))
+        return NUMBER.unpack(count)[0], log

@@ -1,21 +1,18 @@
 """Breakpoint conditions, which the engine evaluates. replay/engine/debug/conditions.c runs them."""
 
-import struct
 from dataclasses import dataclass
 from functools import cache
 
 from ..registers import fields_of
-
-# The engine works this one out from RIP and the base of CS.
-_PLACE_OF_PC = slice(0xFFFF, 0xFFFF + 8)
+from .protocol import CONDITION, PLACE_OF_PC, REGISTER_PLACE
 
 
 @cache
 def _places(layout: str, names: tuple[str, ...]) -> bytes:
-    known = fields_of(layout) | {"pc": _PLACE_OF_PC}
+    known = fields_of(layout) | {"pc": slice(PLACE_OF_PC, PLACE_OF_PC + 8)}
     fields = [known.get(name, slice(0, 0)) for name in names]
-    places = (struct.pack("<2H", field.start, field.stop - field.start) for field in fields)
-    return struct.pack("<I", len(names)) + b"".join(places)
+    places = (REGISTER_PLACE.pack(field.start, field.stop - field.start) for field in fields)
+    return CONDITION.pack(len(names)) + b"".join(places)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import PurePosixPath
 
-from ..analysis.tlb.verdicts import StaleUse, StaleVerdict
+from ..analysis.tlb.verdicts import StaleUse
+from ..engine.protocol import StaleVerdict
 from ..linux.callers import Callers, beyond_accessors
 from ..linux.program import MODULES_FROM, MODULES_UNTIL
 from ..machine import Machine

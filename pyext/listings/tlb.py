@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ..analysis.tlb.first_uses import MOST_USES
-from ..analysis.tlb.verdicts import Access, StaleUse, StaleVerdict
+from ..analysis.tlb.verdicts import StaleUse
+from ..engine.protocol import Access, StaleVerdict
 from ..machine import Machine
 from ..recording import Recording
 from ..text.notation import printable, size_text

@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import IO, BinaryIO
 
 from .. import store
-from ..engine.client import exit_description
 from ..engine.memory_budget import cache_megabytes
+from ..engine.process import exit_description
 from ..errors import ArgumentError, EngineError, Error
 from ..host.installed import ENGINE
 from ..store.connection import note_end

@@ -6,7 +6,6 @@ recorder runs, it commits them itself.
 """
 
 import sqlite3
-import struct
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -15,7 +14,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from ..engine.client import Engine, Request
+from ..engine.client import Engine
+from ..engine.messages import TimedInterval
 from ..engine.pool import EnginePool
 from ..errors import DamageError, DroppedError, Error
 from ..store import Store, writing_beside_readers
@@ -24,9 +24,6 @@ from ..store.connection import NOTE_END, move_wal_in, run_script, transaction
 from ..store.inbox import Inbox
 from ..text.progress import progress_bar
 
-_HEADER = struct.Struct("<7q")
-_CONSOLE_ROW = struct.Struct("<2q")
-_SIGHTING = struct.Struct("<3q")
 _POLL_SECONDS = 0.2
 _LOWEST_PRIORITY = 19
 # Of SQL, between two moves of the WAL into the file.
@@ -34,16 +31,9 @@ _BYTES_PER_MOVE = 1 << 24
 _BYTES_PER_COMMIT = 1 << 16
 
 
-def follow_interval(engine: Engine, interval: int) -> bytes:
-    return engine.ask(Request.FOLLOW, interval)
-
-
-def _script(interval: int, reply: bytes) -> str:
+def _script(interval: int, timed: TimedInterval) -> str:
     """It does nothing if the interval has its time: another follower has had the same results."""
-    steps, events, patched, diverged, console_rows, sightings, summary = _HEADER.unpack_from(reply)
-    sightings_at = _HEADER.size + console_rows * _CONSOLE_ROW.size
-    summary_at = sightings_at + sightings * _SIGHTING.size
-    log_at = summary_at + summary
+    steps, events, patched, diverged, console, roots, summary, log = timed
     start = f"(SELECT time FROM checkpoints WHERE id = {interval})"
     is_due = f"EXISTS (SELECT 1 FROM checkpoints WHERE id = {interval + 1} AND time IS NULL)"
 
@@ -51,14 +41,12 @@ def _script(interval: int, reply: bytes) -> str:
         values = f"(VALUES {', '.join(map(str, rows))})"
         return f"REPLACE INTO {table} SELECT {fields} FROM {values} WHERE {is_due};" * bool(rows)
 
-    console = list(_CONSOLE_ROW.iter_unpack(reply[_HEADER.size : sightings_at]))
-    roots = list(_SIGHTING.iter_unpack(reply[sightings_at:summary_at]))
     return "".join(
         [
-            insert("event_chunks", f"*, x'{reply[log_at:].hex()}'", [(interval, 0, events)]),
+            insert("event_chunks", f"*, x'{log.hex()}'", [(interval, 0, events)]),
             insert(
                 "summaries",
-                f"column1, x'{reply[summary_at:log_at].hex()}', column2",
+                f"column1, x'{summary.hex()}', column2",
                 [(interval, interval)] * bool(summary),
             ),
             insert("console", f"{start} + column1, column2", console),
@@ -72,7 +60,7 @@ def _script(interval: int, reply: bytes) -> str:
     )
 
 
-def _has_result(future: Future[bytes]) -> bool:
+def _has_result(future: Future[TimedInterval]) -> bool:
     return future.done() and not future.exception()
 
 
@@ -86,10 +74,10 @@ def _time_intervals(
     """Time the intervals that the file has now."""
     untimed = store.rows("SELECT id - 1 FROM checkpoints WHERE time IS NULL ORDER BY id")
     waiting = deque(interval for (interval,) in untimed)
-    running: deque[tuple[int, Future[bytes]]] = deque()
+    running: deque[tuple[int, Future[TimedInterval]]] = deque()
     while (waiting or running) and not (stop and stop.is_set()):
         while waiting and len(running) < 4 * pool.jobs:
-            running.append((waiting[0], pool.submit(follow_interval, waiting.popleft())))
+            running.append((waiting[0], pool.submit(Engine.time_interval, waiting.popleft())))
         if wait([running[0][1]], _POLL_SECONDS).done:
             ready = [running.popleft()]
             while running and _has_result(ready[0][1]) and _has_result(running[0][1]):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..engine.client import Engine
 from ..errors import ReplayError
-from ..events import EventKind, read_events
+from ..events import EventKind
 from .connection import writing
 
 
@@ -20,7 +20,7 @@ def recount(path: Path) -> None:
             for interval in range(first, last):
                 with suppress(ReplayError):
                     kinds = [EventKind.PATCH, EventKind.DIVERGENCE]
-                    events = list(read_events(engine, interval, kinds, 0, 2**63))
+                    events = list(engine.events(interval, kinds))
                     patched = sum(event.size for event in events if event.kind is EventKind.PATCH)
                     diverged = any(event.kind is EventKind.DIVERGENCE for event in events)
                     counts.append((interval, patched, diverged))

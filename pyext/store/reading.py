@@ -11,7 +11,7 @@ from itertools import chain, pairwise, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import Error, FileDamageError, FormatError
+from ..errors import ArgumentError, Error, FileDamageError, FormatError
 from ..host import cache
 from . import schema, versions
 from .checksums import RECORDED
@@ -323,6 +323,14 @@ class Store:
     def is_dropping(self) -> bool:
         """Whether a flight recorder is at work on it."""
         return self.live and bool(self.fact("keep_ns") or self.fact("keep_bytes"))
+
+    def check_tlb_is_recorded(self) -> None:
+        if self.fact("accel") == "kvm":
+            raise ArgumentError(
+                f"{self.name} was recorded under KVM, where the real TLB cannot be logged and is "
+                "kept in step with the page tables, so no entry is ever stale; "
+                "record with --accel tcg"
+            )
 
     def _refuse_interval(self, interval: int, until: int, most_steps: int) -> None:
         if self.rows("SELECT time FROM checkpoints WHERE id = ?", interval + 1) != [(until,)]:

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..engine.client import Engine
 from ..errors import Error, FileDamageError, ReplayError
-from ..events import EventKind, read_events
+from ..events import EventKind
 from ..host.installed import SCHEMA
 from . import checksums, follower_counts, versions
 from .btree import Pages, Row
@@ -260,7 +260,7 @@ def _mend_console(path: Path) -> None:
         sent: dict[int, list[tuple[int, int]]] = {}
         for interval in range(first, last):
             with suppress(ReplayError):
-                events = read_events(engine, interval, [EventKind.CONSOLE], 0, 2**63)
+                events = engine.events(interval, [EventKind.CONSOLE])
                 sent[interval] = [(event.time, event.value & 255) for event in events]
         db.execute("BEGIN")
         for interval, rows in sent.items():

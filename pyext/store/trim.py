@@ -9,7 +9,8 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from ..engine.client import Engine, Request, sections
+from ..engine.client import Engine
+from ..engine.messages import CutCheckpoint
 from ..errors import ArgumentError, DroppedError, Error, FileDamageError
 from ..host.installed import SCHEMA
 from . import SIDE_FILES, Store, connect, create, follower_counts, versions, writing
@@ -95,14 +96,16 @@ def copy_intervals(store: Store, path: Path, start: int | None, end: int) -> Non
             raise FileDamageError(f"SQLite says: {error}") from error
 
 
-def _replace_checkpoint(db: sqlite3.Connection, number: int, time: int, state: bytes) -> None:
+def _replace_checkpoint(
+    db: sqlite3.Connection, number: int, time: int, state: CutCheckpoint
+) -> None:
     """The state has the pages that differ from the checkpoint before that time."""
-    cpu, tlb, memory_map, *pages = sections(state)
+    cpu, tlb, memory_map, pages = state
     db.execute(
         "UPDATE checkpoints SET time = ?, cpu = ?, tlb = ?, memory_map = ? WHERE id = ?",
         (time, cpu, tlb, memory_map, number),
     )
-    for page, digest, data in zip(pages[::3], pages[1::3], pages[2::3], strict=True):
+    for page, digest, data in pages:
         if data:
             db.execute(
                 "INSERT OR IGNORE INTO page_contents (hash, data) VALUES (?, ?)", (digest, data)
@@ -110,7 +113,7 @@ def _replace_checkpoint(db: sqlite3.Connection, number: int, time: int, state: b
         db.execute(
             "INSERT OR REPLACE INTO page_versions "
             "SELECT ?, ?, coalesce(max(id), 0), 0 FROM page_contents WHERE hash = ?",
-            (int.from_bytes(page, "little"), number, digest),
+            (page, number, digest),
         )
 
 
@@ -119,7 +122,7 @@ def _cut_edges(path: Path, start: int | None, end: int) -> None:
         start = copy.start if start is None else start
         first, last = copy.intervals.start, copy.intervals.stop
         states = {
-            number: (time, engine.ask(Request.CUT_CHECKPOINT, time))
+            number: (time, engine.cut_checkpoint(time))
             for number, time, has in ((first, start, copy.start), (last, end, copy.end))
             if time != has
         }
@@ -128,9 +131,7 @@ def _cut_edges(path: Path, start: int | None, end: int) -> None:
             for interval in copy.intervals[:: last - first - 1 or 1]
         }
         logs = {
-            interval: sections(
-                engine.ask(Request.CUT_LOG, max(span.start, start), min(span.stop, end))
-            )
+            interval: (engine.cut_log(range(max(span.start, start), min(span.stop, end))))
             for interval, span in spans.items()
         }
     with writing(path) as db:
@@ -141,8 +142,7 @@ def _cut_edges(path: Path, start: int | None, end: int) -> None:
             _replace_checkpoint(db, number, time, state)
         for interval, (count, log) in logs.items():
             db.execute("DELETE FROM event_chunks WHERE interval = ?", (interval,))
-            row = interval, int.from_bytes(count, "little"), log
-            db.execute("INSERT INTO event_chunks VALUES (?, 0, ?, ?)", row)
+            db.execute("INSERT INTO event_chunks VALUES (?, 0, ?, ?)", (interval, count, log))
         db.execute("DELETE FROM console WHERE time < ? OR time >= ?", (start, end))
         db.execute(_FORGET_ENDING, (end,))
         db.execute("DELETE FROM facts WHERE name = 'end'")

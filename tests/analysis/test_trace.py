@@ -13,7 +13,7 @@ import pytest
 import backwalk
 from backwalk import StopReason, Trigger
 from backwalk.analysis.trace import batches
-from backwalk.engine.client import Engine, Request
+from backwalk.engine.client import Engine
 from rig.command import backwalk as command
 from rig.command import output_of
 from rig.kernels import recorded
@@ -219,7 +219,7 @@ def test_no_row_depends_on_blocks_or_batches(busy, busy_span, monkeypatch):
         expected = trace.read_all()
         monkeypatch.setattr(batches, "BATCH_ROWS", 97)
         with closing(Engine(busy.path)) as engine:
-            engine.ask(Request.SCRAMBLE, 5)
+            engine.scramble(5)
             pieces = trace.pieces()
             found = [batch for piece in pieces for batch in batches.batches_of(engine, piece)]
     assert pa.Table.from_batches(found).equals(expected)

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 import backwalk as api
-from backwalk.engine import client
+from backwalk.engine import process
 from rig.fuzzer import Fuzzer, sanitized_engine
 from rig.kept import unpacked
 
@@ -34,7 +34,7 @@ def victim(request, tmp_path):
 
 
 def fuzz(path, engine, rounds, monkeypatch):
-    monkeypatch.setattr(client, "ENGINE", engine)
+    monkeypatch.setattr(process, "ENGINE", engine)
     monkeypatch.setenv("G_SLICE", "always-malloc")
     monkeypatch.setenv("BACKWALK_INTERVAL_SECONDS", "1" if path.stem == "kvm" else "60")
     with closing(Fuzzer(path)) as fuzzer:

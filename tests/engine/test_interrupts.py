@@ -12,7 +12,6 @@ import pytest
 import backwalk
 from backwalk import StopReason, Trigger
 from backwalk.debugger.commands import Session, execute
-from backwalk.engine.client import Request
 from backwalk.engine.conditions import Condition
 from backwalk.engine.pool import EnginePool
 from rig.command import BACKWALK
@@ -151,7 +150,7 @@ def test_seek_undo_follows_an_interrupted_seek(subject):
 
 
 def state_at(engine, time):
-    return engine.ask(Request.STATE, time)
+    return engine.state(time)
 
 
 def test_a_pool_survives_an_interrupt_at_any_bytecode(busy):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import backwalk as api
-from backwalk.engine.client import Engine, Request
+from backwalk.engine.client import Engine
 from rig.command import ROOT, children_of, running, wait_until
 
 
@@ -63,7 +63,7 @@ def test_they_all_fail_in_an_engine_which_goes_on_replaying(probe, copy, monkeyp
         monkeypatch.setenv(name, value)
     with closing(Engine(copy)) as engine:
         errors = probe.errors() | probe.errors("s")
-        engine.ask(Request.VERIFY, 0)
+        engine.verify(0)
     assert len(errors) == 33
     assert errors == dict.fromkeys(errors, errno.EPERM)
     assert {path.name for path in probe.folder.iterdir()} == {"ask", "answers", "other"}

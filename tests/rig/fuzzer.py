@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 import zstandard
 
 from backwalk import ArgumentError, EngineError, ReplayError
-from backwalk.engine.client import Engine, Request
+from backwalk.engine.client import Engine
 from builder.sanitized import build_sanitized
 
 from .command import ROOT
@@ -138,9 +138,9 @@ class Fuzzer:
             return pack(other_events(rng, read_interval(self.path, interval, table), start))
         return pack(other_bytes(rng, zstandard.decompress(old)))
 
-    def _ask(self, engine, request, *numbers):
+    def _ask(self, engine, request, *arguments):
         try:
-            engine.ask(request, *numbers)
+            request(engine, *arguments)
             self.outcomes["replayed"] += 1
         except (ReplayError, ArgumentError) as failure:
             self.outcomes[type(failure).__name__] += 1
@@ -149,19 +149,19 @@ class Fuzzer:
         start, end = self.times[interval : interval + 2]
         # The engine keeps the last log that it has read, and the state that it stands at.
         with suppress(ReplayError):
-            engine.ask(Request.EVENTS, (interval + 1) % (len(self.times) - 1), 0, 0, 0)
-        self._ask(engine, Request.VERIFY, interval)
+            engine.events((interval + 1) % (len(self.times) - 1), [])
+        self._ask(engine, Engine.verify, interval)
         time = min(end, start + rng.randrange(_LONGEST_SEEK))
-        further = [(Request.SURVEY, interval), (Request.WALK, time, rng.choice(_EDGES))]
-        further += [(Request.STALE_USES, interval, 9), (Request.TLB, time)] * (not self.on_hardware)
+        further = [(Engine.survey, interval, []), (Engine.walk, time, rng.choice(_EDGES))]
+        further += [(Engine.stale_uses, interval, 9), (Engine.tlb, time)] * (not self.on_hardware)
         self._ask(engine, *rng.choice(further))
         if self.on_hardware:
-            self._follow(engine, interval)
+            self._time(engine, interval)
 
-    def _follow(self, engine, interval):
-        """An untimed log can have the follower search for as long as the engine's cap allows."""
+    def _time(self, engine, interval):
+        """An untimed log can have the timing pass search for as long as the engine's cap allows."""
         try:
-            self._ask(engine, Request.FOLLOW, interval)
+            self._ask(engine, Engine.time_interval, interval)
         except EngineError as ending:
             if "one interval takes over" not in str(ending):
                 raise

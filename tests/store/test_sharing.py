@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 import backwalk as api
-from backwalk.engine.client import Engine, Request
+from backwalk.engine.client import Engine
 from backwalk.store import FORMAT_VERSION
 from rig.command import BACKWALK, output_of, read_until, running, wait_until
 from rig.kept import FOLDER, answers_of, unpacked
@@ -103,17 +103,17 @@ def test_a_killed_indexer_resumes(busy, busy_index, tmp_path, cache, monkeypatch
     with closing(sqlite3.connect(path)) as reader:
         reader.executescript("BEGIN; SELECT * FROM facts")
         with running(BACKWALK, "index", path, "-j", 1):
-            wait_until(lambda: list(cache.rglob("survey-300")))
+            wait_until(lambda: list(cache.rglob("tables-300")))
     check_private(cache)
-    [torn] = cache.rglob("survey-297")
+    [torn] = cache.rglob("tables-297")
     torn.write_bytes(torn.read_bytes()[:-1])
-    surveyed, ask = [], Engine.ask
+    surveyed, survey = [], Engine.survey
 
-    def noting(engine, request, *numbers, **options):
-        surveyed.extend(numbers if request is Request.SURVEY else ())
-        return ask(engine, request, *numbers, **options)
+    def noting(engine, interval, *others):
+        surveyed.append(interval)
+        return survey(engine, interval, *others)
 
-    monkeypatch.setattr(Engine, "ask", noting)
+    monkeypatch.setattr(Engine, "survey", noting)
     with api.open(path) as recording:
         recording.build_index(1)
     assert [interval for interval in surveyed if interval < 300] == [297, 298, 299]

@@ -5,13 +5,13 @@ index. Once a recorder has ended, the index moves from there into the recording.
 """
 
 import sqlite3
-import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from weakref import WeakSet
 
+from ...engine.messages import IdleRoots
 from ...errors import DamageError, DivergenceError, Error, FileDamageError
 from ...host import cache
 from ...host.installed import SCHEMA
@@ -24,9 +24,9 @@ from ...store.schema import columns_of
 from ...store.waiting import notify
 from ...text.progress import ProgressBar, no_progress_bar
 from . import soundness
-from .origins import BIRTH, ORIGIN, Birth, Search
+from .origins import Birth, Search
 from .partial import PartialResults
-from .survey import IdleRoots, Survey, idle_at_start, survey_all
+from .survey import Survey, idle_at_start, survey_all
 
 # Questions about a live recording wait for each transaction. This many rows take about 0.1 s.
 _MOST_ROWS_BESIDE_RECORDER = 5000
@@ -296,25 +296,23 @@ class _Builder:
         if until != self._reach:
             self._commit(until, progress_bar)
 
-    def _stage(self, table: str, layout: struct.Struct, rows: bytes) -> None:
-        if rows:
-            insert = f"INSERT OR IGNORE INTO {table} VALUES "
-            marks = ", ".join("?" * len(layout.unpack_from(rows)))
+    def _stage(self, table: str, rows: Iterable[tuple[object, ...]]) -> None:
+        if first := next(rest := iter(rows), None):
+            insert = f"INSERT OR IGNORE INTO {table} VALUES ({', '.join('?' * len(first))})"
             self._db.execute("BEGIN")
-            self._db.executemany(f"{insert} ({marks})", layout.iter_unpack(rows))
+            self._staged_rows += self._db.executemany(insert, chain([first], rest)).rowcount
             self._db.commit()
-            self._staged_rows += len(rows) // layout.size
 
     def _stage_survey(self, span: range, survey: Survey) -> None:
         if failure := survey.failure:
             gap = span.start, span.stop, failure.time, failure.detail
             damaged = isinstance(failure, DamageError)
             self._db.execute("INSERT INTO gaps VALUES (?, ?, ?, ?, ?)", (*gap, damaged))
-        self._stage("changes", struct.Struct("<9q"), survey.changes)
-        self._stage("roots", struct.Struct("<4q"), survey.root_changes)
-        self._stage("links", struct.Struct("<5q"), survey.link_changes)
-        self._stage("births", BIRTH, survey.births)
-        self._idle = survey.idle_at_end
+        self._stage("changes", survey.tables.changes())
+        self._stage("roots", survey.tables.root_changes())
+        self._stage("links", survey.tables.link_changes())
+        self._stage("births", survey.tables.births())
+        self._idle = survey.tables.idle_at_end
 
     def _stage_origins(self, progress_bar: ProgressBar) -> None:
         earlier, gaps = "NULL", "SELECT since FROM gaps"
@@ -333,7 +331,7 @@ class _Builder:
         search = Search(self._store, map(Birth._make, births), skipped)
         with progress_bar("Indexing, pass 2 of 2", len(search.intervals)) as advance:
             for origins in search.run(self._pool, self._partial, advance):
-                self._stage("origins", ORIGIN, origins)
+                self._stage("origins", origins)
 
     def _commit(self, until: int, progress_bar: ProgressBar) -> bool:
         """Add what is staged, unless the index no longer ends where it did."""

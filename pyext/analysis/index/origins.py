@@ -1,21 +1,21 @@
 """The index's second pass: the stores that filled a table before it became one."""
 
 import hashlib
+import marshal
 import struct
 from collections import defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import NamedTuple
 
-from ...engine.client import Engine, Request
+from ...engine.client import Engine
 from ...jobs.scheduling import Pool
 from ...store import Store
 from ...x86.entries import Writer
 from ...x86.modes import Paging
 from .partial import PartialResults
 
-BIRTH = struct.Struct("<5q128s")
 # The time of the birth, and then a change: entry, time, turn, level, old, new, writer, rip, cr3.
-ORIGIN = struct.Struct("<10q")
+Origins = list[tuple[int, ...]]
 _UNKNOWN_WRITER = len(Writer)
 _PAGE = 4096
 
@@ -46,52 +46,39 @@ def _intervals_writing(store: Store, birth: Birth) -> Iterator[int]:
         yield checkpoint - 1
 
 
-def find_origins(engine: Engine, interval: int, records: bytes) -> bytes:
-    return engine.ask(Request.ORIGINS, interval, records=records)
-
-
 def _begin(
     pool: Pool, partial: PartialResults, interval: int, births: list[Birth]
-) -> Callable[[], bytes]:
+) -> Callable[[], Origins]:
     """Start an interval's search unless its result was kept. The function waits for that."""
-    records = b"".join(BIRTH.pack(*birth[:-1]) for birth in births)
-    name = f"origins-{interval}-{hashlib.sha256(records).hexdigest()[:16]}"
+    records = [birth[:-1] for birth in births]
+    # Version 2 gives equal values the same bytes.
+    name = f"origins-{interval}-{hashlib.sha256(marshal.dumps(records, 2)).hexdigest()[:16]}"
     if (kept := partial.get(name)) is not None:
         return lambda: kept
-    future = pool.submit_on(range(interval, interval + 1), find_origins, interval, records)
+    future = pool.submit_on(range(interval, interval + 1), Engine.origins, interval, records)
 
-    def result() -> bytes:
+    def result() -> Origins:
         partial.put(name, future.result())
         return future.result()
 
     return result
 
 
-def _values_at(engine: Engine, start: int, birth: Birth, slots: int) -> bytes:
+def _values_at(engine: Engine, start: int, birth: Birth, slots: int) -> Origins:
     """Origins that stand for stores from before the recording's start."""
     size = Paging(birth.paging).entry_size
-    table = engine.ask(Request.READ, start, birth.address, _PAGE - birth.address % _PAGE, True)
+    table = engine.read(start, birth.address, _PAGE - birth.address % _PAGE, True)
     values = struct.iter_unpack("<q" if size == 8 else "<I", table)
-    return b"".join(
-        ORIGIN.pack(
-            birth.time,
-            birth.address + slot * size,
-            start - 1,
-            0,
-            birth.level,
-            0,
-            value,
-            _UNKNOWN_WRITER,
-            0,
-            0,
-        )
+    unknown = _UNKNOWN_WRITER, 0, 0
+    return [
+        (birth.time, birth.address + slot * size, start - 1, 0, birth.level, 0, value, *unknown)
         for slot, (value,) in enumerate(values)
         if value and slots >> slot & 1
-    )
+    ]
 
 
-def _all_values_at(engine: Engine, start: int, births: list[tuple[Birth, int]]) -> bytes:
-    return b"".join(_values_at(engine, start, *pair) for pair in births)
+def _all_values_at(engine: Engine, start: int, births: list[tuple[Birth, int]]) -> Origins:
+    return [origin for pair in births for origin in _values_at(engine, start, *pair)]
 
 
 class Search:
@@ -111,8 +98,8 @@ class Search:
                 if interval not in gaps:
                     self.intervals[interval].append(birth)
 
-    def _tick_off(self, origins: bytes) -> None:
-        for born, entry, *_change in ORIGIN.iter_unpack(origins):
+    def _tick_off(self, origins: Origins) -> None:
+        for born, entry, *_change in origins:
             for birth in self._in_frame[entry & -_PAGE, born]:
                 if entry >= birth.address:
                     slot = (entry - birth.address) // Paging(birth.paging).entry_size
@@ -120,10 +107,10 @@ class Search:
 
     def run(
         self, pool: Pool, partial: PartialResults, advance: Callable[[int], None]
-    ) -> Iterator[bytes]:
-        """Yield packed origins, the latest first. It advances by one for each of `intervals`."""
+    ) -> Iterator[Origins]:
+        """Yield origins, the latest first. It advances by one for each of `intervals`."""
         waiting = sorted(self.intervals)
-        running: deque[Callable[[], bytes]] = deque()
+        running: deque[Callable[[], Origins]] = deque()
         while waiting or running:
             while waiting and len(running) < 2 * pool.jobs - 1:
                 births = self.intervals[interval := waiting.pop()]

@@ -5,13 +5,13 @@ So batches of intervals start in parallel from a guess, and the merge goes throu
 and surveys again whichever interval started from a wrong one. The result is that of a single run.
 """
 
-import struct
 from collections import Counter, deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from ...engine.client import Engine, Request, sections
+from ...engine.client import Engine
+from ...engine.messages import IdleRoots, TableSurvey
 from ...errors import DamageError, ReplayError
 from ...jobs.scheduling import Pool, batches
 from ...store import Store, unsigned
@@ -19,21 +19,12 @@ from .partial import PartialResults
 
 # Longer batches guess less often. Shorter ones balance better, and hold fewer rows in memory.
 LONGEST_BATCH = 8
-_IDLE_ROOT = struct.Struct("<3q")
-
-# Address, paging mode and exit page of each.
-IdleRoots = frozenset[tuple[int, ...]]
 
 
 class Survey(NamedTuple):
-    """What the engine found in an interval. The rows are packed as in passes/index/survey.h."""
+    """What the engine found in an interval."""
 
-    idle_at_start: IdleRoots
-    idle_at_end: IdleRoots
-    changes: bytes
-    root_changes: bytes
-    link_changes: bytes
-    births: bytes
+    tables: TableSurvey
     # Where the interval stops replaying. Its changes are then unknown.
     failure: ReplayError | None = None
     # Whether not even its checkpoints can be read, so that all later tables are unknown too.
@@ -43,24 +34,20 @@ class Survey(NamedTuple):
 def survey_interval(engine: Engine, interval: int, idle: IdleRoots) -> Survey:
     # Of several exit pages for one root, the engine takes the first that maps. A kernel's is best.
     in_order = sorted(idle, key=lambda root: (root[:2], -unsigned(root[2])))
-    records = b"".join(_IDLE_ROOT.pack(*root) for root in in_order)
     try:
-        reply, failure = engine.ask(Request.SURVEY, interval, records=records), None
+        return Survey(engine.survey(interval, in_order))
     except ReplayError as error:
         try:
-            reply, failure = engine.ask(Request.BRIDGE, interval, records=records), error
+            return Survey(engine.survey(interval, in_order, replay=False), error)
         except DamageError:
-            return Survey(idle, idle, b"", b"", b"", b"", error, is_last=True)
-    *idle_roots, changes, root_changes, link_changes, births = sections(reply)
-    at_start, at_end = (frozenset(_IDLE_ROOT.iter_unpack(roots)) for roots in idle_roots)
-    return Survey(at_start, at_end, changes, root_changes, link_changes, births, failure)
+            return Survey(TableSurvey(idle, idle), error, is_last=True)
 
 
 def _survey_batch(engine: Engine, batch: range, idle: IdleRoots) -> list[Survey]:
     surveys = []
     for interval in batch:
         surveys.append(survey_interval(engine, interval, idle))
-        idle = surveys[-1].idle_at_end
+        idle = surveys[-1].tables.idle_at_end
     return surveys
 
 
@@ -89,7 +76,7 @@ def idle_at_start(store: Store) -> IdleRoots:
 
 
 def _starts_right(store: Store, interval: int, survey: Survey, idle: IdleRoots) -> bool:
-    return survey.idle_at_start == idle or interval == store.intervals.start
+    return survey.tables.idle_at_start == idle or interval == store.intervals.start
 
 
 def _survey_anew(store: Store, pool: Pool, intervals: range, idle: IdleRoots) -> Iterator[Survey]:
@@ -111,7 +98,7 @@ def _survey_anew(store: Store, pool: Pool, intervals: range, idle: IdleRoots) ->
             survey, alone = guessed, range(interval, interval + 1)
             if not _starts_right(store, interval, guessed, idle):
                 survey = pool.submit_on(alone, survey_interval, interval, idle).result()
-            idle = survey.idle_at_end
+            idle = survey.tables.idle_at_end
             yield survey
         merged = batch.stop
 
@@ -120,12 +107,12 @@ def survey_all(
     store: Store, pool: Pool, partial: PartialResults, intervals: range, idle: IdleRoots
 ) -> Iterator[Survey]:
     """Yield each interval's survey, in order. `idle` are the idle roots before the first."""
-    while intervals and (kept := partial.get(f"survey-{intervals[0]}")):
-        if not _starts_right(store, intervals[0], survey := Survey(*kept), idle):
+    while intervals and (kept := partial.get(f"tables-{intervals[0]}")):
+        if not _starts_right(store, intervals[0], survey := Survey(TableSurvey(*kept)), idle):
             break
         yield survey
-        intervals, idle = intervals[1:], survey.idle_at_end
+        intervals, idle = intervals[1:], survey.tables.idle_at_end
     for interval, survey in zip(intervals, _survey_anew(store, pool, intervals, idle), strict=True):
         if not survey.failure:
-            partial.put(f"survey-{interval}", survey[:-2])
+            partial.put(f"tables-{interval}", tuple(survey.tables))
         yield survey

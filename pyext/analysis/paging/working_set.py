@@ -1,21 +1,19 @@
 """Which pages were used between two times: by their A and D bits, or by a replay."""
 
-import struct
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...engine.client import Engine, Request
+from ...engine.client import Engine
 from ...engine.pool import EnginePool
+from ...engine.protocol import NEVER
 from ...store import Store, unsigned
 from ...text.progress import progress_bar
 from ...x86.entries import DIRTY_BIT
 from ...x86.modes import Paging
 from .scope import Scope, merged, overlap
 from .upwards import Ascent
-
-_NEVER = 2**64 - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,10 +55,6 @@ def touches_by_bits(store: Store, span: range, scope: Scope) -> Iterator[Touch]:
                 yield Touch(time, root, vaddr, size, entry, bool(used & DIRTY_BIT))
 
 
-def _replay(engine: Engine, span: range) -> bytes:
-    return engine.ask(Request.TOUCHES, span.start, span.stop)
-
-
 def _pieces(store: Store, span: range, scope: Scope) -> Iterator[range]:
     """Cut the span at checkpoints, and wherever a root starts or stops counting."""
     counting = [span] if scope.roots is None else [overlap(span, part) for _, part in scope.roots]
@@ -73,14 +67,14 @@ def _pieces(store: Store, span: range, scope: Scope) -> Iterator[range]:
 def touches_by_replay(store: Store, span: range, scope: Scope) -> Iterator[Touch]:
     """The first access and the first write to each 4 KiB page, in each piece of the span."""
     with EnginePool(store.path) as pool:
-        futures = deque(pool.submit(_replay, piece) for piece in _pieces(store, span, scope))
+        futures = deque(pool.submit(Engine.touches, piece) for piece in _pieces(store, span, scope))
         with progress_bar("Replaying", len(futures)) as advance:
             while futures:
-                for row in struct.iter_unpack("<6Q", futures.popleft().result()):
+                for row in futures.popleft().result():
                     root, paging, vaddr, entry, accessed, written = row
                     if any(scope.during(root, Paging(paging), range(accessed, accessed + 1))):
                         yield Touch(accessed, root, vaddr, 4096, entry, writes=False)
-                        if written != _NEVER:
+                        if written != NEVER:
                             yield Touch(written, root, vaddr, 4096, entry, writes=True)
                 advance(1)
 
@@ -90,10 +84,10 @@ def pages_of(touches: Iterable[Touch], scope: Scope) -> list[UsedPage]:
     pages: dict[tuple[int, int, int], tuple[int, int, set[int]]] = {}
     for time, root, vaddr, size, entry, writes in touches:
         key = vaddr, size, entry if scope.roots is None else 0
-        accessed, dirtied, roots = pages.get(key) or (_NEVER, _NEVER, set())
+        accessed, dirtied, roots = pages.get(key) or (NEVER, NEVER, set())
         roots.add(root)
         pages[key] = min(accessed, time), min(dirtied, time) if writes else dirtied, roots
     return [
-        UsedPage(vaddr, size, accessed, None if dirtied == _NEVER else dirtied, (*sorted(roots),))
+        UsedPage(vaddr, size, accessed, None if dirtied == NEVER else dirtied, (*sorted(roots),))
         for (vaddr, size, _entry), (accessed, dirtied, roots) in sorted(pages.items())
     ]

@@ -3,59 +3,29 @@
 It replays only the intervals that can hold those stores, so it needs no index.
 """
 
-import struct
 from bisect import bisect_left
 from collections import defaultdict
-from enum import IntEnum
 from functools import cache
-from typing import NamedTuple
 
-from ...engine.client import Engine, Request
+from ...engine.client import Engine
+from ...engine.messages import Clue, Culprit, Suspect
 from ...engine.pool import EnginePool
+from ...engine.protocol import Twist
 from ...store import Store
 from ...text.progress import progress_bar
-from ...x86.entries import PteChange, Writer
-from .first_uses import FirstUse, Suspect
-
-_WRITERS = list(Writer)
-
-
-class Culprit(NamedTuple):
-    """A store. One of `stack_words` is usually the address to which its function returns."""
-
-    change: PteChange
-    stack_words: tuple[int, ...]
-
-
-class _Twist(IntEnum):
-    CACHED = 0
-    WALK_SPOILED = 1
-    LEAF_SPOILED = 2
-
-
-class _Clue(NamedTuple):
-    time: int
-    twist: int
-    culprit: Culprit | None
-
+from .first_uses import FirstUse
 
 # By suspect and interval, oldest first.
-_Clues = dict[tuple[Suspect, int], list[_Clue]]
+_Clues = dict[tuple[Suspect, int], list[Clue]]
 
 
 def _clues_in(engine: Engine, interval: int, until: int, suspects: list[Suspect]) -> _Clues:
-    reply = engine.ask(Request.STALE_BLAME, interval, until, records=b"".join(suspects))
-    clues: _Clues = {(suspect, interval): [] for suspect in suspects}
-    for row in struct.iter_unpack("<13Q", reply):
-        number, twist, entry, time, _turn, level, old, new, writer, rip, cr3 = row[:11]
-        culprit = None
-        if twist != _Twist.CACHED:
-            change = PteChange(time, rip, cr3, entry, level, old, new, _WRITERS[writer])
-            culprit = Culprit(change, row[11:])
-        clues[suspects[number], interval].append(_Clue(time, twist, culprit))
-    for found in clues.values():
-        found.sort(key=lambda clue: clue[:2])
-    return clues
+    return {
+        (suspect, interval): sorted(clues, key=lambda clue: clue[:2])
+        for suspect, clues in zip(
+            suspects, engine.stale_blame(interval, until, suspects), strict=True
+        )
+    }
 
 
 class _Inquiry:
@@ -66,11 +36,11 @@ class _Inquiry:
         self.interval = use.interval
         self.culprit: Culprit | None = None
 
-    def is_settled_by(self, clues: list[_Clue]) -> bool:
+    def is_settled_by(self, clues: list[Clue]) -> bool:
         for at in reversed(range(bisect_left(clues, self.use.time, key=lambda clue: clue.time))):
-            if clues[at].twist == _Twist.CACHED:
+            if clues[at].twist == Twist.CACHED:
                 return True
-            if clues[at].twist == _Twist.WALK_SPOILED:
+            if clues[at].twist == Twist.WALK_SPOILED:
                 self.culprit = clues[at].culprit
                 return True
             self.culprit = self.culprit or clues[at].culprit

@@ -6,12 +6,12 @@ from contextlib import closing
 
 from ...engine.client import Engine
 from ...engine.pool import EnginePool
+from ...engine.protocol import StaleVerdict
 from ...recorder.ending import BY_THE_GUEST
 from ...store import Store
-from ...x86.tlb import check_tlb_is_recorded
 from .blame import find_culprits
 from .first_uses import find_first_uses
-from .verdicts import Allocator, StaleUse, StaleVerdict, judge
+from .verdicts import Allocator, StaleUse, judge
 
 
 def _limited(uses: list[StaleUse], most: int) -> list[StaleUse]:
@@ -31,7 +31,7 @@ def find(
     store: Store, jobs: int | None, most: int, allocator_at: Callable[[int], Allocator]
 ) -> list[StaleUse]:
     """All of them, with those in flight."""
-    check_tlb_is_recorded(store)
+    store.check_tlb_is_recorded()
     with EnginePool(store.path, jobs) as pool:
         uses = find_first_uses(store, pool, most)
         blamed = list(zip(uses, find_culprits(store, pool, uses), strict=True))

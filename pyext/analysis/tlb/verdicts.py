@@ -1,41 +1,20 @@
 """The stale-TLB finder's last pass. See replay/engine/passes/stale/verdicts.h."""
 
-import struct
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 from itertools import accumulate
 from typing import Protocol
 
-from ...engine.client import Engine, Request
+from ...engine.client import Engine
+from ...engine.messages import Case, Culprit, Suspect, VerdictQuestion, Verdicts
+from ...engine.protocol import NEVER, Access, StaleVerdict
 from ...store import Store
 from ...text.progress import progress_bar
-from ...x86.entries import PteChange, Writer
-from ...x86.tlb import Loss, loss_numbered
-from .blame import Culprit
-from .first_uses import NEVER, FirstUse
-
-_USE = struct.Struct("<10Q")
-
-
-class Access(StrEnum):
-    """In the order of the engine's numbers."""
-
-    READ = "read"
-    WRITE = "write"
-    FETCH = "fetch"
-
-
-class StaleVerdict(StrEnum):
-    """Why a use shows a missing flush, or `IN_FLIGHT` if it does not. In the engine's order."""
-
-    OWN = "own"
-    LATE = "late"
-    FREED = "freed"
-    UNFLUSHED = "unflushed"
-    IN_FLIGHT = "in flight"
+from ...x86.entries import PteChange
+from ...x86.tlb import Loss
+from .first_uses import FirstUse
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,40 +72,38 @@ class _Plan:
             if culprit
         }
         numbers = {case: n for n, case in enumerate(sorted(last_use, key=lambda c: c[0].time))}
-        self.cases: defaultdict[int, list[bytes]] = defaultdict(list)
+        self.cases: defaultdict[int, list[Case]] = defaultdict(list)
         reach = dict.fromkeys(store.intervals, -1)
         for case in numbers:
             change, page, frame = case
-            interval, writer = store.interval_at(change.time), list(Writer).index(change.by)
+            interval = store.interval_at(change.time)
             self.cases[interval].append(
-                struct.pack("<5Q", change.time, writer, page, *allocator.descriptor(frame))
+                Case(change.time, change.by, page, *allocator.descriptor(frame))
             )
             reach[interval] = max(reach[interval], last_use[case])
         reaches = zip(reach, accumulate(reach.values(), max), strict=True)
         self.needed = [interval for interval, until in reaches if until >= interval]
         self.blamed: defaultdict[int, list[tuple[FirstUse, Culprit | None]]] = defaultdict(list)
-        self.bindings: defaultdict[int, list[bytes]] = defaultdict(list)
+        self.bindings: defaultdict[int, list[tuple[Suspect, int, int]]] = defaultdict(list)
         for use, culprit in blamed:
             number = NEVER
             if culprit:
                 number = numbers[culprit.change, use.suspect.translation[0], use.suspect.frame]
             self.blamed[use.interval].append((use, culprit))
-            self.bindings[use.interval].append(use.suspect + struct.pack("<2Q", use.time, number))
+            self.bindings[use.interval].append((use.suspect, use.time, number))
 
     def next_needed(self, after: int) -> int | None:
         at = bisect_left(self.needed, after + 1)
         return self.needed[at] if at < len(self.needed) else None
 
 
-def _uses_in(rows: bytes, blamed: list[tuple[FirstUse, Culprit | None]]) -> Iterator[StaleUse]:
-    accesses, verdicts = list(Access), list(StaleVerdict)
-    for row in _USE.iter_unpack(rows):
-        time, rip, cr3, vaddr, access, lost, cached, current, binding, verdict = row
+def _uses_in(reply: Verdicts, blamed: list[tuple[FirstUse, Culprit | None]]) -> Iterator[StaleUse]:
+    for time, rip, cr3, vaddr, access, lost, cached, current, binding, verdict in reply.uses:
         first, culprit = blamed[binding]
         assert culprit
         yield StaleUse(
-            *(time, rip, cr3, vaddr, accesses[access], loss_numbered(lost), cached, current),
-            *(culprit.change, verdicts[verdict], first.flushed),
+            *(time, rip, cr3, vaddr, access, lost, cached, current),
+            *(culprit.change, verdict, first.flushed),
             stack_words=culprit.stack_words,
         )
 
@@ -142,24 +119,28 @@ def judge(
     """Past the stores and their uses, it replays on only while a writer's flush is in doubt."""
     plan = _Plan(store, blamed, allocator)
     found: list[StaleUse] = []
-    code = [struct.pack("<2Q", *span) for span in allocator.freeing_code]
+    code = allocator.freeing_code
     previous, interval = None, plan.next_needed(-1)
     with progress_bar("Following the writers", len(store.intervals)) as advance:
         while interval is not None:
             is_last = interval == store.intervals[-1]
-            tables = code, plan.cases[interval], plan.bindings[interval]
-            reply = engine.ask(
-                Request.STALE_VERDICTS,
-                *(interval, previous is None, previous != interval - 1, is_last, guest_ended, most),
-                *map(len, tables),
-                records=b"".join(row for table in tables for row in table),
+            question = VerdictQuestion(
+                interval=interval,
+                is_first=previous is None,
+                has_skipped=previous != interval - 1,
+                is_last=is_last,
+                guest_ended=guest_ended,
+                most=most,
+                freeing_code=code,
+                cases=plan.cases[interval],
+                bindings=plan.bindings[interval],
             )
-            in_doubt, count = struct.unpack_from("<2Q", reply)
-            end = 16 + count * _USE.size
-            found += _uses_in(reply[16:end], plan.blamed[interval])
-            for (number,) in struct.iter_unpack("<Q", reply[end:]):
+            reply = engine.stale_verdicts(question)
+            found += _uses_in(reply, plan.blamed[interval])
+            for number in reply.unflushed:
                 found[number] = replace(found[number], verdict=StaleVerdict.UNFLUSHED)
             advance(interval - (store.intervals.start if previous is None else previous))
             previous = interval
-            interval = interval + 1 if in_doubt and not is_last else plan.next_needed(interval)
+            goes_on = reply.in_doubt and not is_last
+            interval = interval + 1 if goes_on else plan.next_needed(interval)
     return found

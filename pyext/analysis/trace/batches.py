@@ -1,19 +1,19 @@
 """From the engine's columns to Arrow's, with no copy."""
 
-import struct
 from collections.abc import Iterator
 
-from ...engine.client import Engine, Request
+from ...engine.client import Engine
+from ...engine.messages import TraceRows
+from ...engine.protocol import Actor
 from .arrow import pa
-from .query import ACCESSES, Actor, Piece
+from .query import ACCESSES, Piece
 
 # 7 MB of columns. In a Parquet file, that is a row group.
 BATCH_ROWS = 1 << 17
-_HEADER = struct.Struct("<2Q")
 _WORDS = pa.dictionary(pa.int8(), pa.string())
 _NAMES = {"access": pa.array(list(ACCESSES)), "by": pa.array([actor.value for actor in Actor])}
 
-# In the order of the engine's columns.
+# In the order of `protocol.TRACE_ROW`.
 SCHEMA = pa.schema(
     [
         pa.field("time", pa.int64(), nullable=False),
@@ -29,24 +29,21 @@ SCHEMA = pa.schema(
 )
 
 
-def _replies(engine: Engine, piece: Piece, with_columns: bool) -> Iterator[tuple[int, bytes]]:
-    time, until = piece.span.start, piece.span.stop
-    while time < until:
-        reply = engine.ask(
-            Request.TRACE, time, until, BATCH_ROWS, with_columns, records=piece.filter
-        )
-        time, rows = _HEADER.unpack_from(reply)
-        if rows:
-            yield rows, reply
+def _replies(engine: Engine, piece: Piece, with_columns: bool) -> Iterator[TraceRows]:
+    span = piece.span
+    while span:
+        reply = engine.trace(span, piece.filter, BATCH_ROWS, with_columns)
+        span = range(reply.reached, span.stop)
+        if reply.rows:
+            yield reply
 
 
-def _batch(rows: int, reply: bytes) -> pa.RecordBatch:
-    columns, data = {}, pa.py_buffer(reply).slice(_HEADER.size)
-    for field in SCHEMA:
+def _batch(reply: TraceRows) -> pa.RecordBatch:
+    columns, rows = {}, reply.rows
+    for field, data in zip(SCHEMA, reply.columns, strict=True):
         kind = field.type.index_type if field.name in _NAMES else field.type
-        columns[field.name] = pa.Array.from_buffers(kind, rows, [None, data])
-        data = data.slice(rows * kind.byte_width)
-    if reply.count(0, -rows) < rows:  # the last column is `by`, and the CPU's number is 0
+        columns[field.name] = pa.Array.from_buffers(kind, rows, [None, pa.py_buffer(data)])
+    if bytes(reply.columns[-1]) != bytes(rows):  # that is `by`, and the CPU's number is 0
         import pyarrow.compute as pc  # which takes longer than a small trace does
 
         by_cpu = pc.equal(columns["by"], 0).buffers()[1]
@@ -59,8 +56,8 @@ def _batch(rows: int, reply: bytes) -> pa.RecordBatch:
 
 def batches_of(engine: Engine, piece: Piece) -> Iterator[pa.RecordBatch]:
     """No step is split between two batches."""
-    return (_batch(*reply) for reply in _replies(engine, piece, with_columns=True))
+    return map(_batch, _replies(engine, piece, with_columns=True))
 
 
 def count_rows(engine: Engine, piece: Piece) -> int:
-    return sum(rows for rows, _reply in _replies(engine, piece, with_columns=False))
+    return sum(reply.rows for reply in _replies(engine, piece, with_columns=False))

@@ -1,38 +1,28 @@
 """What a trace is about, and the pieces of the recording that can hold it."""
 
-import struct
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import NamedTuple
 
-from ...engine.client import Engine, Request
+from ...engine.client import Engine
+from ...engine.messages import TraceFilter
+from ...engine.protocol import Access, Actor
 from ...errors import ArgumentError
 from ...store import Store
 from ...text.ranges import checked_address, whole_number
 from ..paging.scope import Scope, overlap
 
-# In the order of the engine's numbers.
-ACCESSES = "rwx"
+ACCESSES = {"r": Access.READ, "w": Access.WRITE, "x": Access.FETCH}
 # Each access is compared with each range.
 MOST_RANGES = 1024
 
 
-class Actor(StrEnum):
-    """Who makes an access. A patch is a KVM recording's correction to what the CPU stored."""
-
-    CPU = "cpu"
-    MMU = "mmu"
-    DMA = "dma"
-    PATCH = "patch"
-
-
 class Piece(NamedTuple):
-    """A span within one interval, and its filter as replay/engine/passes/trace/filter.h has it."""
+    """A span within one interval, and the accesses that are wanted of it."""
 
     span: range
-    filter: bytes
+    filter: TraceFilter
 
 
 def _accesses(letters: str) -> frozenset[str]:
@@ -88,17 +78,9 @@ class Query:
             raise ArgumentError("the MMU and DMA have no virtual address: give physical ranges")
         return query
 
-    def _filter(self, roots: list[int]) -> bytes:
-        numbers = [
-            sum(1 << ACCESSES.index(letter) for letter in self.accesses),
-            sum(1 << list(Actor).index(actor) for actor in self.actors),
-            self.physical,
-            len(roots),
-            len(self.ranges),
-            *roots,
-            *(address for bounds in self.ranges for address in bounds),
-        ]
-        return struct.pack(f"<{len(numbers)}Q", *numbers)
+    def _filter(self, roots: list[int]) -> TraceFilter:
+        accesses = frozenset(ACCESSES[letter] for letter in self.accesses)
+        return TraceFilter(accesses, self.actors, self.physical, roots, self.ranges)
 
     def _stretches(self) -> list[Piece]:
         """The span, cut wherever a root starts or stops counting."""
@@ -118,7 +100,6 @@ class Query:
         """Oldest first. Intervals whose summaries rule out a wanted access are left out."""
         found = []
         with closing(Engine(store.path)) as engine:
-            for span, packed in self._stretches():
-                reply = engine.ask(Request.TRACE_CANDIDATES, span.start, span.stop, records=packed)
-                found += [Piece(range(*part), packed) for part in struct.iter_unpack("<2Q", reply)]
+            for span, wanted in self._stretches():
+                found += [Piece(part, wanted) for part in engine.trace_candidates(span, wanted)]
         return found

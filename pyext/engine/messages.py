@@ -1,0 +1,198 @@
+"""The arguments and the results of `Engine`'s methods, where those are more than a number."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, NewType
+
+from ..x86.entries import PteChange, Writer
+from ..x86.tlb import Loss
+from . import protocol
+from .conditions import Condition
+from .protocol import Access, Actor, StaleVerdict, StopReason
+
+_GLOBAL_BIT = 1 << 8
+
+
+class TriggerSpec(NamedTuple):
+    """A breakpoint or a watchpoint, which only the steps at `times` can hit."""
+
+    reason: StopReason
+    address: int
+    size: int
+    physical: bool
+    condition: Condition | None
+    times: range
+
+
+# From `Engine.triggers`. They are packed once, for any number of requests.
+Triggers = NewType("Triggers", bytes)
+NO_TRIGGERS = Triggers(b"")
+
+
+class Outcome(NamedTuple):
+    """Where a run ends and why. At a hit it has the address, and at a write also the writer."""
+
+    time: int
+    reason: StopReason
+    address: int = 0
+    writer: Writer = Writer.CPU
+
+
+# The address, the paging mode and the exit page of a root that is live, but not in CR3.
+IdleRoots = frozenset[tuple[int, ...]]
+
+
+class TableSurvey(NamedTuple):
+    """What happened to the page tables in one interval. See passes/index/survey.h.
+
+    There can be millions of rows, so they stay packed until they go into SQLite.
+    """
+
+    idle_at_start: IdleRoots
+    idle_at_end: IdleRoots
+    packed: tuple[bytes, ...] = (b"",) * 4
+
+    def changes(self) -> Iterator[tuple[Any, ...]]:
+        return protocol.CHANGE.iter_unpack(self.packed[0])
+
+    def root_changes(self) -> Iterator[tuple[Any, ...]]:
+        return protocol.ROOT_CHANGE.iter_unpack(self.packed[1])
+
+    def link_changes(self) -> Iterator[tuple[Any, ...]]:
+        return protocol.LINK_CHANGE.iter_unpack(self.packed[2])
+
+    def births(self) -> Iterator[tuple[Any, ...]]:
+        return protocol.BIRTH.iter_unpack(self.packed[3])
+
+
+def _word_of_suspect(field: str) -> slice:
+    start = protocol.SUSPECT.offset_of(field)
+    return slice(start, start + 8)
+
+
+_CACHED_PAGE, _RIGHTS, _FRAME = map(_word_of_suspect, ["cached.page", "cached.rights", "frame"])
+
+
+class Suspect(bytes):
+    """One kind of access to one 4 KiB page, through one stale translation."""
+
+    __slots__ = ()
+
+    @property
+    def table_pages(self) -> tuple[int, ...]:
+        """The pages of RAM that hold its entries."""
+        return protocol.SUSPECT.unpack(self)[:6]
+
+    @property
+    def translation(self) -> tuple[int, bool]:
+        """The key of its translation in the TLB, and whether that is global."""
+        is_global = int.from_bytes(self[_RIGHTS], "little") & _GLOBAL_BIT
+        return int.from_bytes(self[_CACHED_PAGE], "little"), bool(is_global)
+
+    @property
+    def frame(self) -> int:
+        return int.from_bytes(self[_FRAME], "little")
+
+
+class FirstUses(NamedTuple):
+    """The stale uses of an interval, and the flushes of the translations that it began with."""
+
+    # When the local translations were first all flushed, and when the global ones were. Or NEVER.
+    cleared: tuple[int, int]
+    # Pairs of a translation's key and the time at which it first left the TLB by itself.
+    dropped: Iterator[tuple[int, int]]
+    # For each use, the bytes of its `Suspect`, its time, its `Novelty`, and when it was flushed.
+    uses: Iterator[tuple[bytes, int, int, int]]
+
+
+class Culprit(NamedTuple):
+    """A store. One of `stack_words` is usually the address to which its function returns."""
+
+    change: PteChange
+    stack_words: tuple[int, ...]
+
+
+class Clue(NamedTuple):
+    """A `Twist` in the life of a suspect. Only a spoiling has a culprit."""
+
+    time: int
+    twist: int
+    culprit: Culprit | None
+
+
+class Case(NamedTuple):
+    """A store, one translation that it spoiled, and where the kernel describes that frame."""
+
+    time: int
+    writer: Writer
+    page: int
+    descriptor: int
+    descriptor_size: int
+
+
+class VerdictQuestion(NamedTuple):
+    """See passes/stale/verdicts.h."""
+
+    interval: int
+    is_first: bool
+    has_skipped: bool
+    is_last: bool
+    guest_ended: bool
+    most: int
+    freeing_code: Sequence[tuple[int, int]]
+    cases: Sequence[Case]
+    # From a time on, the uses of a suspect belong to the case with a number, or with NEVER to none.
+    bindings: Sequence[tuple[Suspect, int, int]]
+
+
+class Verdicts(NamedTuple):
+    # Whether a use in flight may yet turn out to be unflushed.
+    in_doubt: bool
+    # The time, RIP, CR3, address, access, loss, cached and current entry, binding and verdict.
+    uses: list[tuple[int, int, int, int, Access, Loss, int, int, int, StaleVerdict]]
+    # After the last interval, the uses that did turn out unflushed, counted over all requests.
+    unflushed: list[int]
+
+
+class TraceFilter(NamedTuple):
+    """No roots or no ranges means any. A range is its first and its last address."""
+
+    accesses: frozenset[Access]
+    actors: frozenset[Actor]
+    physical: bool
+    roots: Sequence[int]
+    ranges: Sequence[tuple[int, int]]
+
+
+class TraceRows(NamedTuple):
+    """`columns` has one for each field of `protocol.TRACE_ROW`, if they were asked for."""
+
+    reached: int
+    rows: int
+    columns: list[memoryview]
+
+
+class TimedInterval(NamedTuple):
+    """An interval of a KVM recording, with times that count from its start."""
+
+    steps: int
+    events: int
+    patched_bytes: int
+    diverged: int
+    # The time and the byte of each.
+    console: list[tuple[int, ...]]
+    # The address, the paging mode and the exit page of each.
+    roots_seen: list[tuple[int, ...]]
+    # Empty if the interval diverged.
+    summary: bytes
+    log: bytes
+
+
+class CutCheckpoint(NamedTuple):
+    """The blobs of a checkpoint, as the file stores them."""
+
+    cpu: bytes
+    tlb: bytes
+    memory_map: bytes
+    # The number, the hash and the data of each page that may differ from the checkpoint before.
+    # A page of zeros has no data.
+    pages: list[tuple[int, bytes, bytes]]

@@ -1,0 +1,257 @@
+"""The engine's protocol: its requests, the rows that they carry, and the enums in those rows.
+
+This is the only definition. replay/builder/protocol.py makes the engine's header from it, and the
+engine does not compile if one of its structs or enums differs from what stands here.
+
+To add a request, add a line to `Request`, a method to `Engine` in client.py, and a handler to
+replay/engine/server/requests.c.
+"""
+
+import struct
+from collections.abc import Iterable
+from enum import Enum, IntEnum, StrEnum
+from functools import cache
+from typing import TypeVar
+
+from ..events import EventKind
+from ..x86.entries import Writer
+from ..x86.modes import Paging
+from ..x86.tlb import Loss
+
+# Stands for a time that does not come.
+NEVER = 2**64 - 1
+
+
+class Row(struct.Struct):
+    """The layout of a struct of the engine's. A field is 64 bits wide unless it is `name:format`.
+
+    Rows that go into SQLite are `signed`, as its integers are.
+    """
+
+    def __init__(self, c_type: str, fields: str, signed: bool = False) -> None:
+        self.c_type = c_type
+        parts = (field.partition(":") for field in fields.split())
+        self.fields = {name: kind or "Qq"[signed] for name, _colon, kind in parts}
+        super().__init__("<" + "".join(self.fields.values()))
+
+    def offset_of(self, field: str) -> int:
+        before = list(self.fields.values())[: list(self.fields).index(field)]
+        return struct.calcsize("<" + "".join(before))
+
+
+def _within(member: str, fields: str) -> str:
+    return " ".join(f"{member}.{field}" for field in fields.split())
+
+
+# Every message starts with this. The code is a `Request`, or in a reply a `Status`.
+HEADER = Row("BwHeader", "code:I size:I")
+
+
+class Request(Enum):
+    """Each line names the request's arguments, which are 64-bit numbers. Records may follow them.
+
+    If the first argument is `at`, the engine seeks to that time before it does anything else.
+    The method of `Engine` with the same name says what the request does.
+    """
+
+    INTERRUPT = ""
+    OPEN = ""
+    SEEK = "at"
+    RUN = "at limit"
+    STATE = "at"
+    READ = "at address size physical"
+    WALK = "at vaddr"
+    DIGEST = "at"
+    SCRAMBLE = "seed"
+    VERIFY = "interval"
+    EVENTS = "interval kinds start end with_exceptions"
+    SURVEY = "interval"
+    ORIGINS = "interval"
+    TIME_INTERVAL = "interval"
+    STEP_OVER = "at backwards"
+    TLB = "at"
+    STALE_USES = "interval most_repeats"
+    STALE_BLAME = "interval until"
+    TOUCHES = "at until"
+    WATCHED_FRAMES = "at unused"
+    STOP_CANDIDATES = "start limit most frame_count"
+    SEARCH = "start limit start_counts frame_count"
+    KEEP_SNAPSHOTS = "keep"
+    SURVEY_WITHOUT_REPLAY = "interval"
+    TRACE = "at until enough_rows with_columns"
+    TRACE_CANDIDATES = "start until"
+    CUT_CHECKPOINT = "at"
+    CUT_LOG = "start end"
+    TRANSLATE = "at vaddr"
+    HAS_LONG_MODE = ""
+    STALE_VERDICTS = ""
+
+    def __new__(cls, *_arguments: str) -> "Request":
+        request = object.__new__(cls)
+        request._value_ = len(cls.__members__)
+        return request
+
+    def __init__(self, arguments: str) -> None:
+        self.arguments = arguments.split()
+        self._layout = struct.Struct(f"{HEADER.format}{len(self.arguments)}Q")
+
+    def message(self, numbers: tuple[int, ...], records: bytes = b"") -> bytes:
+        size = 8 * len(numbers) + len(records)
+        return self._layout.pack(self._value_, size, *numbers) + records
+
+
+NUMBER = struct.Struct("<Q")
+SPAN = Row("BwSpan", "start end")
+
+# Running and inspecting.
+TRIGGER = Row("BwTrigger", "kind address size from until physical:I condition_size:I")
+CONDITION = Row("BwCondition", "register_count:I")
+REGISTER_PLACE = Row("BwRegisterPlace", "offset:H size:H")
+# In place of a register's offset: the engine works this one out from RIP and the base of CS.
+PLACE_OF_PC = 0xFFFF
+OUTCOME = Row("BwOutcome", "time kind address writer")
+PAGE_TABLE_ENTRY = Row("BwEntry", "address value level")
+EVENT = Row("BwEventRow", "time kind rip address value size")
+_TRANSLATION = "page leaf leaf_address rights"
+CACHED_PAGE = Row("BwCachedPage", f"{_within('translation', _TRANSLATION)} frame current lost")
+
+# The PTE index.
+_CHANGE = "entry time turn level old new writer rip cr3"
+IDLE_ROOT = Row("BwIdleRoot", "address paging exit_page", signed=True)
+CHANGE = Row("BwChange", _CHANGE, signed=True)
+ROOT_CHANGE = Row("BwRootChange", "address paging time live", signed=True)
+LINK_CHANGE = Row("BwLinkChange", "entry level paging time child", signed=True)
+BIRTH = Row("BwBirth", "address paging level time page filled:128s", signed=True)
+ORIGIN = Row("BwOrigin", f"born {_within('change', _CHANGE)}", signed=True)
+TOUCH = Row("BwTouch", "root paging page entry accessed written")
+
+# The stale-TLB finder.
+SUSPECT = Row(
+    "BwSuspect",
+    f"ram_pages:6Q {_within('cached', _TRANSLATION)} page frame root paging lost_bits "
+    "entries:6Q type",
+)
+_SUSPECT = f"suspect:{SUSPECT.size}s"
+FLUSHES = Row("BwFlushes", "local_cleared all_cleared dropped_count")
+DROPPED_PAGE = Row("BwDroppedPage", "page time")
+FIRST_USE = Row("BwFirstUse", f"{_SUSPECT} time novelty flushed")
+CLUE = Row("BwClue", f"suspect twist {_within('change', _CHANGE)} callers:2Q")
+VERDICT_REQUEST = Row(
+    "BwVerdictRequest",
+    "interval is_first has_skipped is_last guest_ended most code_count case_count binding_count",
+)
+FREEING_CODE = Row("BwFreeingCode", "start end")
+CASE = Row("BwCase", "time writer page descriptor descriptor_size")
+BINDING = Row("BwBinding", f"{_SUSPECT} time case_number")
+VERDICTS = Row("BwVerdicts", "in_doubt use_count")
+JUDGED_USE = Row(
+    "BwJudgedUse",
+    _within("use", "time rip cr3 vaddr type lost cached current") + " binding verdict",
+)
+
+# Traces. A reply has a column for each field of TRACE_ROW.
+FILTER = Row("BwFilter", "accesses actors physical root_count range_count")
+BYTE_RANGE = Row("BwByteRange", "first last")
+TRACE_PROGRESS = Row("BwTraceProgress", "time rows")
+TRACE_ROW = Row("BwTraceRow", "time rip cr3 vaddr paddr value size:B access:B actor:B")
+
+# The timing of a recording made under KVM.
+TIMING = Row("BwTiming", "steps events patched diverged console_rows roots summary_size", True)
+CONSOLE_ROW = Row("BwConsoleRow", "time byte", signed=True)
+ROOT_SEEN = Row("BwRootRow", "address paging exit_page", signed=True)
+
+
+class Status(IntEnum):
+    """The payload of a reply that is not OK is a time and a message."""
+
+    OK = 0
+    DIVERGED = 1
+    DAMAGED = 2
+    REFUSED = 3
+    DROPPED = 4
+
+
+class StopReason(Enum):
+    """Why a run ended."""
+
+    LIMIT = 0
+    BREAKPOINT = 1
+    WRITE = 2
+    READ = 3
+    ACCESS = 4
+    INTERRUPTED = 5
+
+
+class Access(StrEnum):
+    """What an access does with memory."""
+
+    READ = "read"
+    WRITE = "write"
+    FETCH = "fetch"
+
+
+class Actor(StrEnum):
+    """Who makes an access. A patch is a KVM recording's correction to what the CPU stored."""
+
+    CPU = "cpu"
+    MMU = "mmu"
+    DMA = "dma"
+    PATCH = "patch"
+
+
+class StaleVerdict(StrEnum):
+    """Why a use shows a missing flush, or `IN_FLIGHT` if it does not."""
+
+    OWN = "own"
+    LATE = "late"
+    FREED = "freed"
+    UNFLUSHED = "unflushed"
+    IN_FLIGHT = "in flight"
+
+
+class Novelty(IntEnum):
+    """Why the engine reports a stale use. See passes/stale/first_uses.h."""
+
+    NEW_SUSPECT = 0
+    SPOILED_AGAIN = 1
+    SPOILED_TOO_OFTEN = 2
+
+
+class Twist(IntEnum):
+    """What happened to a cached translation. See passes/stale/blame.h."""
+
+    CACHED = 0
+    WALK_SPOILED = 1
+    LEAF_SPOILED = 2
+
+
+# The prefix of each enum's names in C, and the number of its first member. The others count on.
+ENUMS: dict[type[Enum], tuple[str, int]] = {
+    Status: ("BW_", 0),
+    StopReason: ("BW_STOP_", 0),
+    Access: ("BW_ACCESS_", 0),
+    Actor: ("BW_ACTOR_", 0),
+    StaleVerdict: ("BW_", 0),
+    Novelty: ("BW_", 0),
+    Twist: ("BW_TWIST_", 0),
+    Writer: ("BW_BY_", 0),
+    Loss: ("BW_LOST_", 1),
+    EventKind: ("BW_", 1),
+    Paging: ("BW_PAGING_", 1),
+}
+
+Member = TypeVar("Member", bound=Enum)
+
+
+@cache
+def members(enum: type[Member]) -> dict[int, Member]:
+    """By their numbers in the protocol."""
+    return dict(enumerate(enum, ENUMS[enum][1]))
+
+
+def number_of(member: Enum) -> int:
+    return list(type(member)).index(member) + ENUMS[type(member)][1]
+
+
+def mask_of(chosen: Iterable[Enum]) -> int:
+    return sum({1 << number_of(member) for member in chosen})

@@ -61,6 +61,7 @@ lint: tools
 		build/typed/backwalk replay/builder setup.py examples/linux examples/working-set bench
 	shellcheck $(SHELL_FILES)
 	@clang-format --dry-run --Werror $(C_FILES)
+	cd replay && $(BIN)/python -m builder.layers
 	cd replay && $(BIN)/python -m builder.strict
 
 format: tools

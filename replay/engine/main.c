@@ -12,17 +12,12 @@
 #include "engine/hooks.h"
 #include "engine/machine/driver.h"
 #include "engine/machine/memory/jump_cache.h"
+#include "engine/machine/tcg/steps.h"
 #include "engine/play/board.h"
 #include "engine/process/cache.h"
 #include "engine/process/sandbox.h"
 #include "engine/record/recorder.h"
 #include "engine/server/requests.h"
-
-bool bw_active, bw_on_hardware;
-uint64_t bw_cache_size;
-const BwDriver *bw_driver;
-CPUState *bw_cpu;
-CPUX86State *bw_env;
 
 static const char *played_path;
 static int channel_fd;
@@ -71,8 +66,7 @@ static void on_player_start(void *opaque G_GNUC_UNUSED, bool running, RunState s
 void bw_vcpu_thread(CPUState *cpu)
 {
     bw_jumps_init();
-    bw_cpu = cpu;
-    bw_env = cpu_env(cpu);
+    bw_switch_to(bw_vcpu_add(cpu));
     if (played_path) {
         qemu_add_vm_change_state_handler(on_player_start, NULL);
         bw_serve(played_path, channel_fd);

@@ -1,5 +1,4 @@
-/* The parts of QEMU that the engine uses, and the one CPU. Every engine file includes this first.
- */
+/* The parts of QEMU that the engine uses. Each C file outside format/ includes this first. */
 #pragma once
 
 #include "qemu/osdep.h"
@@ -31,12 +30,8 @@
 #include "tcg/tcg.h"
 
 #include "engine/format/base.h"
-#include "engine/machine/hooks.h"
 
 G_STATIC_ASSERT(BW_UNSURE_FLAGS == (CC_O | CC_S | CC_Z | CC_A | CC_P | CC_C | RF_MASK | IOPL_MASK));
-
-extern CPUState *bw_cpu;
-extern CPUX86State *bw_env;
 
 /* Static in QEMU, and exported by the patches. */
 TranslationBlock *tb_htable_lookup(CPUState *cpu, vaddr pc, uint64_t cs_base, uint32_t flags,

@@ -1,9 +1,10 @@
 #include "engine/qemu.h"
 
 #include "engine/debug/conditions.h"
+#include "engine/machine/clock.h"
 #include "engine/machine/mmu/walk.h"
 #include "engine/machine/tcg/state.h"
-#include "engine/machine/tcg/steps.h"
+#include "engine/play/file/failure.h"
 
 /* GDB compiles no loops, and no packet holds this many operations. */
 #define MOST_OPERATIONS 65536
@@ -66,7 +67,8 @@ static void push(Evaluation *e, uint64_t value)
 
 static uint64_t read_register(Evaluation *e, uint64_t number)
 {
-    g_autoptr(GBytes) state = bw_state_save();
+    GBytes *state = bw_state_save();
+    BW_DEFER(g_bytes_unref, state);
     BwRegisterPlace place = {0};
 
     if (number < e->condition->register_count) {
@@ -84,7 +86,8 @@ static uint64_t read_register(Evaluation *e, uint64_t number)
 
 static uint64_t read_memory(Evaluation *e, uint64_t vaddr, unsigned size)
 {
-    g_autoptr(GByteArray) found = g_byte_array_new();
+    GByteArray *found = g_byte_array_new();
+    BW_DEFER(g_byte_array_unref, found);
 
     bw_read_memory(vaddr, size, false, found);
     return found->len == size ? ldn_le_p(found->data, size) : fail(e);

@@ -1,7 +1,7 @@
 #include "engine/qemu.h"
 
 #include "engine/debug/run.h"
-#include "engine/machine/tcg/steps.h"
+#include "engine/machine/clock.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
 #include "engine/play/player.h"
@@ -32,10 +32,16 @@ static void leave_snapshot_if_cheap(void)
     }
 }
 
+static void disarm(void *opaque G_GNUC_UNUSED)
+{
+    bw_stops_disarm();
+}
+
 /* Runs to the next hit. `polled` is the time of the last look for an interruption. */
 static BwHit run_armed(uint64_t limit, uint64_t breakpoints_from, uint64_t *polled)
 {
     BwHit hit = {.kind = BW_STOP_LIMIT};
+    BW_DEFER(disarm, NULL);
 
     bw_stops_arm(breakpoints_from);
     while (bw_now() < limit && hit.kind == BW_STOP_LIMIT) {
@@ -48,7 +54,6 @@ static BwHit run_armed(uint64_t limit, uint64_t breakpoints_from, uint64_t *poll
             hit.kind = is_interrupted() ? BW_STOP_INTERRUPTED : BW_STOP_LIMIT;
         }
     }
-    bw_stops_disarm();
     return hit;
 }
 

@@ -2,15 +2,18 @@
 
 #include "engine/debug/run.h"
 #include "engine/debug/step_over.h"
+#include "engine/machine/clock.h"
 #include "engine/machine/mmu/walk.h"
-#include "engine/machine/tcg/steps.h"
+#include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
 #include "engine/play/player.h"
 #include "engine/play/timed_events.h"
 
 /* Many time slices of other tasks, and a second or two of replay. */
 #define LONGEST_HANDLER ((uint64_t)1 << 28)
-/* An instruction may fault on several pages, but one that faults for ever must not hold a stride.
+/*
+ * An instruction may fault on several pages, but one that faults for ever must not hold the
+ * debugger.
  */
 #define MOST_RETRIES 16
 #define OPERAND_SIZE_PREFIX 0x66
@@ -41,7 +44,8 @@ static bool own_step_is_next(void)
 
 static bool iret_is_next(void)
 {
-    g_autoptr(GByteArray) code = g_byte_array_new();
+    GByteArray *code = g_byte_array_new();
+    BW_DEFER(g_byte_array_unref, code);
     bool has_rex = bw_env->hflags & HF_CS64_MASK;
     unsigned at = 0;
 
@@ -70,7 +74,7 @@ static bool breaks_here(BwHit *hit)
     return !own_step_is_next() && bw_stops_breakpoint_holds(pc());
 }
 
-static BwHit run_following(BwContext context, bool alone, uint64_t limit)
+static BwHit run_tracking(BwContext context, bool alone, uint64_t limit)
 {
     BwHit hit;
 
@@ -80,16 +84,16 @@ static BwHit run_following(BwContext context, bool alone, uint64_t limit)
     return hit;
 }
 
-/* From a handler's first instruction. False if the stride ends with `hit` before the return. */
+/* From a handler's first instruction. False if the step ends with `hit` before the return. */
 static bool run_to_return(BwHit *hit)
 {
-    BwDelivery delivery = bw_last_delivery;
+    BwDelivery delivery = bw_vcpu->last_delivery;
     uint64_t entry = bw_now();
 
     if (breaks_here(hit)) {
         return false;
     }
-    *hit = run_following(delivery.context, false, MIN(entry + LONGEST_HANDLER, end_time()));
+    *hit = run_tracking(delivery.context, false, MIN(entry + LONGEST_HANDLER, end_time()));
     /* An exception's fixup returns elsewhere. But a dead task's stack may just be in use again. */
     if (hit->kind == BW_STOP_IN_CONTEXT && (bw_env->eip == delivery.rip || came_by_iret())) {
         return true;
@@ -118,7 +122,7 @@ BwHit bw_step_over_forwards(void)
         uint64_t start = bw_now();
         bool is_instruction = !own_step_is_next();
         BwHit hit = bw_run_to_stop(MIN(start + 1, end_time()));
-        bool delivered = bw_last_delivery.time == start;
+        bool delivered = bw_vcpu->last_delivery.time == start;
 
         if (hit.kind != BW_STOP_LIMIT || (delivered && !run_to_return(&hit))) {
             return hit;
@@ -132,7 +136,7 @@ BwHit bw_step_over_forwards(void)
 /* From an IRET into `context`, goes to the delivery that left it. No trigger hits on the way. */
 static BwHit find_delivery(BwContext context)
 {
-    return run_following(context, true, time_before(LONGEST_HANDLER));
+    return run_tracking(context, true, time_before(LONGEST_HANDLER));
 }
 
 /* Goes back again over what a search has passed, and now with the triggers. */
@@ -146,7 +150,7 @@ static BwHit retrace(uint64_t from)
     return bw_run_to_stop(found);
 }
 
-/* From an IRET into `context`. False if the stride ends with `hit` before the delivery. */
+/* From an IRET into `context`. False if the step ends with `hit` before the delivery. */
 static bool run_back_to_delivery(BwContext context, BwHit *hit)
 {
     uint64_t iret = bw_now();

@@ -4,8 +4,8 @@
 #include "engine/debug/stops.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/mmu/walk.h"
+#include "engine/machine/observer.h"
 #include "engine/machine/tcg/blocks.h"
-#include "engine/play/effects.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
 #include "engine/play/file/stored_pages.h"
@@ -33,8 +33,8 @@ static size_t breakpoint_count;
 static Watch *watches;
 static size_t watch_count;
 
-static bool following, following_alone;
-static BwContext followed;
+static bool tracks_context, context_alone;
+static BwContext tracked;
 
 static bool armed;
 static uint64_t first_breakpoint_time;
@@ -86,30 +86,6 @@ static const BwTrigger *next_trigger(size_t *offset)
     return trigger;
 }
 
-void bw_stops_set(const uint8_t *records, size_t size, const uint64_t *frames, size_t frame_count)
-{
-    const BwTrigger *trigger;
-
-    g_free(triggers);
-    triggers = g_memdup2(records, size);
-    triggers_size = size;
-    breakpoints = g_renew(uint64_t, breakpoints, size / sizeof(*trigger) + 1);
-    breakpoint_count = watch_count = 0;
-    bw_stops_track_context(NULL, false);
-    for (size_t offset = 0; (trigger = next_trigger(&offset));) {
-        if (trigger->kind == BW_STOP_BREAKPOINT) {
-            breakpoints[breakpoint_count++] = trigger->address;
-        } else {
-            add_watch(trigger, frames, frame_count);
-        }
-    }
-    qsort(breakpoints, breakpoint_count, sizeof(*breakpoints), by_address);
-    bw_blocks_arm_breakpoints(breakpoints, breakpoint_count);
-    if (watch_count) {
-        tlb_flush(bw_cpu);
-    }
-}
-
 void bw_stops_frames(GByteArray *out)
 {
     for (size_t i = 0; i < watch_count; i++) {
@@ -119,7 +95,7 @@ void bw_stops_frames(GByteArray *out)
 
 bool bw_stops_any(void)
 {
-    return breakpoint_count || watch_count || following;
+    return breakpoint_count || watch_count || tracks_context;
 }
 
 bool bw_stops_any_watchpoint(void)
@@ -155,9 +131,9 @@ bool bw_stops_breakpoint_holds(uint64_t pc)
 
 void bw_stops_track_context(const BwContext *context, bool alone)
 {
-    following = context;
-    following_alone = alone;
-    followed = context ? *context : followed;
+    tracks_context = context;
+    context_alone = alone;
+    tracked = context ? *context : tracked;
 }
 
 void bw_stops_arm(uint64_t breakpoints_from)
@@ -173,31 +149,25 @@ void bw_stops_disarm(void)
     hit.kind = BW_STOP_LIMIT;
 }
 
-void bw_stops_pause(void)
-{
-    hit.kind = BW_STOP_INTERRUPTED;
-    bw_request_attention();
-}
-
 const BwHit *bw_stops_hit(void)
 {
     return hit.kind == BW_STOP_LIMIT ? NULL : &hit;
 }
 
-static bool is_followed(BwContext context)
+static bool is_tracked(BwContext context)
 {
-    return following && !memcmp(&context, &followed, sizeof(context));
+    return tracks_context && !memcmp(&context, &tracked, sizeof(context));
 }
 
-bool bw_stops_break_at(uint64_t pc, uint64_t time)
+static bool breaks_at(uint64_t pc, uint64_t time)
 {
     if (!armed || time < first_breakpoint_time) {
         return false;
     }
     /* An IRET always goes back to the execution loop, which asks here. */
-    if (following && is_followed(bw_context())) {
+    if (tracks_context && is_tracked(bw_context())) {
         hit = (BwHit){.kind = BW_STOP_IN_CONTEXT, .address = pc, .time = time};
-    } else if (!following_alone &&
+    } else if (!context_alone &&
                bsearch(&pc, breakpoints, breakpoint_count, sizeof(pc), by_address)) {
         hit = (BwHit){.kind = BW_STOP_BREAKPOINT, .address = pc, .time = time};
     } else {
@@ -206,19 +176,19 @@ bool bw_stops_break_at(uint64_t pc, uint64_t time)
     return true;
 }
 
-void bw_stops_after_steps(uint64_t start)
+static void after_steps(uint64_t start)
 {
     /* Inside a block, where the breakpoint hit, RIP and the flags were not up to date. */
     if (hit.kind == BW_STOP_BREAKPOINT && !bw_stops_breakpoint_holds(hit.address)) {
         hit.kind = BW_STOP_LIMIT;
         first_breakpoint_time = hit.time + 1;
     }
-    if (!armed || !following || bw_stops_hit() || bw_now() == start) {
+    if (!armed || !tracks_context || bw_stops_hit() || bw_now() == start) {
         return;
     }
-    if (bw_last_delivery.time == bw_now() - 1 && is_followed(bw_last_delivery.context)) {
-        hit = (BwHit){.kind = BW_STOP_LEAVING_CONTEXT, .time = bw_last_delivery.time};
-    } else if (is_followed(bw_context())) {
+    if (bw_vcpu->last_delivery.time == bw_now() - 1 && is_tracked(bw_vcpu->last_delivery.context)) {
+        hit = (BwHit){.kind = BW_STOP_LEAVING_CONTEXT, .time = bw_vcpu->last_delivery.time};
+    } else if (is_tracked(bw_context())) {
         hit = (BwHit){.kind = BW_STOP_IN_CONTEXT, .time = bw_now()};
     }
 }
@@ -291,10 +261,10 @@ bool bw_stops_may_hit_in(uint32_t interval)
 
 static bool watching(void)
 {
-    return armed && !following_alone;
+    return armed && !context_alone;
 }
 
-int bw_stops_page_flags(uint64_t vaddr, uint64_t paddr)
+static int watch_flags(uint64_t vaddr, uint64_t paddr)
 {
     int flags = 0;
 
@@ -312,7 +282,7 @@ static void hit_watch(const Watch *watch, uint64_t address, uint64_t time, uintp
     hit = (BwHit){.kind = watch->kind, .address = address, .time = time};
 }
 
-void bw_stops_check_access(uint64_t vaddr, uint64_t paddr, unsigned size, int flags, uintptr_t ra)
+static void watched_access(uint64_t vaddr, uint64_t paddr, unsigned size, int flags, uintptr_t ra)
 {
     for (size_t i = 0; watching() && i < watch_count; i++) {
         const Watch *watch = &watches[i];
@@ -330,7 +300,8 @@ void bw_stops_check_access(uint64_t vaddr, uint64_t paddr, unsigned size, int fl
     }
 }
 
-void bw_stops_check_physical(uint64_t paddr, uint64_t size, const BwEvent *event, uintptr_t ra)
+static void before_write(const BwEvent *event, uint64_t paddr, const uint8_t *bytes G_GNUC_UNUSED,
+                         size_t size, uintptr_t ra)
 {
     for (size_t i = 0; watching() && i < watch_count; i++) {
         const Watch *watch = &watches[i];
@@ -349,5 +320,45 @@ void bw_stops_check_physical(uint64_t paddr, uint64_t size, const BwEvent *event
             }
             hit.writer = bw_event_writer(event);
         }
+    }
+}
+
+static bool has_hit(void)
+{
+    return bw_stops_hit();
+}
+
+static const BwObserver observer = {
+    .breaks_at = breaks_at,
+    .after_steps = after_steps,
+    .is_done = has_hit,
+    .watch_flags = watch_flags,
+    .watched_access = watched_access,
+    .before_write = before_write,
+};
+
+void bw_stops_set(const uint8_t *records, size_t size, const uint64_t *frames, size_t frame_count)
+{
+    const BwTrigger *trigger;
+
+    g_free(triggers);
+    triggers = g_memdup2(records, size);
+    triggers_size = size;
+    breakpoints = g_renew(uint64_t, breakpoints, size / sizeof(*trigger) + 1);
+    breakpoint_count = watch_count = 0;
+    bw_stops_track_context(NULL, false);
+    for (size_t offset = 0; (trigger = next_trigger(&offset));) {
+        if (trigger->kind == BW_STOP_BREAKPOINT) {
+            breakpoints[breakpoint_count++] = trigger->address;
+        } else {
+            add_watch(trigger, frames, frame_count);
+        }
+    }
+    qsort(breakpoints, breakpoint_count, sizeof(*breakpoints), by_address);
+    bw_blocks_arm_breakpoints(breakpoints, breakpoint_count);
+    /* It stays while the stops are disarmed, so that no fill of the soft TLB misses a watch. */
+    bw_observe(&observer);
+    if (watch_count) {
+        bw_flush_soft_tlbs();
     }
 }

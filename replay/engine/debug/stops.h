@@ -8,8 +8,7 @@
  */
 #pragma once
 
-#include "engine/machine/tcg/steps.h"
-#include "engine/passes/store_watcher.h"
+#include "engine/machine/clock.h"
 
 /* The numbers are those of the protocol. */
 typedef enum BwStopKind {
@@ -19,7 +18,7 @@ typedef enum BwStopKind {
     BW_STOP_READ,
     BW_STOP_ACCESS,
     BW_STOP_INTERRUPTED,
-    /* Only while a context is followed. */
+    /* Only while a context is tracked. */
     BW_STOP_IN_CONTEXT,
     BW_STOP_LEAVING_CONTEXT,
 } BwStopKind;
@@ -71,18 +70,5 @@ void bw_stops_track_context(const BwContext *context, bool alone);
 void bw_stops_arm(uint64_t breakpoints_from);
 void bw_stops_disarm(void);
 
-/* Ends the run after the current step, as an interruption, until the next bw_stops_disarm. */
-void bw_stops_pause(void);
-
 /* The first hit since arming, or NULL. */
 const BwHit *bw_stops_hit(void);
-
-/* For the player, after it has run from the time `start`, or played an own step. */
-void bw_stops_after_steps(uint64_t start);
-
-/* For the driver. */
-bool bw_stops_break_at(uint64_t pc, uint64_t time);
-int bw_stops_page_flags(uint64_t vaddr, uint64_t paddr);
-void bw_stops_check_access(uint64_t vaddr, uint64_t paddr, unsigned size, int flags, uintptr_t ra);
-/* `event` is the write of the MMU, of DMA or of a patch, and these bytes of it lie in one page. */
-void bw_stops_check_physical(uint64_t paddr, uint64_t size, const BwEvent *event, uintptr_t ra);

@@ -146,3 +146,8 @@ bool bw_event_decode(BwEventCodec *codec, const uint8_t **cursor, const uint8_t 
     }
     return true;
 }
+
+BwWriter bw_event_writer(const BwEvent *event)
+{
+    return event->kind == BW_DMA ? BW_BY_DMA : event->kind == BW_MMU ? BW_BY_MMU : BW_BY_CPU;
+}

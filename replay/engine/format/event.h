@@ -34,6 +34,9 @@ typedef enum BwEventKind {
     BW_LOGGED_KINDS,
 } BwEventKind;
 
+/* Who wrote to memory. The numbers are part of the file format. */
+typedef enum BwWriter { BW_BY_CPU, BW_BY_MMU, BW_BY_DMA } BwWriter;
+
 typedef struct BwEvent {
     uint64_t time;
     uint64_t rip;
@@ -67,6 +70,8 @@ BwDescription bw_event_describe(const BwEvent *event);
 /* Whether it is an interrupt, an NMI or a trap. */
 bool bw_event_is_delivery(BwEventKind kind);
 bool bw_event_has_data(BwEventKind kind);
+/* Who makes the write of an event. A patch stands for a store of the hardware's CPU. */
+BwWriter bw_event_writer(const BwEvent *event);
 void bw_event_encode(BwEventCodec *codec, const BwEvent *event, GByteArray *log);
 
 /* Moves `*cursor` past one event, whose data stays in the log. False if it is malformed. */

@@ -1,6 +1,6 @@
 /*
- * A landmark is 32 bits about the general registers, kept with every event. It is a plain and a
- * weighted sum, so that when one register differs, the two errors tell which.
+ * A landmark is a 32-bit checksum of the general registers, which is stored with every event. It
+ * is made of a plain and a weighted sum, so if just one register differs, a replay can tell which.
  */
 #pragma once
 

@@ -1,6 +1,6 @@
 /*
  * A mark describes a point between two steps of a guest that runs on hardware, where nothing counts
- * steps, so that the follower can find it. The structs are the form in the file.
+ * steps, so that the timing pass can find it. The structs are the form in the file.
  */
 #pragma once
 

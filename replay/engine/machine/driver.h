@@ -6,8 +6,6 @@
 
 #include "engine/format/event.h"
 
-struct BwFill;
-
 typedef struct BwDriver {
     /* Whether there are devices behind the CPU. */
     bool live;
@@ -21,21 +19,12 @@ typedef struct BwDriver {
     void (*mmu_write)(const BwEvent *event, uintptr_t ra);
     /* CR0, CR3 or CR4 is about to be written. */
     void (*control_write)(void);
-
-    /* The rest may be NULL. */
-
-    /* Makes the page at this RAM offset hold its true content. */
+    /* Makes the page at this RAM offset hold its true content. It may be NULL. */
     void (*need_page)(uint64_t offset);
-    /* Whether to stop before the instruction at `pc` runs as the step at `time`. */
-    bool (*breaks_at)(uint64_t pc, uint64_t time);
-    /* As bw_page_watch_flags and bw_on_watched_access. */
-    int (*watch_flags)(uint64_t vaddr, uint64_t paddr);
-    void (*watched_access)(uint64_t vaddr, uint64_t paddr, unsigned size, int flags, uintptr_t ra);
-    /*
-     * Sees each fill of the soft TLB while paging is on, and returns the kinds of access to that
-     * page that it wants to see every time. After a fetch of that kind it must evict the page.
-     */
-    int (*filling)(const struct BwFill *fill);
 } BwDriver;
 
 extern const BwDriver *bw_driver;
+
+/* Each passes an access of the current step to the driver. */
+BwEvent bw_input(BwEventKind kind, uint64_t address, unsigned size, uintptr_t ra);
+void bw_output(BwEventKind kind, uint64_t address, unsigned size, uint64_t value, uintptr_t ra);

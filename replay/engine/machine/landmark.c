@@ -1,8 +1,8 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/clock.h"
 #include "engine/machine/driver.h"
 #include "engine/machine/landmark.h"
-#include "engine/machine/tcg/steps.h"
 
 BwEvent bw_event_here(BwEventKind kind, uintptr_t ra)
 {

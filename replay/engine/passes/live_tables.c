@@ -2,6 +2,7 @@
 
 #include "engine/machine/memory/map.h"
 #include "engine/passes/live_tables.h"
+#include "engine/play/file/failure.h"
 
 static GHashTable *frames;
 static GPtrArray *released;
@@ -44,8 +45,7 @@ const BwTable *bw_tables_in(uint64_t frame)
 
 bool bw_table_covers(const BwTable *table, uint64_t address)
 {
-    return address - table->address <
-           bw_entry_count(table->paging, table->level) * bw_entry_size(table->paging);
+    return address - table->address < bw_table_size(table->paging, table->level);
 }
 
 static unsigned child_count(BwPaging paging, unsigned level)
@@ -72,11 +72,10 @@ static BwTable *hold(uint64_t address, BwPaging paging, unsigned level);
 static void reread_slot(BwTable *table, unsigned slot)
 {
     uint64_t value = bw_read_entry(table->paging, entry_address(table, slot));
-    bool links = value & PG_PRESENT_MASK && !bw_is_leaf(table->paging, table->level, value) &&
-                 !(table->level > 3 && value & PG_PSE_MASK);
+    uint64_t child;
+    bool links = bw_points_to_table(table->paging, table->level, value, &child);
 
-    set_child(table, slot,
-              links ? hold(value & PG_ADDRESS_MASK, table->paging, table->level - 1) : NULL);
+    set_child(table, slot, links ? hold(child, table->paging, table->level - 1) : NULL);
 }
 
 static BwTable *hold(uint64_t address, BwPaging paging, unsigned level)
@@ -132,7 +131,8 @@ void bw_tables_reread(uint64_t word)
 
 void bw_tables_reread_all(void)
 {
-    g_autoptr(GList) known = g_hash_table_get_values(frames);
+    GList *known = g_hash_table_get_values(frames);
+    BW_DEFER(g_list_free, known);
 
     for (GList *link = known; link; link = link->next) {
         for (BwTable *table = link->data; table; table = table->sibling) {
@@ -143,7 +143,7 @@ void bw_tables_reread_all(void)
     }
 }
 
-static void bury(BwTable *table)
+static void remove_table(BwTable *table)
 {
     BwTable *first = g_hash_table_lookup(frames, key_of(table->address)), **link = &first;
 
@@ -168,7 +168,7 @@ void bw_tables_settle(void)
         BwTable *table = g_ptr_array_steal_index_fast(released, released->len - 1);
 
         if (!--table->references) {
-            bury(table);
+            remove_table(table);
         }
     }
 }

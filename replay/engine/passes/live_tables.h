@@ -36,7 +36,7 @@ BwTable *bw_tables_hold(BwRoot root);
 /* Releases take effect in bw_tables_settle, so that a table that only moves does not die. */
 void bw_tables_release(BwTable *table);
 
-/* Follows what this 8-byte word holds now. */
+/* Tracks what this 8-byte word holds now. */
 void bw_tables_reread(uint64_t word);
 void bw_tables_reread_all(void);
 void bw_tables_settle(void);

@@ -1,7 +1,7 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/clock.h"
 #include "engine/machine/memory/map.h"
-#include "engine/machine/tcg/steps.h"
 #include "engine/passes/store_watcher.h"
 #include "engine/play/player.h"
 
@@ -16,7 +16,7 @@ typedef struct Pending {
     uint8_t turns[WORDS];
 } Pending;
 
-static const BwStoreWatcher *tracer;
+static const BwStoreWatcher *watcher;
 static BwChange step;
 static Pending *pending;
 static size_t pending_count, pending_room;
@@ -33,7 +33,7 @@ static void report(Pending *frame, BwWriter writer)
             change.old = frame->old[i];
             change.new = frame->old[i] = frame->memory[i];
             change.writer = writer;
-            tracer->changed(&change);
+            watcher->changed(&change);
         }
     }
 }
@@ -89,20 +89,26 @@ static Pending *note(uint64_t paddr, unsigned size, BwPosition here)
     return frame;
 }
 
-bool bw_stores_watches(uint64_t paddr)
+static bool watches(uint64_t paddr)
 {
-    return tracer && tracer->watches(BW_PAGE_OF(paddr)) && bw_map_find(paddr);
+    return watcher->watches(BW_PAGE_OF(paddr)) && bw_map_find(paddr);
 }
 
-void bw_stores_before_store(uint64_t paddr, unsigned size, uintptr_t ra)
+static int watch_flags(uint64_t vaddr G_GNUC_UNUSED, uint64_t paddr)
 {
-    if (bw_stores_watches(paddr)) {
-        if (tracer->is_urgent && tracer->is_urgent(BW_PAGE_OF(paddr))) {
+    return watches(paddr) ? BP_MEM_WRITE : 0;
+}
+
+static void watched_access(uint64_t vaddr G_GNUC_UNUSED, uint64_t paddr, unsigned size, int flags,
+                           uintptr_t ra)
+{
+    if (flags & BP_MEM_WRITE && watches(paddr)) {
+        if (watcher->is_urgent && watcher->is_urgent(BW_PAGE_OF(paddr))) {
             bw_stop_after_step(ra);
         }
         note(paddr, size, bw_position(ra));
-        if (tracer->storing) {
-            tracer->storing(paddr, bw_position(ra));
+        if (watcher->storing) {
+            watcher->storing(paddr, bw_position(ra));
         }
         cpu_has_stored = true;
     }
@@ -111,9 +117,10 @@ void bw_stores_before_store(uint64_t paddr, unsigned size, uintptr_t ra)
 /* The frames of the write in progress, by index. One RAM page can have several addresses. */
 static size_t written[8], written_count;
 
-void bw_stores_before_write(uint64_t paddr, unsigned size, const BwEvent *event)
+static void before_write(const BwEvent *event, uint64_t paddr, const uint8_t *bytes G_GNUC_UNUSED,
+                         size_t size, uintptr_t ra G_GNUC_UNUSED)
 {
-    if (bw_stores_watches(paddr) && written_count < ARRAY_SIZE(written)) {
+    if (watches(paddr) && written_count < ARRAY_SIZE(written)) {
         Pending *frame = note(paddr, size, (BwPosition){event->time, event->rip});
 
         report_cpu_stores();
@@ -124,44 +131,40 @@ void bw_stores_before_write(uint64_t paddr, unsigned size, const BwEvent *event)
     }
 }
 
-void bw_stores_after_write(BwWriter writer)
+static void after_write(const BwEvent *event)
 {
     while (written_count) {
-        report(&pending[written[--written_count]], writer);
+        report(&pending[written[--written_count]], bw_event_writer(event));
     }
 }
 
-void bw_stores_control_write(void)
+static void control_write(void)
 {
-    if (tracer && tracer->control_write) {
-        tracer->control_write();
-        bw_request_attention();
+    watcher->control_write();
+    bw_request_attention();
+}
+
+static void after_steps(uint64_t start G_GNUC_UNUSED)
+{
+    end_step();
+    if (watcher->after_step) {
+        watcher->after_step();
     }
 }
 
-void bw_stores_after_step(void)
+void bw_watch_stores(const BwStoreWatcher *with, BwObserver observer, uint64_t until)
 {
-    if (tracer) {
-        end_step();
-        if (tracer->after_step) {
-            tracer->after_step();
-        }
-    }
-}
-
-void bw_watch_stores(const BwStoreWatcher *with, uint64_t until)
-{
-    tracer = with;
-    tlb_flush(bw_cpu);
-    bw_player_advance(until);
-    bw_stores_abandon();
-}
-
-void bw_stores_abandon(void)
-{
-    tracer = NULL;
+    watcher = with;
     pending_count = written_count = 0;
     cpu_has_stored = false;
+    observer.watch_flags = watch_flags;
+    observer.watched_access = watched_access;
+    observer.before_write = before_write;
+    observer.after_write = after_write;
+    observer.control_write = with->control_write ? control_write : NULL;
+    observer.after_steps = after_steps;
+    bw_flush_soft_tlbs();
+    bw_player_observe(&observer, until);
 }
 
 unsigned bw_entries_changed(const BwChange *word, BwPaging paging, BwChange entries[2])

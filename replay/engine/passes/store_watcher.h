@@ -7,13 +7,11 @@
  */
 #pragma once
 
+#include "engine/machine/clock.h"
 #include "engine/machine/mmu/walk.h"
-#include "engine/machine/tcg/steps.h"
+#include "engine/machine/observer.h"
 
-/* The numbers are part of the file format. */
-typedef enum BwWriter { BW_BY_CPU, BW_BY_MMU, BW_BY_DMA } BwWriter;
-
-/* As a row of pte_changes. The tracer reports aligned 8-byte words, with no level. */
+/* As a row of pte_changes. The watcher reports aligned 8-byte words, with no level. */
 typedef struct BwChange {
     uint64_t entry, time, turn, level, old, new, writer, rip, cr3;
 } BwChange;
@@ -34,17 +32,8 @@ typedef struct BwStoreWatcher {
     void (*storing)(uint64_t paddr, BwPosition here);
 } BwStoreWatcher;
 
-/* Replays from now up to a time with the tracer on. */
-void bw_watch_stores(const BwStoreWatcher *tracer, uint64_t until);
-void bw_stores_abandon(void);
+/* Replays from now up to a time. `observer` has any callbacks that are not about stores. */
+void bw_watch_stores(const BwStoreWatcher *watcher, BwObserver observer, uint64_t until);
 
 /* The entries that a change to a word changes, in a table of this format. Returns 0 to 2. */
 unsigned bw_entries_changed(const BwChange *word, BwPaging paging, BwChange entries[2]);
-
-/* For the player and its driver. All do nothing unless a tracer is on. */
-bool bw_stores_watches(uint64_t paddr);
-void bw_stores_before_store(uint64_t paddr, unsigned size, uintptr_t ra);
-void bw_stores_before_write(uint64_t paddr, unsigned size, const BwEvent *event);
-void bw_stores_after_write(BwWriter writer);
-void bw_stores_control_write(void);
-void bw_stores_after_step(void);

@@ -13,6 +13,8 @@ void bw_board_add_ram(uint64_t size)
 
     BQL_LOCK_GUARD();
     if (!memory_region_init_ram_flags_nomigrate(&ram, NULL, "ram", size, RAM_NORESERVE, &error)) {
+        BW_DEFER(error_free, error);
+
         bw_fail(BW_REFUSED, 0, "%s", error_get_pretty(error));
     }
     /* Pages are loaded one by one, far apart. A huge page for each would be zeroed for nothing. */

@@ -1,14 +1,12 @@
 #include "engine/qemu.h"
 
-#include "engine/debug/stops.h"
 #include "engine/machine/driver.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/mmu/coherent_tlb.h"
 #include "engine/machine/mmu/tlb.h"
+#include "engine/machine/observer.h"
 #include "engine/machine/tcg/state.h"
-#include "engine/passes/store_watcher.h"
-#include "engine/passes/trace/accesses.h"
 #include "engine/play/effects.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/pages.h"
@@ -16,11 +14,6 @@
 static G_NORETURN void fail_as_malformed(const BwEvent *event)
 {
     bw_fail(BW_DAMAGED, event->time, "%s is malformed", bw_event_describe(event).text);
-}
-
-BwWriter bw_event_writer(const BwEvent *event)
-{
-    return event->kind == BW_DMA ? BW_BY_DMA : event->kind == BW_MMU ? BW_BY_MMU : BW_BY_CPU;
 }
 
 static void write_in_page(const BwEvent *event, uint64_t offset, uint64_t size)
@@ -33,15 +26,13 @@ static void write_in_page(const BwEvent *event, uint64_t offset, uint64_t size)
         if (offset - range->offset < range->size) {
             uint64_t paddr = range->address + offset - range->offset;
 
-            bw_stops_check_physical(paddr, size, event, 0);
-            bw_stores_before_write(paddr, size, event);
-            bw_accesses_add_effect(event, paddr, event->data + (offset - event->address), size);
+            BW_NOTIFY(before_write, event, paddr, event->data + (offset - event->address), size, 0);
         }
     }
     memcpy(bw_ram_host(offset), event->data + (offset - event->address), size);
     bw_ram_changed(offset, size);
     bw_coherent_page_changed(offset);
-    bw_stores_after_write(bw_event_writer(event));
+    BW_NOTIFY(after_write, event);
 }
 
 static void write_ram(const BwEvent *event)
@@ -56,32 +47,37 @@ static void write_ram(const BwEvent *event)
     }
 }
 
-void bw_effect_set_bits(const BwEvent *event)
+void bw_effect_set_bits(const BwEvent *event, uintptr_t ra)
 {
     if (!bw_map_find(event->address) || event->size > 8 ||
         BW_IN_PAGE(event->address) + event->size > BW_PAGE_SIZE ||
         event->value & ~(uint64_t)(PG_ACCESSED_MASK | PG_DIRTY_MASK)) {
         fail_as_malformed(event);
     }
-    bw_stores_before_write(event->address, event->size, event);
+    if (bw_observer.before_write) {
+        uint8_t entry[8] = {0};
+
+        memcpy(entry, bw_map_host(event->address), event->size);
+        entry[0] |= event->value;
+        bw_observer.before_write(event, event->address, entry, event->size, ra);
+    }
     *bw_map_host(event->address) |= event->value;
     bw_ram_changed(bw_map_offset(event->address), 1);
-    bw_stores_after_write(BW_BY_MMU);
-    bw_accesses_add_effect(event, event->address, bw_map_host(event->address), event->size);
+    BW_NOTIFY(after_write, event);
 }
 
 void bw_effect_play(const BwEvent *event)
 {
-    g_autoptr(GBytes) data = NULL;
+    GBytes *data;
 
     if (event->kind == BW_DMA || event->kind == BW_PATCH) {
         return write_ram(event);
     }
     if (event->kind == BW_MMU) {
-        bw_stops_check_physical(event->address, event->size, event, 0);
-        return bw_effect_set_bits(event);
+        return bw_effect_set_bits(event, 0);
     }
     data = g_bytes_new(event->data, event->data ? event->size : 0);
+    BW_DEFER(g_bytes_unref, data);
     if (event->kind == BW_MAP && bw_map_stage(data)) {
         bw_env->a20_mask = deposit32(-1, 20, 1, event->value);
         return;

@@ -1,8 +1,8 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/clock.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/ram.h"
-#include "engine/machine/tcg/steps.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/stored_pages.h"
 #include "engine/play/pages.h"
@@ -233,7 +233,7 @@ static char *describe_page(uint32_t page)
     return g_strdup_printf("unmapped page %u", page);
 }
 
-static void compare_with_recorded(uint32_t page, uint32_t checkpoint, BwPatcher *mend)
+static void compare_with_recorded(uint32_t page, uint32_t checkpoint, BwPatcher *patch)
 {
     int64_t content;
     BwHash ours, theirs;
@@ -246,15 +246,18 @@ static void compare_with_recorded(uint32_t page, uint32_t checkpoint, BwPatcher 
         uint8_t recorded[BW_PAGE_SIZE];
 
         memcpy(recorded, bw_read_content(content), BW_PAGE_SIZE);
-        if (mend) {
-            mend(page * BW_PAGE_SIZE, recorded);
+        if (patch) {
+            patch(page * BW_PAGE_SIZE, recorded);
         }
         for (unsigned at = 0; at < BW_PAGE_SIZE; at++) {
             if (recorded[at] != bytes_of(page)[at]) {
+                char *where = describe_page(page);
+                BW_DEFER(g_free, where);
+
                 bw_fail(
                     BW_DIVERGED, bw_now(),
                     "at this checkpoint, RAM differs: the byte at %s + %#x is %#x, recorded as %#x",
-                    describe_page(page), at, bytes_of(page)[at], recorded[at]);
+                    where, at, bytes_of(page)[at], recorded[at]);
             }
         }
     }
@@ -267,7 +270,7 @@ static gint by_number(gconstpointer one, gconstpointer other)
     return (a > b) - (a < b);
 }
 
-void bw_pages_reach(uint32_t checkpoint, BwPatcher *mend)
+void bw_pages_reach(uint32_t checkpoint, BwPatcher *patch)
 {
     const GArray *written = bw_ram_written();
 
@@ -277,7 +280,7 @@ void bw_pages_reach(uint32_t checkpoint, BwPatcher *mend)
     g_array_sort(listed, by_number);
     for (unsigned i = 0; i < listed->len; i++) {
         if (!i || PAGE_AT(listed, i) != PAGE_AT(listed, i - 1)) {
-            compare_with_recorded(PAGE_AT(listed, i), checkpoint, mend);
+            compare_with_recorded(PAGE_AT(listed, i), checkpoint, patch);
             pages[PAGE_AT(listed, i)].held = stored_content(PAGE_AT(listed, i), checkpoint);
         }
     }
@@ -288,7 +291,8 @@ void bw_pages_reach(uint32_t checkpoint, BwPatcher *mend)
 
 BwHash bw_pages_digest(void)
 {
-    g_autoptr(GByteArray) summary = g_byte_array_new();
+    GByteArray *summary = g_byte_array_new();
+    BW_DEFER(g_byte_array_unref, summary);
     const BwHash blank = bw_read_hash(0);
 
     for (uint32_t page = 0; page < page_count(); page++) {

@@ -32,10 +32,10 @@ void bw_pages_forget(void);
 /* `overlay` may be NULL. */
 void bw_pages_restore(uint32_t checkpoint, const BwOverlay *overlay);
 
-/* Is given a page that is not as recorded, and makes those of its bytes so that it can explain. */
+/* Is given a page that differs from the recording, and corrects the bytes that it can explain. */
 typedef void BwPatcher(uint64_t offset, const uint8_t *recorded);
 
 /* The replay has reached the next checkpoint. It has diverged unless RAM is as recorded. */
-void bw_pages_reach(uint32_t checkpoint, BwPatcher *mend);
+void bw_pages_reach(uint32_t checkpoint, BwPatcher *patch);
 
 BwHash bw_pages_digest(void);

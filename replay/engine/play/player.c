@@ -4,8 +4,6 @@
 #include "engine/machine/tcg/hardware.h"
 #include "engine/machine/tcg/state.h"
 #include "engine/machine/tcg/steps.h"
-#include "engine/passes/store_watcher.h"
-#include "engine/passes/trace/accesses.h"
 #include "engine/play/board.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
@@ -29,11 +27,12 @@ static bool state_is_sound, keeps_snapshots = true;
 
 void bw_player_open(const char *path)
 {
-    g_autoptr(GBytes) model = NULL;
+    GBytes *model;
 
     bw_driver = &bw_replay_driver;
     bw_reader_open(path);
     model = bw_reader_cpu_model();
+    BW_DEFER(g_bytes_unref, model);
     if (!bw_model_load(model)) {
         bw_fail(BW_DAMAGED, 0, "the CPU's model is malformed");
     }
@@ -43,7 +42,7 @@ void bw_player_open(const char *path)
     bw_on_hardware = bw_reader_made_on_hardware();
     if (bw_on_hardware) {
         bw_coherent_init();
-        bw_hardware_init();
+        bw_hardware_init(bw_reader_mxcsr_mask());
     }
 }
 
@@ -51,15 +50,18 @@ void bw_player_distrust_state(void)
 {
     state_is_sound = false;
     bw_driver = &bw_replay_driver;
-    bw_stops_disarm();
-    bw_stores_abandon();
-    bw_accesses_stop();
+    bw_observe(NULL);
     bw_snapshots_drop();
+}
+
+static bool observer_is_done(void)
+{
+    return bw_observer.is_done && bw_observer.is_done();
 }
 
 static void advance_in_interval(uint64_t time)
 {
-    while (bw_now() < time && !bw_stops_hit()) {
+    while (bw_now() < time && !observer_is_done()) {
         uint64_t start = bw_now(), own_step = bw_timed_next_own_step();
 
         bw_clear_attention();
@@ -74,14 +76,13 @@ static void advance_in_interval(uint64_t time)
             bw_run(MIN(time, own_step));
         }
         bw_timed_finish_steps();
-        bw_stores_after_step();
-        bw_stops_after_steps(start);
+        BW_NOTIFY(after_steps, start);
     }
 }
 
 void bw_player_advance(uint64_t time)
 {
-    while (bw_now() < time && !bw_stops_hit()) {
+    while (bw_now() < time && !observer_is_done()) {
         uint32_t next = bw_checkpoint_before(bw_now()) + 1;
 
         advance_in_interval(MIN(time, bw_checkpoint_time(next)));
@@ -90,6 +91,19 @@ void bw_player_advance(uint64_t time)
             bw_watchdog_begin_work();
         }
     }
+}
+
+static void remove_observer(void *opaque G_GNUC_UNUSED)
+{
+    bw_observe(NULL);
+}
+
+void bw_player_observe(const BwObserver *observer, uint64_t until)
+{
+    BW_DEFER(remove_observer, NULL);
+
+    bw_observe(observer);
+    bw_player_advance(until);
 }
 
 static void restore_before(uint64_t time)

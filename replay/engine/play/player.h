@@ -1,15 +1,17 @@
 /* Moves the machine through time. Every step that it replays is checked against the landmarks. */
 #pragma once
 
-#include "engine/debug/stops.h"
+#include "engine/machine/observer.h"
 
 void bw_player_open(const char *path);
 
 /* Costs one restore and at most one interval's replay. It leaves snapshots on the way. */
 void bw_player_seek(uint64_t time);
 
-/* Replays up to a time, or to the first hit if stops are armed. It leaves no snapshots. */
+/* Replays up to a time, or until the observer is done. It leaves no snapshots. */
 void bw_player_advance(uint64_t time);
+/* The same with this observer, which is removed afterwards. Every pass replays in this way. */
+void bw_player_observe(const BwObserver *observer, uint64_t until);
 
 /* Without snapshots, every way back starts at a checkpoint. No result may depend on it. */
 void bw_player_keep_snapshots(bool keep);

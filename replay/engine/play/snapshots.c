@@ -1,9 +1,9 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/clock.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/mmu/tlb.h"
 #include "engine/machine/tcg/state.h"
-#include "engine/machine/tcg/steps.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
 #include "engine/play/pages.h"
@@ -49,7 +49,7 @@ void bw_snapshot_restore(const BwSnapshot *snapshot, uint32_t interval)
     }
     bw_map_commit();
     bw_pages_restore(interval, snapshot->overlay);
-    bw_timed_move(interval, snapshot->script_position);
+    bw_timed_move(interval, snapshot->event_position);
 }
 
 void bw_snapshot_restore_before(uint64_t time)
@@ -66,8 +66,10 @@ void bw_snapshot_restore_before(uint64_t time)
 
 void bw_snapshot_restore_checkpoint(uint32_t checkpoint, uint64_t as_time)
 {
-    g_auto(BwCheckpoint) state = bw_read_checkpoint(checkpoint);
+    BwCheckpoint state = {0};
+    BW_DEFER(bw_checkpoint_clear, &state);
 
+    bw_read_checkpoint(checkpoint, &state);
     bw_snapshot_restore(&(BwSnapshot){.time = as_time, .state = state}, checkpoint);
 }
 
@@ -75,7 +77,7 @@ BwSnapshot bw_snapshot_capture(void)
 {
     return (BwSnapshot){
         .time = bw_now(),
-        .script_position = bw_timed_position(),
+        .event_position = bw_timed_position(),
         .state = {bw_state_save(), bw_tlb_save(), g_bytes_ref(bw_map_latest())},
         .overlay = bw_pages_capture(),
     };
@@ -120,11 +122,17 @@ void bw_snapshots_drop(void)
     }
 }
 
-void bw_snapshot_reach_checkpoint(uint32_t checkpoint, BwPatcher *mend)
+void bw_snapshot_reach_checkpoint(uint32_t checkpoint, BwPatcher *patch)
 {
-    g_auto(BwCheckpoint) recorded = bw_read_checkpoint(checkpoint);
+    BwCheckpoint recorded = {0};
+    BW_DEFER(bw_checkpoint_clear, &recorded);
+
+    bw_read_checkpoint(checkpoint, &recorded);
+
     char *differences = bw_state_differences(recorded.cpu);
-    g_autoptr(GBytes) tlb = bw_tlb_save();
+    BW_DEFER(g_free, differences);
+    GBytes *tlb = bw_tlb_save();
+    BW_DEFER(g_bytes_unref, tlb);
 
     if (differences) {
         bw_fail(BW_DIVERGED, bw_now(), "at this checkpoint, %s", differences);
@@ -132,7 +140,7 @@ void bw_snapshot_reach_checkpoint(uint32_t checkpoint, BwPatcher *mend)
     if (bw_on_hardware && !bw_state_load(recorded.cpu)) {
         bw_fail(BW_DAMAGED, bw_now(), "the checkpoint is malformed");
     }
-    bw_pages_reach(checkpoint, mend);
+    bw_pages_reach(checkpoint, patch);
     if (!g_bytes_equal(tlb, recorded.tlb) || !g_bytes_equal(bw_map_latest(), recorded.map)) {
         bw_fail(BW_DIVERGED, bw_now(), "at this checkpoint, the %s differs from the recording",
                 g_bytes_equal(tlb, recorded.tlb) ? "memory map" : "TLB");

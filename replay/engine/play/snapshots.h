@@ -1,4 +1,4 @@
-/* The moments that the machine can be put back to: checkpoints, and states kept in memory. */
+/* Restores the machine from a checkpoint in the file, or from a snapshot kept in memory. */
 #pragma once
 
 #include "engine/play/file/reader.h"
@@ -6,7 +6,7 @@
 
 typedef struct BwSnapshot {
     uint64_t time;
-    size_t script_position;
+    size_t event_position;
     BwCheckpoint state;
     BwOverlay *overlay;
 } BwSnapshot;
@@ -28,4 +28,4 @@ void bw_snapshot_clear(BwSnapshot *snapshot);
 void bw_snapshot_restore_checkpoint(uint32_t checkpoint, uint64_t as_time);
 
 /* The replay has reached a checkpoint's time. It has diverged unless the machine is as recorded. */
-void bw_snapshot_reach_checkpoint(uint32_t checkpoint, BwPatcher *mend);
+void bw_snapshot_reach_checkpoint(uint32_t checkpoint, BwPatcher *patch);

@@ -1,10 +1,9 @@
 #include "engine/qemu.h"
 
-#include "engine/debug/stops.h"
 #include "engine/machine/landmark.h"
 #include "engine/machine/memory/map.h"
+#include "engine/machine/observer.h"
 #include "engine/machine/tcg/steps.h"
-#include "engine/passes/store_watcher.h"
 #include "engine/play/effects.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
@@ -89,8 +88,8 @@ void bw_timed_finish_steps(void)
     check_none_before(bw_now());
 }
 
-/* Takes the next event, which must be the one that the CPU is making. */
-static const BwEvent *expect(const BwEvent *made)
+/* The next event, which must be the one that the CPU is making. */
+static const BwEvent *check_next(const BwEvent *made)
 {
     const BwEvent *next = event_at(position);
 
@@ -105,6 +104,13 @@ static const BwEvent *expect(const BwEvent *made)
                 bw_event_describe(made).text, bw_event_describe(next).text);
     }
     check_landmark(next, made);
+    return next;
+}
+
+static const BwEvent *expect(const BwEvent *made)
+{
+    const BwEvent *next = check_next(made);
+
     position++;
     return next;
 }
@@ -174,25 +180,18 @@ static void mmu_write(const BwEvent *event, uintptr_t ra)
           logged->address == event->address && !(logged->value & ~event->value))) {
         return;
     }
-    bw_stops_check_physical(event->address, event->size, event, ra);
-    logged = expect(event);
+    logged = check_next(event);
     if (!bw_on_hardware) {
         check_value(logged, event);
     }
-    bw_effect_set_bits(logged);
+    /* This may start the step again, so the event is taken only afterwards. */
+    bw_effect_set_bits(logged, ra);
+    position++;
 }
 
-static int watch_flags(uint64_t vaddr, uint64_t paddr)
+static void control_write(void)
 {
-    return bw_stops_page_flags(vaddr, paddr) | (bw_stores_watches(paddr) ? BP_MEM_WRITE : 0);
-}
-
-static void watched_access(uint64_t vaddr, uint64_t paddr, unsigned size, int flags, uintptr_t ra)
-{
-    bw_stops_check_access(vaddr, paddr, size, flags, ra);
-    if (flags & BP_MEM_WRITE) {
-        bw_stores_before_store(paddr, size, ra);
-    }
+    BW_NOTIFY(control_write);
 }
 
 const BwDriver bw_replay_driver = {
@@ -200,21 +199,9 @@ const BwDriver bw_replay_driver = {
     .output = output,
     .note = note,
     .mmu_write = mmu_write,
-    .control_write = bw_stores_control_write,
+    .control_write = control_write,
     .need_page = bw_pages_need,
-    .breaks_at = bw_stops_break_at,
-    .watch_flags = watch_flags,
-    .watched_access = watched_access,
 };
-
-void bw_timed_watch_fills(int (*filling)(const struct BwFill *fill))
-{
-    static BwDriver watching;
-
-    watching = bw_replay_driver;
-    watching.filling = filling;
-    bw_driver = filling ? &watching : &bw_replay_driver;
-}
 
 uint64_t bw_timed_next_own_step(void)
 {
@@ -250,7 +237,8 @@ void bw_timed_play_own_step(void)
 
 void bw_timed_audit_console(uint32_t interval)
 {
-    g_autoptr(GArray) table = g_array_new(false, false, sizeof(uint64_t));
+    GArray *table = g_array_new(false, false, sizeof(uint64_t));
+    BW_DEFER(g_array_unref, table);
     size_t count, matched = 0;
     const BwEvent *event = bw_timed_events(interval, &count);
     const uint64_t *rows;

@@ -8,9 +8,6 @@
 
 extern const BwDriver bw_replay_driver;
 
-/* Installs that driver with this as its `filling`, until the next call or a failure. */
-void bw_timed_watch_fills(int (*filling)(const struct BwFill *fill));
-
 /* Goes to an interval's nth event. The log is read when it is first needed. */
 void bw_timed_move(uint32_t interval, size_t position);
 size_t bw_timed_position(void);

@@ -48,7 +48,8 @@ static void check_memory(void)
 
 static void *watch(void *opaque G_GNUC_UNUSED)
 {
-    /* A fork of the parent would keep the socket open. Before Linux 5.3 there is only the socket.
+    /*
+     * A fork of the parent would keep the socket open. Before Linux 5.3 there is only the socket.
      */
     struct pollfd ends[] = {
         {.fd = parent_socket},

@@ -10,6 +10,7 @@
 #include "engine/record/devices/console.h"
 #include "engine/record/devices/ending.h"
 #include "engine/record/devices/interrupts.h"
+#include "engine/record/file/connection.h"
 #include "engine/record/file/log.h"
 #include "engine/record/file/writer.h"
 #include "engine/record/hooks.h"
@@ -172,7 +173,7 @@ void bw_before_poll(void)
 }
 
 /* An exit from KVM is dear, so the guest runs for at least as long as the last one took. */
-static void give_guest_its_turn(void)
+static void let_guest_run_a_while(void)
 {
     int64_t owed_ns = MIN(unparked_ns - bw_kvm_left_guest_ns(), LONGEST_TURN_NS);
 
@@ -202,7 +203,7 @@ void bw_after_poll(void)
 {
     if (settings.path) {
         if (bw_on_hardware) {
-            give_guest_its_turn();
+            let_guest_run_a_while();
         }
         parked = true;
         while (running) {
@@ -215,15 +216,15 @@ void bw_after_poll(void)
 void bw_on_shutdown(void)
 {
     if (started) {
-        g_autoptr(GString) last_word = g_string_new(bw_ending_cause());
+        g_autoptr(GString) final_message = g_string_new(bw_ending_cause());
 
         end_parking();
         WITH_RCU_READ_LOCK_GUARD () {
             bw_log_checkpoint();
         }
         bw_writer_finish();
-        bw_console_report(last_word);
-        g_string_append_printf(last_word, "\n%s", bw_writer_failure() ?: "");
-        tell_parent(last_word->str);
+        bw_console_report(final_message);
+        g_string_append_printf(final_message, "\n%s", bw_writer_failure() ?: "");
+        tell_parent(final_message->str);
     }
 }

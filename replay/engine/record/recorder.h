@@ -4,8 +4,8 @@
  *
  * The parent talks over the control socket. It is sent "R" when the board is built, and answers
  * with a byte once the file exists. When it shuts the socket down or dies, the recording ends.
- * The last word is a line with the cause from ending.h and the report from console.h, followed by
- * the reason if the recording was cut short.
+ * The final message is a line with the cause from ending.h and the report from console.h, followed
+ * by the reason if the recording was cut short.
  */
 #pragma once
 

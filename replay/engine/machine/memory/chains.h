@@ -1,6 +1,7 @@
 /*
- * The code that direct jumps lead to, which runs with no lookup. Such jumps stay within a page.
- * They are cut now and then, so that code which no longer runs drops out.
+ * Tracks the blocks that are chained by direct jumps. They run with no lookup, so a summary must
+ * count them all as run. A chain stays within one page. Chains are unlinked now and then, so that
+ * code which no longer runs drops out of the summaries.
  */
 #pragma once
 

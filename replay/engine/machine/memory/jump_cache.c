@@ -5,6 +5,7 @@
 #include "engine/machine/memory/jump_cache.h"
 #include "engine/machine/memory/soft_tlb.h"
 #include "engine/machine/memory/usage.h"
+#include "engine/machine/vcpu.h"
 
 #define PAGE_SLOTS (1 << 14)
 

@@ -1,7 +1,8 @@
 /*
- * Leads from an address to its block, in place of QEMU's small jump cache. What would flush that
- * one only casts doubt on this one: a doubted entry holds again once the soft TLB is seen to lead
- * its address to the same code. So a change of address space costs little.
+ * Maps a virtual address to its translated block, in place of QEMU's small jump cache. Where QEMU
+ * would flush, this only marks all entries as doubted. A doubted entry becomes valid again once the
+ * soft TLB is seen to map its address to the same code, so a change of address space is cheap.
+ * All CPUs share it, and a switch between them doubts it too.
  */
 #pragma once
 

@@ -1,11 +1,11 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/clock.h"
 #include "engine/machine/driver.h"
 #include "engine/machine/memory/map.h"
+#include "engine/machine/memory/mmio.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/memory/usage.h"
-#include "engine/machine/tcg/inputs.h"
-#include "engine/machine/tcg/steps.h"
 
 /* QEMU's dispatch tables hold fewer sections than a page has bytes. */
 #define MOST_RANGES 1024
@@ -16,8 +16,12 @@ static bool commit_due;
 static const BwMapRange *ranges;
 static size_t range_count;
 
+/* All CPUs share it. */
 MemoryRegion *bw_cpu_memory(void)
 {
+    if (memory_region_is_mapped(&mmio)) {
+        return &root;
+    }
     memory_region_init(&root, NULL, "backwalk", UINT64_MAX);
     memory_region_init_io(&mmio, NULL, &bw_mmio_ops, NULL, "backwalk-mmio", UINT64_MAX);
     memory_region_add_subregion_overlap(&root, 0, &mmio, -1);
@@ -130,7 +134,7 @@ void bw_map_commit(void)
             show_staged_map();
             bw_usage_note_new_map();
         }
-        tlb_flush(bw_cpu);
+        bw_flush_soft_tlbs();
     }
 }
 

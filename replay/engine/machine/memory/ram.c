@@ -2,6 +2,7 @@
 
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/memory/usage.h"
+#include "engine/machine/vcpu.h"
 
 static uint64_t ram_size;
 static unsigned long *is_written;
@@ -23,7 +24,7 @@ void bw_ram_init(uint64_t size)
     for (uint32_t page = 0; page < size >> BW_PAGE_BITS; page++) {
         trap_next_write(page);
     }
-    tlb_flush(bw_cpu);
+    bw_flush_soft_tlbs();
 }
 
 uint64_t bw_ram_size(void)
@@ -71,7 +72,7 @@ void bw_ram_forget_writes(void)
         trap_next_write(page);
     }
     g_array_set_size(written, 0);
-    tlb_flush(bw_cpu);
+    bw_flush_soft_tlbs();
 }
 
 bool bw_ram_has_code(uint64_t offset)

@@ -1,17 +1,12 @@
 #include "engine/qemu.h"
 
 #include "engine/machine/memory/soft_tlb.h"
+#include "engine/machine/vcpu.h"
 
 typedef struct Span {
     uint64_t vaddr;
     unsigned bits;
 } Span;
-
-static bool wraps;
-
-/* Each is a page's address plus its mode. */
-static uint64_t local_pages[1024];
-static size_t local_count;
 
 static CPUTLBEntry *entry_for(uint64_t vaddr, unsigned mode)
 {
@@ -20,9 +15,10 @@ static CPUTLBEntry *entry_for(uint64_t vaddr, unsigned mode)
     return &fast->table[vaddr >> BW_PAGE_BITS & fast->mask >> CPU_TLB_ENTRY_BITS];
 }
 
-static inline void evict_where(bool (*matches)(const CPUTLBEntry *, const void *), const void *key)
+static inline void evict_where(CPUState *cpu, bool (*matches)(const CPUTLBEntry *, const void *),
+                               const void *key)
 {
-    CPUTLB *soft = &bw_cpu->neg.tlb;
+    CPUTLB *soft = &cpu->neg.tlb;
 
     for (unsigned mode = 0; mode < NB_MMU_MODES; mode++) {
         size_t count = (soft->f[mode].mask >> CPU_TLB_ENTRY_BITS) + 1;
@@ -66,8 +62,8 @@ static void evict_from_table(uint64_t vaddr, unsigned mode)
 
 void bw_soft_tlb_note_local(uint64_t vaddr, int mode)
 {
-    if (local_count < ARRAY_SIZE(local_pages)) {
-        local_pages[local_count++] = BW_PAGE_OF(vaddr) | mode;
+    if (bw_vcpu->soft_tlb.local_count < ARRAY_SIZE(bw_vcpu->soft_tlb.local_pages)) {
+        bw_vcpu->soft_tlb.local_pages[bw_vcpu->soft_tlb.local_count++] = BW_PAGE_OF(vaddr) | mode;
     }
 }
 
@@ -75,12 +71,14 @@ bool bw_soft_tlb_evict_local(void)
 {
     CPUTLB *soft = &bw_cpu->neg.tlb;
 
-    if (local_count == ARRAY_SIZE(local_pages)) {
-        local_count = 0;
+    if (bw_vcpu->soft_tlb.local_count == ARRAY_SIZE(bw_vcpu->soft_tlb.local_pages)) {
+        bw_vcpu->soft_tlb.local_count = 0;
         return false;
     }
-    for (; local_count; local_count--) {
-        evict_from_table(local_pages[local_count - 1], BW_IN_PAGE(local_pages[local_count - 1]));
+    for (; bw_vcpu->soft_tlb.local_count; bw_vcpu->soft_tlb.local_count--) {
+        evict_from_table(
+            bw_vcpu->soft_tlb.local_pages[bw_vcpu->soft_tlb.local_count - 1],
+            BW_IN_PAGE(bw_vcpu->soft_tlb.local_pages[bw_vcpu->soft_tlb.local_count - 1]));
     }
     for (unsigned mode = 0; mode < NB_MMU_MODES; mode++) {
         if (soft->c.dirty >> mode & 1) {
@@ -100,21 +98,23 @@ uintptr_t bw_soft_tlb_code_at(uint64_t pc)
 
 void bw_soft_tlb_evict(uint64_t vaddr, unsigned bits)
 {
-    if (bits == BW_PAGE_BITS && !wraps) {
+    if (bits == BW_PAGE_BITS && !bw_vcpu->soft_tlb.wraps) {
         tlb_flush_page(bw_cpu, vaddr);
         return;
     }
-    evict_where(lies_in, &(Span){vaddr, wraps ? BW_EVERY_PAGE : bits});
-    wraps = false;
+    evict_where(bw_cpu, lies_in, &(Span){vaddr, bw_vcpu->soft_tlb.wraps ? BW_EVERY_PAGE : bits});
+    bw_vcpu->soft_tlb.wraps = false;
     bw_jumps_doubt();
 }
 
 void bw_soft_tlb_evict_writers(const uint8_t *host)
 {
-    evict_where(writes_to, host);
+    for (unsigned i = 0; i < bw_vcpu_count; i++) {
+        evict_where(bw_vcpus[i].cpu, writes_to, host);
+    }
 }
 
 void bw_soft_tlb_note_wrap(void)
 {
-    wraps = true;
+    bw_vcpu->soft_tlb.wraps = true;
 }

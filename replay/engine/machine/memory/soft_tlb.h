@@ -9,7 +9,7 @@
 /* Drops what lies in the page of 2^bits bytes around an address. */
 void bw_soft_tlb_evict(uint64_t vaddr, unsigned bits);
 
-/* Drops every entry that lets the guest write to this page of host memory. */
+/* Drops, on every CPU, each entry that lets the guest write to this page of host memory. */
 void bw_soft_tlb_evict_writers(const uint8_t *host);
 
 /* Notes a fill that no write to CR3 may leave there. */

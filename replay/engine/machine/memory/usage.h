@@ -1,6 +1,7 @@
 /*
- * Gathers an interval's summary, at almost no cost to the guest. The soft TLB and the jump cache
- * miss at first in each interval, so only their misses are noted, and each page's first few stores.
+ * Notes which memory an interval runs, loads and stores, for its summary. The soft TLB and the jump
+ * cache start each interval empty, so it is enough to note their misses and the first few stores to
+ * each page. That costs the guest almost nothing.
  */
 #pragma once
 
@@ -11,7 +12,8 @@
 void bw_usage_start(void);
 void bw_usage_stop(void);
 
-/* A lookup of the code at `pc`. `block` is NULL before it, as it may fault, and if it finds none.
+/*
+ * A lookup of the code at `pc`. `block` is NULL before it, as it may fault, and if it finds none.
  */
 void bw_usage_note_code(uint64_t pc, const TranslationBlock *block);
 

@@ -1,13 +1,13 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/clock.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/memory/soft_tlb.h"
 #include "engine/machine/mmu/coherent_tlb.h"
-#include "engine/machine/tcg/steps.h"
 
 /* A frame that takes this many stores while no walk goes through it has become data. */
-#define PATIENCE 64
+#define STORES_UNTIL_DATA 64
 
 typedef struct Frame {
     /* Bit n is set if a translation of this epoch may depend on the nth 8-byte word. */
@@ -19,7 +19,6 @@ typedef struct Frame {
 /* By page number. NULL unless stores to it are watched. */
 static Frame **frames;
 static uint64_t epoch = 1;
-static bool expired;
 
 void bw_coherent_init(void)
 {
@@ -58,7 +57,7 @@ static void empty_soft_tlb(void)
 void bw_coherent_expire(uintptr_t ra)
 {
     bw_stop_after_step(ra);
-    expired = true;
+    bw_vcpu->soft_tlb.expired = true;
 }
 
 bool bw_coherent_watches(uint64_t paddr)
@@ -79,7 +78,7 @@ void bw_coherent_before_store(uint64_t vaddr, uint64_t paddr, unsigned size, uin
     if (frame->epoch == epoch && find_next_bit(frame->words, end, first) < end) {
         bw_coherent_expire(ra);
         empty_soft_tlb();
-    } else if (frame->epoch != epoch && ++frame->idle_stores == PATIENCE) {
+    } else if (frame->epoch != epoch && ++frame->idle_stores == STORES_UNTIL_DATA) {
         g_clear_pointer(slot, g_free);
         bw_soft_tlb_evict(vaddr, BW_PAGE_BITS);
     }
@@ -94,8 +93,8 @@ void bw_coherent_page_changed(uint64_t offset)
 
 void bw_coherent_after_step(void)
 {
-    if (expired) {
-        expired = false;
+    if (bw_vcpu->soft_tlb.expired) {
+        bw_vcpu->soft_tlb.expired = false;
         empty_soft_tlb();
     }
 }

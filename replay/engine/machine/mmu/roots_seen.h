@@ -12,4 +12,4 @@ typedef struct BwRootSeen {
 GHashTable *bw_roots_seen_new(void);
 
 /* Notes the root in CR3, and the code that runs under it. */
-void bw_roots_seen_note(GHashTable *sightings);
+void bw_roots_seen_note(GHashTable *roots_seen);

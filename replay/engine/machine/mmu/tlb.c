@@ -1,46 +1,33 @@
 #include "engine/qemu.h"
 
-#include "engine/machine/driver.h"
 #include "engine/machine/mmu/tlb.h"
+#include "engine/machine/observer.h"
 
 #define FIRST_CAPACITY_BITS 8
 
-const BwFlushWatcher *bw_flush_watcher;
-
-typedef struct Slot {
+/* A write to CR3 only begins a new epoch, and so frees every slot of the local table at once. */
+typedef struct BwTlbSlot {
     BwTranslation translation;
     uint64_t epoch;
 } Slot;
 
-/* Open addressing. A slot is in use only in its own epoch, so a CR3 write costs one increment. */
-typedef struct Table {
-    Slot *slots;
-    unsigned capacity_bits;
-    size_t count;
-    uint64_t epoch;
-    /* Bit n is set if the table may hold a page of 2^n bytes. */
-    uint32_t sizes;
-} Table;
-
-static Table local = {.epoch = 1}, global = {.epoch = 1};
-
-static size_t capacity(const Table *table)
+static size_t capacity(const BwTlbTable *table)
 {
     return table->slots ? (size_t)1 << table->capacity_bits : 0;
 }
 
-static size_t home(const Table *table, uint64_t page)
+static size_t home(const BwTlbTable *table, uint64_t page)
 {
     return page * 0x9e3779b97f4a7c15 >> (64 - table->capacity_bits);
 }
 
-static bool in_use(const Table *table, const Slot *slot)
+static bool in_use(const BwTlbTable *table, const Slot *slot)
 {
     return slot->epoch == table->epoch;
 }
 
 /* The slot that holds the page, or the free one where it would go. */
-static Slot *slot_for(const Table *table, uint64_t page)
+static Slot *slot_for(const BwTlbTable *table, uint64_t page)
 {
     for (size_t i = home(table, page);; i = (i + 1) & (capacity(table) - 1)) {
         if (!in_use(table, &table->slots[i]) || table->slots[i].translation.page == page) {
@@ -49,7 +36,7 @@ static Slot *slot_for(const Table *table, uint64_t page)
     }
 }
 
-static const BwTranslation *find_in(const Table *table, uint64_t vaddr, unsigned bits)
+static const BwTranslation *find_in(const BwTlbTable *table, uint64_t vaddr, unsigned bits)
 {
     const Slot *slot;
 
@@ -66,8 +53,8 @@ static const BwTranslation *find_larger_than(unsigned bits, uint64_t vaddr)
 
     for (size_t i = 0; !found && i < ARRAY_SIZE(bw_page_sizes); i++) {
         if (bw_page_sizes[i] > bits) {
-            found = find_in(&local, vaddr, bw_page_sizes[i])
-                        ?: find_in(&global, vaddr, bw_page_sizes[i]);
+            found = find_in(&bw_vcpu->tlb.local, vaddr, bw_page_sizes[i])
+                        ?: find_in(&bw_vcpu->tlb.global, vaddr, bw_page_sizes[i]);
         }
     }
     return found;
@@ -83,7 +70,7 @@ bool bw_tlb_hides_larger(const BwTranslation *translation)
     return find_larger_than(bw_translation_bits(translation), translation->page);
 }
 
-static void grow(Table *table)
+static void grow(BwTlbTable *table)
 {
     g_autofree Slot *old = table->slots;
     size_t old_capacity = capacity(table);
@@ -97,14 +84,14 @@ static void grow(Table *table)
     }
 }
 
-static Table *table_of(const BwTranslation *translation)
+static BwTlbTable *table_of(const BwTranslation *translation)
 {
-    return translation->rights & PG_GLOBAL_MASK ? &global : &local;
+    return translation->rights & PG_GLOBAL_MASK ? &bw_vcpu->tlb.global : &bw_vcpu->tlb.local;
 }
 
 void bw_tlb_insert(const BwTranslation *translation)
 {
-    Table *table = table_of(translation);
+    BwTlbTable *table = table_of(translation);
 
     if (++table->count * 2 > capacity(table)) {
         grow(table);
@@ -115,11 +102,11 @@ void bw_tlb_insert(const BwTranslation *translation)
 
 void bw_tlb_remove(const BwTranslation *translation, uintptr_t ra)
 {
-    Table *table = table_of(translation);
+    BwTlbTable *table = table_of(translation);
     size_t mask = capacity(table) - 1;
     size_t hole = slot_for(table, translation->page) - table->slots;
 
-    BW_TELL_FLUSH_WATCHER(dropping, translation, ra);
+    BW_NOTIFY(dropping, translation, ra);
     /* Move back each later slot whose probe would now end at the hole. */
     for (size_t i = (hole + 1) & mask; in_use(table, &table->slots[i]); i = (i + 1) & mask) {
         if (((i - home(table, table->slots[i].translation.page)) & mask) >= ((i - hole) & mask)) {
@@ -131,7 +118,7 @@ void bw_tlb_remove(const BwTranslation *translation, uintptr_t ra)
     table->count--;
 }
 
-static void clear(Table *table)
+static void clear(BwTlbTable *table)
 {
     table->epoch++;
     table->count = 0;
@@ -140,14 +127,14 @@ static void clear(Table *table)
 
 void bw_tlb_clear(bool globals_too)
 {
-    BW_TELL_FLUSH_WATCHER(clearing, globals_too);
-    clear(&local);
+    BW_NOTIFY(clearing, globals_too);
+    clear(&bw_vcpu->tlb.local);
     if (globals_too) {
-        clear(&global);
+        clear(&bw_vcpu->tlb.global);
     }
 }
 
-static BwTranslation *copy_out(const Table *table, BwTranslation *out)
+static BwTranslation *copy_out(const BwTlbTable *table, BwTranslation *out)
 {
     for (size_t i = 0; table->count && i < capacity(table); i++) {
         if (in_use(table, &table->slots[i])) {
@@ -166,10 +153,10 @@ static int by_page(const void *one, const void *other)
 
 GBytes *bw_tlb_save(void)
 {
-    size_t count = local.count + global.count;
+    size_t count = bw_vcpu->tlb.local.count + bw_vcpu->tlb.global.count;
     BwTranslation *all = g_new(BwTranslation, count + 1);
 
-    copy_out(&global, copy_out(&local, all));
+    copy_out(&bw_vcpu->tlb.global, copy_out(&bw_vcpu->tlb.local, all));
     qsort(all, count, sizeof(*all), by_page);
     return g_bytes_new_take(all, count * sizeof(*all));
 }

@@ -33,23 +33,6 @@ void bw_tlb_insert(const BwTranslation *translation);
 void bw_tlb_remove(const BwTranslation *translation, uintptr_t ra);
 void bw_tlb_clear(bool globals_too);
 
-/* Any of the functions may be NULL. */
-typedef struct BwFlushWatcher {
-    /* One translation leaves the model: by INVLPG, by a fault, or for a new walk. */
-    void (*dropping)(const BwTranslation *translation, uintptr_t ra);
-    void (*clearing)(bool globals_too);
-    /* The guest runs INVLPG, or with NULL flushes everything and stays in its address space. */
-    void (*invalidating)(const uint64_t *vaddr);
-} BwFlushWatcher;
-
-/* It is told only while the driver watches fills. */
-extern const BwFlushWatcher *bw_flush_watcher;
-
-#define BW_TELL_FLUSH_WATCHER(function, ...)                                                       \
-    if (unlikely(bw_flush_watcher) && bw_driver->filling && bw_flush_watcher->function) {          \
-        bw_flush_watcher->function(__VA_ARGS__);                                                   \
-    }
-
 /* Sorted by page, so that equal models give equal bytes. */
 GBytes *bw_tlb_save(void);
 bool bw_tlb_load(GBytes *saved);

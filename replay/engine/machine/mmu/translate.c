@@ -4,6 +4,7 @@
  */
 #include "engine/qemu.h"
 
+#include "engine/machine/clock.h"
 #include "engine/machine/driver.h"
 #include "engine/machine/landmark.h"
 #include "engine/machine/memory/map.h"
@@ -12,8 +13,7 @@
 #include "engine/machine/memory/usage.h"
 #include "engine/machine/mmu/coherent_tlb.h"
 #include "engine/machine/mmu/translate.h"
-#include "engine/machine/tcg/blocks.h"
-#include "engine/machine/tcg/steps.h"
+#include "engine/machine/observer.h"
 
 #define ALL_ACCESS (PAGE_READ | PAGE_WRITE | PAGE_EXEC)
 
@@ -136,7 +136,8 @@ BwTranslation bw_translation_from(BwPaging paging, const BwWalk *walk, uint64_t 
                            leaf->address, granted | flags};
 }
 
-/* Hardware and TCG differ in the error code of a read-modify-write, and in the order of accesses.
+/*
+ * Hardware and TCG differ in the error code of a read-modify-write, and in the order of accesses.
  */
 static G_NORETURN void raise_logged_page_fault(const Access *access)
 {
@@ -210,12 +211,12 @@ static BwTranslation walk_and_cache(BwRoot root, const Access *access)
 }
 
 /*
- * Cuts a soft-TLB entry down so that the accesses that the driver wants to see miss it. Returns
+ * Cuts a soft-TLB entry down so that the accesses that the observer wants to see miss it. Returns
  * its size: QEMU uses an entry that is smaller than a page for one access only.
  */
-static uint64_t show_to_driver(const BwFill *fill, int *allowed)
+static uint64_t show_to_observer(const BwFill *fill, int *allowed)
 {
-    int wanted = bw_driver->filling(fill);
+    int wanted = bw_observer.filling(fill);
 
     if (fill->type == MMU_INST_FETCH || !(wanted >> fill->type & 1)) {
         *allowed &= ~wanted | 1 << fill->type;
@@ -241,7 +242,7 @@ bool bw_tlb_fill(uint64_t address, int type, int mmu_idx, bool probe, uintptr_t 
             if (probe) {
                 return false;
             }
-            if (!bw_blocks_may_walk()) {
+            if (!bw_may_walk()) {
                 bw_leave_before_step(0);
             }
             walked = walk_and_cache(root, &access);
@@ -252,16 +253,12 @@ bool bw_tlb_fill(uint64_t address, int type, int mmu_idx, bool probe, uintptr_t 
         if (!(translation->rights & PG_GLOBAL_MASK)) {
             bw_soft_tlb_note_local(address, mmu_idx);
         }
-        if (bw_driver->filling) {
-            BwFill fill = {access.vaddr,
-                           type,
-                           mmu_idx,
-                           ra,
-                           translation,
-                           translation == &walked,
-                           !probe && bw_blocks_may_walk()};
+        if (bw_observer.filling) {
+            BwFill fill = {
+                access.vaddr,           type, mmu_idx, ra, translation, translation == &walked,
+                !probe && bw_may_walk()};
 
-            size = show_to_driver(&fill, &allowed);
+            size = show_to_observer(&fill, &allowed);
         }
     }
     paddr = BW_PAGE_OF(paddr) & x86_get_a20_mask(bw_env);
@@ -281,7 +278,7 @@ void bw_invlpg(uint64_t address)
 {
     uint64_t vaddr = bw_env->hflags & HF_CS64_MASK ? address : (uint32_t)address;
 
-    BW_TELL_FLUSH_WATCHER(invalidating, &vaddr);
+    BW_NOTIFY(invalidating, &vaddr);
     drop(vaddr, 0);
 }
 
@@ -303,12 +300,12 @@ void bw_before_control_write(int reg, uint64_t value)
     bw_driver->control_write();
     if (reg == 3) {
         if (!changed) {
-            BW_TELL_FLUSH_WATCHER(invalidating, NULL);
+            BW_NOTIFY(invalidating, NULL);
         }
         bw_tlb_clear(false);
         bw_coherent_flushed();
     } else if (reg == 0 ? changed & CR0_PG_MASK : changed & (formats | (value & CR4_SMEP_MASK))) {
-        BW_TELL_FLUSH_WATCHER(invalidating, NULL);
+        BW_NOTIFY(invalidating, NULL);
         bw_tlb_clear(true);
     }
     /* The soft TLB holds rights that are worked out already, and QEMU misses these two. */
@@ -317,9 +314,11 @@ void bw_before_control_write(int reg, uint64_t value)
     }
 }
 
-/* A replay of hardware has no model, and a driver that watches fills wants those of each root. */
+/*
+ * A replay of hardware has no model, and an observer that watches fills wants those of each root.
+ */
 bool bw_flush_for_new_root(void)
 {
-    return guest_is_writing() && !bw_on_hardware && !bw_driver->filling &&
+    return guest_is_writing() && !bw_on_hardware && !bw_observer.filling &&
            bw_soft_tlb_evict_local();
 }

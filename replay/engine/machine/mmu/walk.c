@@ -2,6 +2,7 @@
 
 #include "engine/machine/memory/map.h"
 #include "engine/machine/mmu/walk.h"
+#include "engine/machine/vcpu.h"
 
 #define PSE36_PAGE_BITS 22
 #define PSE36_RESERVED ((uint64_t)1 << 21)
@@ -38,12 +39,32 @@ unsigned bw_entry_count(BwPaging paging, unsigned level)
     return paging == BW_PAGING_PAE && level == 3 ? 4 : BW_PAGE_SIZE / bw_entry_size(paging);
 }
 
+unsigned bw_table_size(BwPaging paging, unsigned level)
+{
+    return bw_entry_count(paging, level) * bw_entry_size(paging);
+}
+
 unsigned bw_span_bits(BwPaging paging, unsigned level)
 {
     return BW_PAGE_BITS + (level - 1) * (paging < BW_PAGING_PAE ? 10 : 9);
 }
 
-bool bw_is_canonical(BwPaging paging, uint64_t vaddr)
+unsigned bw_leaf_level(BwPaging paging, unsigned page_bits)
+{
+    unsigned level = bw_top_level(paging);
+
+    while (level > 1 && bw_span_bits(paging, level) > page_bits) {
+        level--;
+    }
+    return level;
+}
+
+uint64_t bw_root_address(BwPaging paging, uint64_t cr3)
+{
+    return cr3 & MAKE_64BIT_MASK(0, 52) & -(uint64_t)bw_table_size(paging, bw_top_level(paging));
+}
+
+static bool is_canonical(BwPaging paging, uint64_t vaddr)
 {
     if (paging < BW_PAGING_4_LEVEL) {
         return vaddr <= UINT32_MAX;
@@ -63,9 +84,24 @@ static bool may_be_large(BwPaging paging, unsigned level)
     return level == 2 ? paging != BW_PAGING_32 : level == 3 && paging != BW_PAGING_PAE;
 }
 
-bool bw_is_leaf(BwPaging paging, unsigned level, uint64_t value)
+static bool is_leaf(BwPaging paging, unsigned level, uint64_t value)
 {
     return level == 1 || (value & PG_PSE_MASK && may_be_large(paging, level));
+}
+
+bool bw_points_to_table(BwPaging paging, unsigned level, uint64_t value, uint64_t *table)
+{
+    *table = value & PG_ADDRESS_MASK;
+    return value & PG_PRESENT_MASK && !is_leaf(paging, level, value) &&
+           !(level > 3 && value & PG_PSE_MASK);
+}
+
+bool bw_leaves_map_alike(uint64_t one, uint64_t other, unsigned page_bits)
+{
+    uint64_t form = PG_PRESENT_MASK | (page_bits > BW_PAGE_BITS ? PG_PSE_MASK : 0);
+
+    return !((one ^ other) & form) &&
+           bw_leaf_target(one, page_bits, 0) == bw_leaf_target(other, page_bits, 0);
 }
 
 uint64_t bw_leaf_target(uint64_t value, unsigned page_bits, uint64_t vaddr)
@@ -107,14 +143,14 @@ BwWalk bw_walk(BwRoot root, uint64_t vaddr, bool nx_allowed)
     BwPaging paging = root.paging;
     uint64_t table = root.table;
 
-    if (!bw_is_canonical(paging, vaddr)) {
+    if (!is_canonical(paging, vaddr)) {
         return walk;
     }
     for (unsigned level = bw_top_level(paging);; level--) {
         uint64_t slot = vaddr >> bw_span_bits(paging, level) & (bw_entry_count(paging, level) - 1);
         uint64_t address = (table + slot * bw_entry_size(paging)) & x86_get_a20_mask(bw_env);
         uint64_t value = bw_read_entry(paging, address);
-        bool leaf = bw_is_leaf(paging, level, value);
+        bool leaf = is_leaf(paging, level, value);
 
         walk.entries[walk.count++] = (BwEntry){address, value, level};
         if (!(value & PG_PRESENT_MASK)) {

@@ -1,4 +1,4 @@
-/* Reads page tables. Nothing here sets a bit or touches the TLB, so a debugger may use it. */
+/* Decodes page tables for the whole engine. Nothing here sets a bit or touches the TLB. */
 #pragma once
 
 #define BW_MOST_LEVELS 5
@@ -36,7 +36,12 @@ BwRoot bw_current_root(void);
 unsigned bw_top_level(BwPaging paging);
 unsigned bw_entry_size(BwPaging paging);
 unsigned bw_entry_count(BwPaging paging, unsigned level);
-bool bw_is_canonical(BwPaging paging, uint64_t vaddr);
+/* In bytes. */
+unsigned bw_table_size(BwPaging paging, unsigned level);
+/* The table that this value of CR3 points to. */
+uint64_t bw_root_address(BwPaging paging, uint64_t cr3);
+/* The level of the entries that map pages of 2^page_bits bytes. */
+unsigned bw_leaf_level(BwPaging paging, unsigned page_bits);
 
 /* The number of address bits that one entry of this level spans. */
 unsigned bw_span_bits(BwPaging paging, unsigned level);
@@ -44,8 +49,10 @@ unsigned bw_span_bits(BwPaging paging, unsigned level);
 /* An entry outside RAM reads as 0. */
 uint64_t bw_read_entry(BwPaging paging, uint64_t address);
 
-/* Whether a present entry maps a page, and does not point to a table. */
-bool bw_is_leaf(BwPaging paging, unsigned level, uint64_t value);
+/* Whether an entry leads to a table of the next level. If so, `*table` is its address. */
+bool bw_points_to_table(BwPaging paging, unsigned level, uint64_t value, uint64_t *table);
+/* Whether two values of a leaf agree in presence, page size and frame. */
+bool bw_leaves_map_alike(uint64_t one, uint64_t other, unsigned page_bits);
 
 /* Where a leaf sends an address. */
 uint64_t bw_leaf_target(uint64_t value, unsigned page_bits, uint64_t vaddr);

@@ -3,22 +3,19 @@
 #include "exec/helper-proto.h"
 #include "tcg/tcg-op.h"
 
-#include "engine/machine/driver.h"
+#include "engine/machine/clock.h"
 #include "engine/machine/memory/chains.h"
 #include "engine/machine/memory/jump_cache.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/memory/usage.h"
+#include "engine/machine/observer.h"
 #include "engine/machine/tcg/blocks.h"
 #include "engine/machine/tcg/debug_registers.h"
-#include "engine/machine/tcg/steps.h"
-#include "engine/passes/trace/probes.h"
 
 /* Each armed offset slows one instruction in 4,096, so unused ones are cheap but not free. */
 #define SPARE_ARMED_OFFSETS 64
 #define LONGEST_SCRAMBLED_BLOCK 8
-#define PLACE_CACHE_SIZE 4096
 
-static enum { RUNNING, TRANSLATING, CHAINING } activity;
 static GRand *scrambler;
 
 /* Blocks are shared by all addresses that map their code, so only a page offset can be armed. */
@@ -36,7 +33,9 @@ static inline Key key_at_pc(uint32_t cflags)
     Key key = {.cflags = bw_cpu->tcg_cflags | CF_USE_ICOUNT | cflags};
 
     cpu_get_tb_cpu_state(bw_env, &key.pc, &key.cs_base, &key.flags);
-    key.cflags |= bw_probes_cflags(key.pc);
+    if (bw_probes && bw_probes->cflags) {
+        key.cflags |= bw_probes->cflags(key.pc);
+    }
     return key;
 }
 
@@ -61,12 +60,12 @@ static TranslationBlock *look_up(const Key *key, bool may_translate)
     if (may_translate) {
         bw_usage_note_code(key->pc, NULL);
     }
-    activity = may_translate ? TRANSLATING : CHAINING;
+    bw_vcpu->lookup = may_translate ? BW_TRANSLATING : BW_CHAINING;
     block = tb_htable_lookup(bw_cpu, key->pc, key->cs_base, key->flags, key->cflags);
     if (!block && may_translate) {
         block = tb_gen_code(bw_cpu, key->pc, key->cs_base, key->flags, key->cflags);
     }
-    activity = RUNNING;
+    bw_vcpu->lookup = BW_NO_LOOKUP;
     bw_usage_note_code(key->pc, block);
     /* Code in MMIO is fetched anew for each step. */
     if (block && is_in_ram(block)) {
@@ -135,49 +134,13 @@ const void *bw_next_block(CPUState *cpu)
     return likely(code) ? code : find_next_block();
 }
 
-bool bw_blocks_translating(void)
-{
-    return activity == TRANSLATING;
-}
-
-bool bw_blocks_may_walk(void)
-{
-    return activity != CHAINING;
-}
-
 void bw_blocks_abandon_lookup(void)
 {
-    activity = RUNNING;
+    bw_vcpu->lookup = BW_NO_LOOKUP;
     if (tcg_ctx->gen_tb) {
         tb_unlock_pages(tcg_ctx->gen_tb);
         tcg_ctx->gen_tb = NULL;
     }
-}
-
-BwPlaceInBlock bw_place_in_block(uintptr_t ra)
-{
-    static struct Site {
-        uintptr_t ra;
-        const TranslationBlock *block;
-        unsigned flush_count;
-        uint16_t instructions_left, page_offset;
-    } sites[PLACE_CACHE_SIZE];
-    struct Site *site = &sites[(ra ^ ra >> 12) % PLACE_CACHE_SIZE];
-    uint64_t rip, cs_base;
-
-    if (site->ra != ra || site->flush_count != tb_ctx.tb_flush_count) {
-        TranslationBlock *block = tcg_tb_lookup(ra);
-        uint64_t data[TARGET_INSN_START_WORDS];
-        int left = cpu_unwind_data_from_tb(block, ra, data);
-
-        g_assert(left > 0);
-        *site = (struct Site){ra, block, tb_ctx.tb_flush_count, left, data[0]};
-    }
-    /* Inside a block, EIP is right only about the page. */
-    cs_base = site->block->cs_base;
-    rip = (BW_PAGE_OF(bw_env->eip + cs_base) | site->page_offset) - cs_base;
-    return (BwPlaceInBlock){site->instructions_left,
-                            site->block->flags & HF_CS64_MASK ? rip : (uint32_t)rip};
 }
 
 #define FROM_ENV(member)                                                                           \
@@ -221,7 +184,7 @@ void helper_bw_breakpoint(CPUX86State *env G_GNUC_UNUSED)
 {
     BwPosition here = bw_position(GETPC());
 
-    if (bw_driver->breaks_at(bw_linear(here.rip), here.time)) {
+    if (bw_observer.breaks_at && bw_observer.breaks_at(bw_linear(here.rip), here.time)) {
         bw_leave_before_step(GETPC());
     }
 }

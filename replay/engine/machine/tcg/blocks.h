@@ -4,26 +4,15 @@
  */
 #pragma once
 
-typedef struct BwPlaceInBlock {
-    /* Counting the instruction itself. */
-    unsigned instructions_left;
-    uint64_t rip;
-} BwPlaceInBlock;
-
 /* The block at the PC, of `budget` steps at most. It is chained to the exit before it, if any. */
 TranslationBlock *bw_block_within(unsigned budget, uintptr_t last_exit);
 
 /* The instruction at the PC, as a block that runs even when attention is requested. */
 TranslationBlock *bw_block_of_one(void);
 
-/* Where in the running block the return address lies. */
-BwPlaceInBlock bw_place_in_block(uintptr_t ra);
-
-bool bw_blocks_translating(void);
-bool bw_blocks_may_walk(void);
 void bw_blocks_abandon_lookup(void);
 
-/* Makes the instructions at these addresses, at least, ask the driver's breaks_at. */
+/* Makes the instructions at these addresses, at least, ask the observer's breaks_at. */
 void bw_blocks_arm_breakpoints(const uint64_t *addresses, size_t count);
 
 /* The same for one instruction whose RAM offset is known, at far less cost. Do not mix the two. */

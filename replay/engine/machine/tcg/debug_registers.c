@@ -1,10 +1,8 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/clock.h"
 #include "engine/machine/memory/usage.h"
 #include "engine/machine/tcg/debug_registers.h"
-#include "engine/machine/tcg/steps.h"
-
-static bool data_hit;
 
 bool bw_dr_guards_page(uint64_t pc)
 {
@@ -37,14 +35,14 @@ void bw_dr_check_access(uint64_t vaddr, unsigned size, int flags, uintptr_t ra)
         if (watch->flags & flags && ranges_overlap(vaddr, size, watch->vaddr, watch->len)) {
             bw_stop_after_step(ra);
             watch->flags |= BP_WATCHPOINT_HIT;
-            data_hit = true;
+            bw_vcpu->hit_data_breakpoint = true;
         }
     }
 }
 
 bool bw_dr_take_data_hit(void)
 {
-    bool due = data_hit && check_hw_breakpoints(bw_env, false);
+    bool due = bw_vcpu->hit_data_breakpoint && check_hw_breakpoints(bw_env, false);
 
     bw_dr_forget_hits();
     return due;
@@ -57,7 +55,7 @@ void bw_dr_forget_hits(void)
     QTAILQ_FOREACH (watch, &bw_cpu->watchpoints, entry) {
         watch->flags &= ~BP_WATCHPOINT_HIT;
     }
-    data_hit = false;
+    bw_vcpu->hit_data_breakpoint = false;
 }
 
 void bw_dr_reload(void)
@@ -67,7 +65,7 @@ void bw_dr_reload(void)
     cpu_breakpoint_remove_all(bw_cpu, BP_CPU);
     cpu_watchpoint_remove_all(bw_cpu, BP_CPU);
     memset(bw_env->cpu_breakpoint, 0, sizeof(bw_env->cpu_breakpoint));
-    data_hit = false;
+    bw_vcpu->hit_data_breakpoint = false;
     bw_env->dr[7] = dr7 & ~(DR7_GLOBAL_BP_MASK | DR7_LOCAL_BP_MASK);
     cpu_x86_update_dr7(bw_env, dr7);
 }

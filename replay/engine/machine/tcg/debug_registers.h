@@ -1,4 +1,5 @@
-/* The guest's own hardware breakpoints, DR0 to DR3, with each #DB inside the step that causes it.
+/*
+ * The guest's own hardware breakpoints, DR0 to DR3, with each #DB inside the step that causes it.
  */
 #pragma once
 

@@ -2,42 +2,31 @@
 
 #include "engine/machine/driver.h"
 #include "engine/machine/landmark.h"
+#include "engine/machine/observer.h"
 #include "engine/machine/tcg/exceptions.h"
 
-/* The longest has a benign one, a contributory one, a page fault and three more. */
-static struct {
-    uint64_t address, value;
-} chain[8];
-static unsigned length;
-
-static void (*listener)(const BwEvent *exception);
-/* How many links the listener has seen. */
-static unsigned told;
-
-void bw_exceptions_listen(void (*on_delivery)(const BwEvent *exception))
+static BwEvent exception_at(unsigned index)
 {
-    listener = on_delivery;
-}
+    BwEvent exception = bw_event_here(BW_EXCEPTION, 0);
 
-static BwEvent link_at(unsigned index)
-{
-    BwEvent link = bw_event_here(BW_EXCEPTION, 0);
-
-    link.address = chain[index].address;
-    link.value = chain[index].value;
-    return link;
+    exception.address = bw_vcpu->exceptions.chain[index].address;
+    exception.value = bw_vcpu->exceptions.chain[index].value;
+    return exception;
 }
 
 void bw_on_exception(int vector, int error_code)
 {
-    if (bw_active && length < ARRAY_SIZE(chain)) {
-        chain[length].address = vector == EXCP0E_PAGE ? bw_env->cr[2] : 0;
-        chain[length++].value = deposit64(vector, 32, 32, error_code);
+    BwExceptions *raised = &bw_vcpu->exceptions;
+
+    if (bw_active && raised->count < ARRAY_SIZE(raised->chain)) {
+        raised->chain[raised->count].address = vector == EXCP0E_PAGE ? bw_env->cr[2] : 0;
+        raised->chain[raised->count++].value = deposit64(vector, 32, 32, error_code);
     }
 }
 
 void bw_exceptions_delivering(void)
 {
+    BwExceptions *raised = &bw_vcpu->exceptions;
     int vector = bw_cpu->exception_index;
 
     if (bw_env->exception_is_int || vector == EXCP08_DBLE) {
@@ -45,18 +34,18 @@ void bw_exceptions_delivering(void)
     }
     /* INT3 and INTO raise exceptions. Any other INT n is a call. */
     if (bw_env->exception_is_int && vector != EXCP03_INT3 && vector != EXCP04_INTO) {
-        told = length;
+        raised->reported = raised->count;
     }
-    for (; listener && told < length; told++) {
-        BwEvent link = link_at(told);
+    for (; bw_observer.exception && raised->reported < raised->count; raised->reported++) {
+        BwEvent exception = exception_at(raised->reported);
 
-        listener(&link);
+        bw_observer.exception(&exception);
     }
 }
 
 void bw_exceptions_forget(void)
 {
-    length = told = 0;
+    bw_vcpu->exceptions.count = bw_vcpu->exceptions.reported = 0;
 }
 
 bool bw_on_triple_fault(void)
@@ -67,10 +56,10 @@ bool bw_on_triple_fault(void)
         return true;
     }
     shutdown = bw_event_here(BW_TRIPLE_FAULT, 0);
-    for (unsigned i = 0; i < length; i++) {
-        BwEvent link = link_at(i);
+    for (unsigned i = 0; i < bw_vcpu->exceptions.count; i++) {
+        BwEvent exception = exception_at(i);
 
-        bw_driver->note(&link);
+        bw_driver->note(&exception);
     }
     bw_driver->note(&shutdown);
     bw_exceptions_forget();

@@ -2,18 +2,15 @@
 
 #include "exec/helper-proto.h"
 
+#include "engine/machine/clock.h"
 #include "engine/machine/tcg/hardware.h"
-#include "engine/machine/tcg/steps.h"
-#include "engine/play/file/reader.h"
 
-bool bw_scrambles_flags;
-uint32_t bw_mxcsr_mask = 0xffff;
 static uint64_t approximate_rip;
 
-void bw_hardware_init(void)
+void bw_hardware_init(uint32_t mxcsr_mask)
 {
     bw_scrambles_flags = getenv("BACKWALK_SCRAMBLE_FLAGS");
-    bw_mxcsr_mask = bw_reader_mxcsr_mask();
+    bw_mxcsr_mask = mxcsr_mask;
     /* TCG lets CR4 enable XSAVE only if some extension of it is there. This bit names none. */
     if (bw_env->features[FEAT_1_ECX] & CPUID_EXT_XSAVE) {
         bw_env->features[FEAT_XSAVE] |= 1u << 31;

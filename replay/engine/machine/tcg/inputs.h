@@ -4,11 +4,5 @@
 /* EAX, EBX, ECX and EDX. */
 #define BW_CPUID_SIZE 16
 
-/* Answers for every physical address that is not RAM. */
-extern const MemoryRegionOps bw_mmio_ops;
-
 /* Whether an access to this MSR is an event. */
 bool bw_is_outside_msr(uint32_t msr, bool write);
-
-/* Call when time jumps. */
-void bw_inputs_forget_fetches(void);

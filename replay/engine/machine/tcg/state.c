@@ -1,9 +1,10 @@
 #include "engine/qemu.h"
 
 #include "engine/format/mark.h"
+#include "engine/machine/memory/mmio.h"
 #include "engine/machine/tcg/debug_registers.h"
-#include "engine/machine/tcg/inputs.h"
 #include "engine/machine/tcg/state.h"
+#include "engine/machine/vcpu.h"
 
 #define MOST_DIFFERENCES_NAMED 6
 
@@ -153,7 +154,7 @@ bool bw_state_load(GBytes *state)
     update_fp_status(bw_env);
     update_mxcsr_status(bw_env);
     bw_dr_reload();
-    bw_inputs_forget_fetches();
+    bw_mmio_forget_fetches();
     bw_cpu->exception_index = -1;
     tlb_flush(bw_cpu);
     return true;

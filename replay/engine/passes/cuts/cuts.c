@@ -1,6 +1,7 @@
 #include "engine/qemu.h"
 
 #include "engine/passes/cuts/cuts.h"
+#include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
 #include "engine/play/pages.h"
 #include "engine/play/snapshots.h"
@@ -14,7 +15,8 @@ static void add(GByteArray *out, const void *data, uint64_t size)
 
 static void add_packed(GByteArray *out, const void *data, size_t size)
 {
-    g_autoptr(GBytes) frame = bw_pack(data, size);
+    GBytes *frame = bw_pack(data, size);
+    BW_DEFER(g_bytes_unref, frame);
 
     add(out, g_bytes_get_data(frame, NULL), g_bytes_get_size(frame));
 }
@@ -35,20 +37,21 @@ static void add_page(uint32_t page, const uint8_t *bytes, void *out)
 void bw_cut_checkpoint(GByteArray *out)
 {
     BwSnapshot now = bw_snapshot_capture();
+    BW_DEFER(bw_snapshot_clear, &now);
     GBytes *parts[] = {now.state.cpu, now.state.tlb, now.state.map};
 
     for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
         add_packed(out, g_bytes_get_data(parts[i], NULL), g_bytes_get_size(parts[i]));
     }
     bw_overlay_visit(now.overlay, add_page, out);
-    bw_snapshot_clear(&now);
 }
 
 void bw_cut_log(uint64_t start, uint64_t end, GByteArray *out)
 {
     size_t count;
     const BwEvent *events = bw_timed_events(bw_checkpoint_before(start), &count);
-    g_autoptr(GByteArray) log = g_byte_array_new();
+    GByteArray *log = g_byte_array_new();
+    BW_DEFER(g_byte_array_unref, log);
     BwEventCodec codec = {.time = start};
     uint64_t kept = 0;
 

@@ -1,8 +1,6 @@
 #include "engine/qemu.h"
 
-#include "engine/machine/tcg/exceptions.h"
 #include "engine/passes/events/event_list.h"
-#include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
 #include "engine/play/player.h"
 #include "engine/play/timed_events.h"
@@ -18,20 +16,6 @@ static GArray *delivered;
 static void on_delivery(const BwEvent *exception)
 {
     g_array_append_vals(delivered, (&(Delivered){*exception, bw_timed_position()}), 1);
-}
-
-static void stop_listening(void *opaque G_GNUC_UNUSED)
-{
-    bw_exceptions_listen(NULL);
-}
-
-static void replay(uint64_t start, uint64_t end)
-{
-    BW_DEFER(stop_listening, NULL);
-
-    bw_player_seek(start);
-    bw_exceptions_listen(on_delivery);
-    bw_player_advance(end);
 }
 
 static void put(const BwEvent *event, GByteArray *out)
@@ -63,7 +47,8 @@ void bw_list_events(uint32_t interval, uint64_t kinds, uint64_t start, uint64_t 
 
     delivered = g_array_set_size(delivered ?: g_array_new(false, false, sizeof(Delivered)), 0);
     if (with_exceptions && from < to) {
-        replay(from, to);
+        bw_player_seek(from);
+        bw_player_observe(&(BwObserver){.exception = on_delivery}, to);
     }
     log = bw_timed_events(interval, &count);
     for (size_t i = 0; i <= count; i++) {

@@ -79,7 +79,7 @@ static void changed(const BwChange *word)
     for (GList *link = queue->head; link; link = link->next) {
         const BwBirth *birth = ((Unborn *)link->data)->birth;
 
-        if (word->entry - birth->address < entry_count(birth) * bw_entry_size(birth->paging)) {
+        if (word->entry - birth->address < bw_table_size(birth->paging, birth->level)) {
             return remember(link->data, word);
         }
     }
@@ -87,7 +87,7 @@ static void changed(const BwChange *word)
 
 void bw_find_origins(uint32_t interval, const BwBirth *births, size_t count, GByteArray *out)
 {
-    static const BwStoreWatcher tracer = {.watches = watches, .changed = changed};
+    static const BwStoreWatcher watcher = {.watches = watches, .changed = changed};
     uint64_t until = 0;
 
     /* A failure may have left the last request's births behind. */
@@ -106,6 +106,6 @@ void bw_find_origins(uint32_t interval, const BwBirth *births, size_t count, GBy
         until = births->time;
     }
     bw_player_seek(bw_checkpoint_time(interval));
-    bw_watch_stores(&tracer, MIN(until, bw_checkpoint_time(interval + 1)));
+    bw_watch_stores(&watcher, (BwObserver){0}, MIN(until, bw_checkpoint_time(interval + 1)));
     g_hash_table_remove_all(frames);
 }

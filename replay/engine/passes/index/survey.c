@@ -1,7 +1,7 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/clock.h"
 #include "engine/machine/memory/map.h"
-#include "engine/machine/tcg/steps.h"
 #include "engine/passes/index/survey.h"
 #include "engine/passes/live_tables.h"
 #include "engine/passes/store_watcher.h"
@@ -102,7 +102,7 @@ static gboolean retire_if_dead(gpointer key G_GNUC_UNUSED, gpointer root,
     return dead;
 }
 
-static void follow_cr3(void)
+static void track_cr3(void)
 {
     BwRoot now = bw_current_root();
     Root *left = active;
@@ -139,14 +139,14 @@ static void after_step(void)
         bw_tables_reread(g_array_index(rewritten_words, uint64_t, i));
     }
     if (control_written) {
-        follow_cr3();
+        track_cr3();
     }
     if (guard_touched) {
         g_hash_table_foreach_remove(roots, retire_if_dead, NULL);
     }
     bw_tables_settle();
     if (table_born) {
-        tlb_flush(bw_cpu);
+        bw_flush_soft_tlbs();
     }
     g_array_set_size(rewritten_words, 0);
     guard_touched = control_written = table_born = false;
@@ -268,7 +268,7 @@ static void adopt(const BwIdleRoot *guess, size_t count)
         BwRoot root = {guess->address, guess->paging};
 
         if (guess->paging >= BW_PAGING_32 && guess->paging <= BW_PAGING_5_LEVEL &&
-            !(root.table % (root.paging == BW_PAGING_PAE ? 32 : BW_PAGE_SIZE)) &&
+            !(root.table % bw_table_size(root.paging, bw_top_level(root.paging))) &&
             !g_hash_table_contains(roots, GSIZE_TO_POINTER(root.table)) &&
             bw_walk(root, guess->exit_page, true).outcome == BW_MAPPED) {
             renew_guard(add_root(root, guess->exit_page));
@@ -306,14 +306,14 @@ static void finish(GByteArray *out)
 
 void bw_survey(uint32_t interval, const BwIdleRoot *guess, size_t count, GByteArray *out)
 {
-    static const BwStoreWatcher tracer = {.watches = watches,
-                                          .changed = changed,
-                                          .is_urgent = is_urgent,
-                                          .after_step = after_step,
-                                          .control_write = control_write};
+    static const BwStoreWatcher watcher = {.watches = watches,
+                                           .changed = changed,
+                                           .is_urgent = is_urgent,
+                                           .after_step = after_step,
+                                           .control_write = control_write};
 
     begin(interval, guess, count);
-    bw_watch_stores(&tracer, bw_checkpoint_time(interval + 1));
+    bw_watch_stores(&watcher, (BwObserver){0}, bw_checkpoint_time(interval + 1));
     finish(out);
 }
 

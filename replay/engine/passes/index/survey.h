@@ -1,9 +1,10 @@
 /*
- * The index's first pass: replays one interval, follows which frames are page tables, and reports
+ * The index's first pass: replays one interval, tracks which frames are page tables, and reports
  * every change to them. Tables come and go at the end of a step.
  *
- * A root is live while it is in CR3 with paging on. After that it is idle, and stays live until the
- * code that left it no longer translates through it, which shows that its frame was reused.
+ * A root is live while it is in CR3 with paging on. After CR3 changes, the old root is idle. It is
+ * still tracked for as long as it maps the instruction that switched away from it. Once it does
+ * not, its frame has been reused.
  */
 #pragma once
 
@@ -11,6 +12,7 @@ typedef struct BwIdleRoot {
     uint64_t address, paging, exit_page;
 } BwIdleRoot;
 
+/* A frame becomes a page table. */
 typedef struct BwBirth {
     uint64_t address, paging, level;
     /* The first time at which it is a table. */

@@ -1,11 +1,9 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/clock.h"
 #include "engine/machine/mmu/translate.h"
-#include "engine/machine/tcg/blocks.h"
-#include "engine/machine/tcg/steps.h"
 #include "engine/passes/index/touches.h"
 #include "engine/play/player.h"
-#include "engine/play/timed_events.h"
 
 /* A set of BwTouch, by root and page. */
 static GHashTable *touches;
@@ -33,7 +31,7 @@ static int filling(const BwFill *fill)
     if (!touch) {
         if (!fill->certain) {
             /* An interrupt may come before this fetch, so let the execution loop make it. */
-            if (!bw_blocks_may_walk()) {
+            if (!bw_may_walk()) {
                 bw_leave_before_step(0);
             }
             return PAGE_READ | PAGE_WRITE | PAGE_EXEC;
@@ -56,9 +54,7 @@ void bw_list_touches(uint64_t until, GByteArray *out)
 {
     g_clear_pointer(&touches, g_hash_table_unref);
     touches = g_hash_table_new_full(hash_of, is_same, g_free, NULL);
-    bw_timed_watch_fills(filling);
-    tlb_flush(bw_cpu);
-    bw_player_advance(until);
-    bw_timed_watch_fills(NULL);
+    bw_flush_soft_tlbs();
+    bw_player_observe(&(BwObserver){.filling = filling}, until);
     g_hash_table_foreach(touches, append, out);
 }

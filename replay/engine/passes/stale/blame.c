@@ -1,16 +1,15 @@
 #include "engine/qemu.h"
 
-#include "engine/machine/tcg/steps.h"
+#include "engine/machine/clock.h"
 #include "engine/passes/stale/blame.h"
 #include "engine/passes/stale/stacks.h"
 #include "engine/play/file/reader.h"
 #include "engine/play/player.h"
-#include "engine/play/timed_events.h"
 
 typedef struct Case {
     const BwSuspect *suspect;
     uint64_t number;
-    bool upheld;
+    bool matches;
 } Case;
 
 static Case *cases;
@@ -26,20 +25,20 @@ static bool is_cached(const BwSuspect *suspect)
     return found && !memcmp(found, &suspect->cached, sizeof(*found));
 }
 
-static bool is_upheld(const BwSuspect *suspect)
+static bool matches_tables(const BwSuspect *suspect)
 {
     BwWalk walk = bw_walk((BwRoot){suspect->root, suspect->paging}, suspect->page,
                           bw_env->efer & MSR_EFER_NXE);
 
-    return bw_walk_upholds(&suspect->cached, suspect->paging, &walk, suspect->page,
+    return bw_walk_matches(&suspect->cached, suspect->paging, &walk, suspect->page,
                            suspect->lost_bits);
 }
 
-static void add_clue(const Case *one, BwTwist twist, BwChange change)
+static void add_clue(const Case *one, BwClueKind kind, BwChange change)
 {
-    BwClue clue = {one->number, twist, change, {0}};
+    BwClue clue = {one->number, kind, change, {0}};
 
-    if (twist != BW_TWIST_CACHED) {
+    if (kind != BW_CLUE_CACHED) {
         bw_guess_return_addresses(clue.callers);
     }
     g_byte_array_append(clues, (uint8_t *)&clue, sizeof(clue));
@@ -50,7 +49,7 @@ static unsigned level_of(const BwSuspect *suspect, uint64_t entry)
     unsigned level = bw_top_level(suspect->paging);
 
     if (entry == suspect->cached.leaf_address) {
-        return bw_translation_level(&suspect->cached, suspect->paging);
+        return bw_leaf_level(suspect->paging, bw_translation_bits(&suspect->cached));
     }
     for (const uint64_t *walked = suspect->entries; *walked != entry; walked++) {
         level--;
@@ -61,19 +60,19 @@ static unsigned level_of(const BwSuspect *suspect, uint64_t entry)
 static void examine(Case *one, BwChange change)
 {
     const BwSuspect *suspect = one->suspect;
-    bool was_upheld = one->upheld;
+    bool did_match = one->matches;
 
-    one->upheld = is_upheld(suspect);
+    one->matches = matches_tables(suspect);
     if (!is_cached(suspect)) {
         return;
     }
     change.level = level_of(suspect, change.entry);
-    if (was_upheld && !one->upheld) {
-        add_clue(one, BW_TWIST_WALK_SPOILED, change);
+    if (did_match && !one->matches) {
+        add_clue(one, BW_CLUE_WALK_CHANGED, change);
     } else if (change.entry == suspect->cached.leaf_address &&
-               bw_leaf_upholds(&suspect->cached, change.old, suspect->lost_bits) &&
-               !bw_leaf_upholds(&suspect->cached, change.new, suspect->lost_bits)) {
-        add_clue(one, BW_TWIST_LEAF_SPOILED, change);
+               bw_leaf_matches(&suspect->cached, change.old, suspect->lost_bits) &&
+               !bw_leaf_matches(&suspect->cached, change.new, suspect->lost_bits)) {
+        add_clue(one, BW_CLUE_LEAF_CHANGED, change);
     }
 }
 
@@ -109,13 +108,13 @@ static int filling(const BwFill *fill)
     for (unsigned i = 0; concerned && i < concerned->len; i++) {
         Case *one = concerned->pdata[i];
 
-        one->upheld = is_upheld(one->suspect);
-        add_clue(one, BW_TWIST_CACHED, (BwChange){.time = bw_position(fill->ra).time});
+        one->matches = matches_tables(one->suspect);
+        add_clue(one, BW_CLUE_CACHED, (BwChange){.time = bw_position(fill->ra).time});
     }
     return 0;
 }
 
-static void file_under(GHashTable *table, uint64_t key, Case *one)
+static void add_to_list(GHashTable *table, uint64_t key, Case *one)
 {
     GPtrArray *filed = g_hash_table_lookup(table, GSIZE_TO_POINTER(key));
 
@@ -128,18 +127,18 @@ static void file_under(GHashTable *table, uint64_t key, Case *one)
     }
 }
 
-static void open_case(Case *one)
+static void add_case(Case *one)
 {
     const BwSuspect *suspect = one->suspect;
 
-    one->upheld = is_upheld(suspect);
+    one->matches = matches_tables(suspect);
     if (!is_cached(suspect)) {
-        add_clue(one, BW_TWIST_CACHED, (BwChange){.time = bw_now()});
+        add_clue(one, BW_CLUE_CACHED, (BwChange){.time = bw_now()});
     }
-    file_under(by_page, suspect->cached.page, one);
+    add_to_list(by_page, suspect->cached.page, one);
     for (unsigned i = 0; i <= BW_MOST_LEVELS; i++) {
         if (suspect->entries[i] != BW_NO_ENTRY) {
-            file_under(by_entry, suspect->entries[i], one);
+            add_to_list(by_entry, suspect->entries[i], one);
             g_hash_table_add(frames, GSIZE_TO_POINTER(BW_PAGE_OF(suspect->entries[i])));
         }
     }
@@ -162,7 +161,7 @@ void bw_stale_blame(uint32_t interval, uint64_t until, const BwSuspect *suspects
                     GByteArray *out)
 {
     /* Each store is urgent, since it is judged by the TLB as it was then. */
-    static const BwStoreWatcher tracer = {
+    static const BwStoreWatcher watcher = {
         .watches = watches, .changed = changed, .is_urgent = watches};
 
     bw_player_seek(bw_checkpoint_time(interval));
@@ -170,9 +169,8 @@ void bw_stale_blame(uint32_t interval, uint64_t until, const BwSuspect *suspects
     clues = out;
     for (size_t i = 0; i < count; i++) {
         cases[i] = (Case){.suspect = &suspects[i], .number = i};
-        open_case(&cases[i]);
+        add_case(&cases[i]);
     }
-    bw_timed_watch_fills(filling);
-    bw_watch_stores(&tracer, MIN(until, bw_checkpoint_time(interval + 1)));
-    bw_timed_watch_fills(NULL);
+    bw_watch_stores(&watcher, (BwObserver){.filling = filling},
+                    MIN(until, bw_checkpoint_time(interval + 1)));
 }

@@ -1,22 +1,22 @@
-/* The stale-TLB finder's second pass: when each suspect was cached, and which stores spoiled it. */
+/* The stale-TLB finder's second pass: when each suspect was cached, and what made it stale. */
 #pragma once
 
 #include "engine/passes/stale/uses.h"
 #include "engine/passes/store_watcher.h"
 
 /* The numbers are those of the protocol. */
-typedef enum BwTwist {
+typedef enum BwClueKind {
     /* Its page was walked, or it was not in the TLB when the interval began. */
-    BW_TWIST_CACHED,
-    /* The walk from the suspect's root upheld it before this change, and does not after it. */
-    BW_TWIST_WALK_SPOILED,
+    BW_CLUE_CACHED,
+    /* The walk from the suspect's root matched it before this change, and does not after it. */
+    BW_CLUE_WALK_CHANGED,
     /* The same for the leaf entry that it came from, which that root need not reach. */
-    BW_TWIST_LEAF_SPOILED,
-} BwTwist;
+    BW_CLUE_LEAF_CHANGED,
+} BwClueKind;
 
 typedef struct BwClue {
-    uint64_t suspect, twist;
-    /* For BW_TWIST_CACHED, only its time is set. */
+    uint64_t suspect, kind;
+    /* For BW_CLUE_CACHED, only its time is set. */
     BwChange change;
     /* As from bw_guess_return_addresses, just after the change. */
     uint64_t callers[2];

@@ -1,6 +1,6 @@
 #include "engine/qemu.h"
 
-#include "engine/machine/tcg/steps.h"
+#include "engine/machine/clock.h"
 #include "engine/passes/stale/first_uses.h"
 #include "engine/play/file/reader.h"
 #include "engine/play/player.h"
@@ -49,8 +49,7 @@ static bool wants(const BwSuspect *suspect)
 {
     const BwFirstUse *row = row_while_cached(suspect);
 
-    return !row ||
-           (row->novelty != BW_SPOILED_TOO_OFTEN && tables_changed_since(suspect, row->time));
+    return !row || (row->novelty != BW_STALE_TOO_OFTEN && tables_changed_since(suspect, row->time));
 }
 
 static BwNovelty novelty_of(const BwSuspect *suspect)
@@ -58,7 +57,7 @@ static BwNovelty novelty_of(const BwSuspect *suspect)
     if (!row_while_cached(suspect)) {
         return BW_NEW_SUSPECT;
     }
-    return room_for_again && room_for_again-- ? BW_SPOILED_AGAIN : BW_SPOILED_TOO_OFTEN;
+    return room_for_again && room_for_again-- ? BW_STALE_AGAIN : BW_STALE_TOO_OFTEN;
 }
 
 static void used(const BwSuspect *suspect, const BwStaleUse *use)
@@ -164,7 +163,7 @@ void bw_stale_first_uses(uint32_t interval, uint64_t most_again, GByteArray *out
     static const BwUseWatcher watcher = {
         .wants = wants,
         .used = used,
-        .flushes = {.dropping = dropping, .clearing = clearing},
+        .observer = {.dropping = dropping, .clearing = clearing},
         .stores = {.watches = watches, .changed = changed},
     };
     uint64_t count;

@@ -10,9 +10,9 @@
 typedef enum BwNovelty {
     BW_NEW_SUSPECT,
     /* It was used before, and has stayed in the TLB since. */
-    BW_SPOILED_AGAIN,
+    BW_STALE_AGAIN,
     /* The same, but past the limit: no later use is reported until it leaves the TLB. */
-    BW_SPOILED_TOO_OFTEN,
+    BW_STALE_TOO_OFTEN,
 } BwNovelty;
 
 typedef struct BwFirstUse {
@@ -26,6 +26,6 @@ typedef struct BwFirstUse {
  * Appends to `out` what ends the translations that the interval began with: the times of the first
  * flush of all but the global ones and of the first flush of all, a count, and that many pairs of a
  * translation's `page` and the time at which it first left by itself. The BwFirstUse rows follow,
- * by time. At most `most_again` of them are BW_SPOILED_AGAIN.
+ * by time. At most `most_again` of them are BW_STALE_AGAIN.
  */
 void bw_stale_first_uses(uint32_t interval, uint64_t most_again, GByteArray *out);

@@ -1,6 +1,8 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/vcpu.h"
 #include "engine/passes/stale/loss.h"
+#include "engine/play/file/failure.h"
 
 /* These come from all levels of a walk. The rest of what matters is in the leaf. */
 #define RIGHTS (PG_RW_MASK | PG_USER_MASK | PG_NX_MASK)
@@ -55,7 +57,7 @@ BwLoss bw_loss_for(const BwTranslation *cached, BwPaging paging, const BwWalk *w
     return (BwLoss){kind, 0};
 }
 
-bool bw_walk_upholds(const BwTranslation *cached, BwPaging paging, const BwWalk *walk,
+bool bw_walk_matches(const BwTranslation *cached, BwPaging paging, const BwWalk *walk,
                      uint64_t vaddr, uint64_t bits)
 {
     uint64_t differing;
@@ -63,23 +65,10 @@ bool bw_walk_upholds(const BwTranslation *cached, BwPaging paging, const BwWalk 
     return !compare(cached, paging, walk, vaddr, &differing) && !(differing & bits);
 }
 
-bool bw_leaf_upholds(const BwTranslation *cached, uint64_t value, uint64_t bits)
+bool bw_leaf_matches(const BwTranslation *cached, uint64_t value, uint64_t bits)
 {
-    unsigned page_bits = bw_translation_bits(cached);
-    uint64_t form = PG_PRESENT_MASK | (page_bits > BW_PAGE_BITS ? PG_PSE_MASK : 0);
-
-    return !((value ^ cached->leaf) & (form | bits)) &&
-           bw_leaf_target(value, page_bits, 0) == target(cached, 0);
-}
-
-unsigned bw_translation_level(const BwTranslation *cached, BwPaging paging)
-{
-    unsigned level = bw_top_level(paging);
-
-    while (level > 1 && bw_span_bits(paging, level) > bw_translation_bits(cached)) {
-        level--;
-    }
-    return level;
+    return !((value ^ cached->leaf) & bits) &&
+           bw_leaves_map_alike(value, cached->leaf, bw_translation_bits(cached));
 }
 
 static void list_one(const BwTranslation *cached, uint64_t vaddr, GByteArray *out)
@@ -104,7 +93,7 @@ static void list_one(const BwTranslation *cached, uint64_t vaddr, GByteArray *ou
 
 void bw_list_tlb(const uint64_t *vaddr, GByteArray *out)
 {
-    g_autoptr(GBytes) saved = NULL;
+    GBytes *saved;
     const BwTranslation *all;
     size_t size;
 
@@ -115,6 +104,7 @@ void bw_list_tlb(const uint64_t *vaddr, GByteArray *out)
         return;
     }
     saved = bw_tlb_save();
+    BW_DEFER(g_bytes_unref, saved);
     all = g_bytes_get_data(saved, &size);
     for (size_t i = 0; i < size / sizeof(*all); i++) {
         list_one(&all[i], BW_PAGE_OF(all[i].page), out);

@@ -23,14 +23,11 @@ BwLoss bw_loss_for(const BwTranslation *cached, BwPaging paging, const BwWalk *w
                    MMUAccessType type, int mmu_idx);
 
 /* Whether the walk still leads where `cached` does, and agrees with it in `bits`. */
-bool bw_walk_upholds(const BwTranslation *cached, BwPaging paging, const BwWalk *walk,
+bool bw_walk_matches(const BwTranslation *cached, BwPaging paging, const BwWalk *walk,
                      uint64_t vaddr, uint64_t bits);
 
 /* The same for a new value of the leaf entry that `cached` came from. */
-bool bw_leaf_upholds(const BwTranslation *cached, uint64_t value, uint64_t bits);
-
-/* The level of the leaf that `cached` came from. */
-unsigned bw_translation_level(const BwTranslation *cached, BwPaging paging);
+bool bw_leaf_matches(const BwTranslation *cached, uint64_t value, uint64_t bits);
 
 /* A row of the TLB model's listing. */
 typedef struct BwCachedPage {

@@ -5,16 +5,14 @@
 #include "tcg/tcg-internal.h"
 #include "tcg/tcg-op.h"
 
+#include "engine/machine/clock.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/mmu/walk.h"
-#include "engine/machine/tcg/steps.h"
 #include "engine/passes/stale/stacks.h"
 
 #define TSS_STACK_0 4
 
 BwStackLoad bw_last_stack_load = {.time = UINT64_MAX};
-
-static bool is_probing;
 
 static void probe(uint32_t is_iret)
 {
@@ -24,14 +22,6 @@ static void probe(uint32_t is_iret)
 
 static TCGHelperInfo probe_info = {
     .func = probe, .name = "stack_probe", .typemask = dh_typemask(i32, 1)};
-
-void bw_stacks_probe(void)
-{
-    if (!is_probing) {
-        is_probing = true;
-        tb_flush(bw_cpu);
-    }
-}
 
 static bool is_register(const TCGTemp *temp, int number)
 {
@@ -66,7 +56,7 @@ static bool calls(TCGOp *op, const char *const *helpers)
     return op->opc == INDEX_op_call && g_strv_contains(helpers, tcg_call_info(op)->name);
 }
 
-void bw_stacks_add_probes(void)
+static void add_probes(TranslationBlock *block G_GNUC_UNUSED)
 {
     static const char *const irets[] = {"iret_protected", NULL};
     static const char *const transfers[] = {
@@ -74,9 +64,6 @@ void bw_stacks_add_probes(void)
         "sysret",         "sysenter",       "sysexit",         NULL};
     TCGOp *op, *instruction = NULL;
 
-    if (!is_probing) {
-        return;
-    }
     QTAILQ_FOREACH (op, &tcg_ctx->ops, link) {
         if (op->opc == INDEX_op_insn_start) {
             instruction = op;
@@ -90,6 +77,8 @@ void bw_stacks_add_probes(void)
     }
     tcg_ctx->emit_before_op = NULL;
 }
+
+const BwProbes bw_stack_probes = {.add = add_probes};
 
 static unsigned word_size(void)
 {

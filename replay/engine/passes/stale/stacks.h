@@ -1,6 +1,8 @@
 /* Sees the CPU change stacks or privilege levels, with no knowledge of the guest. */
 #pragma once
 
+#include "engine/machine/observer.h"
+
 /* The last instruction that loaded the stack pointer from elsewhere, or was a far transfer. */
 typedef struct BwStackLoad {
     uint64_t time;
@@ -11,9 +13,8 @@ typedef struct BwStackLoad {
 
 extern BwStackLoad bw_last_stack_load;
 
-/* From now on, bw_run returns after each such instruction. This translates all code again, once. */
-void bw_stacks_probe(void);
-void bw_stacks_add_probes(void);
+/* With these probes, bw_run returns after each such instruction. */
+extern const BwProbes bw_stack_probes;
 
 /* The stack pointer with which the kernel is entered from user mode, or 0 if there is no TSS. */
 uint64_t bw_entry_stack(void);

@@ -1,6 +1,6 @@
 #include "engine/qemu.h"
 
-#include "engine/machine/tcg/steps.h"
+#include "engine/machine/clock.h"
 #include "engine/passes/stale/stacks.h"
 #include "engine/passes/stale/threads.h"
 #include "engine/passes/stale/uses.h"
@@ -63,7 +63,6 @@ void bw_threads_start(void)
     last_halt = last_in_user_mode = 0;
     next_own_step = bw_timed_next_own_step();
     take_stock();
-    bw_stacks_probe();
 }
 
 BwThread *bw_thread_adopt(uint64_t time)
@@ -154,7 +153,7 @@ static void return_to_user_mode(bool keeps_stack)
     leaving = just_parked = NULL;
 }
 
-static void follow_step(uint64_t from, bool by_iret, bool by_interrupt)
+static void track_step(uint64_t from, bool by_iret, bool by_interrupt)
 {
     bool was_in_user_mode = in_user_mode;
     uint64_t loaded_last = stack;
@@ -176,7 +175,7 @@ static void follow_step(uint64_t from, bool by_iret, bool by_interrupt)
 bool bw_threads_after_step(void (*settle)(uint64_t time))
 {
     uint64_t step = bw_now() - 1;
-    bool is_delivery = bw_last_delivery.time == step, is_own_step = next_own_step == step;
+    bool is_delivery = bw_vcpu->last_delivery.time == step, is_own_step = next_own_step == step;
     unsigned were_parked = parked->len;
     const BwThread *was_running;
 
@@ -188,9 +187,9 @@ bool bw_threads_after_step(void (*settle)(uint64_t time))
     settle(bw_now());
     was_running = running;
     if (is_delivery) {
-        follow_step(bw_last_delivery.context.stack, false, is_own_step);
+        track_step(bw_vcpu->last_delivery.context.stack, false, is_own_step);
     } else {
-        follow_step(bw_last_stack_load.from, bw_last_stack_load.is_iret, false);
+        track_step(bw_last_stack_load.from, bw_last_stack_load.is_iret, false);
     }
     return running != was_running || parked->len != were_parked;
 }

@@ -1,5 +1,5 @@
 /*
- * Follows the code that stored to a page table, until it has evidently finished. That code is known
+ * Tracks the code that stored to a page table, until it has evidently finished. That code is known
  * by its kernel stack: it is parked when the CPU leaves that stack or takes an interrupt, and it
  * runs again when the CPU comes back.
  */
@@ -15,7 +15,8 @@ typedef struct BwThread {
     bool is_interrupted;
 
     uint64_t first_seen, highest_parked_stack;
-    /* The stack for entries from user mode when it last began to run, and whether that is its own.
+    /*
+     * The stack for entries from user mode when it last began to run, and whether that is its own.
      */
     uint64_t entry_stack;
     bool owns_entry_stack;
@@ -26,19 +27,20 @@ void bw_threads_start(void);
 void bw_threads_free(void);
 
 /*
- * Call it whenever bw_run returns. If the step may have changed who runs, it first calls `settle`,
- * for which bw_thread_adopt still speaks of the steps before. It returns whether a thread was
- * parked, resumed or finished.
+ * Call it whenever bw_run returns, with bw_stack_probes in the code. If the step may have changed
+ * who runs, it first calls `settle`, for which bw_thread_adopt still speaks of the steps before. It
+ * returns whether a thread was parked, resumed or finished.
  */
 bool bw_threads_after_step(void (*settle)(uint64_t time));
 
-/* The thread that runs now, which is followed from here on. In user mode it is finished at once. */
+/* The thread that runs now, which is tracked from here on. In user mode it is finished at once. */
 BwThread *bw_thread_adopt(uint64_t time);
 
-/* NULL if the code that runs now is not followed. */
+/* NULL if the code that runs now is not tracked. */
 BwThread *bw_running_thread(void);
 
-/* Whether a thread that is parked at this stack pointer is as far out of its calls as it ever is.
+/*
+ * Whether a thread that is parked at this stack pointer is as far out of its calls as it ever is.
  */
 bool bw_thread_rests_at(const BwThread *thread, uint64_t stack);
 

@@ -2,12 +2,11 @@
 
 #include <xxhash.h>
 
+#include "engine/machine/clock.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/soft_tlb.h"
-#include "engine/machine/tcg/steps.h"
 #include "engine/passes/stale/uses.h"
 #include "engine/passes/stale/watched_tables.h"
-#include "engine/play/timed_events.h"
 
 static const BwUseWatcher *watcher;
 /* Stale code that the soft TLB holds for this one step. */
@@ -76,7 +75,7 @@ static int filling(const BwFill *fill)
 
     bw_watched_tables_add(root.paging, &walk, fill->vaddr);
     if (fill->walked ||
-        bw_walk_upholds(fill->translation, root.paging, &walk, fill->vaddr, ~0ull)) {
+        bw_walk_matches(fill->translation, root.paging, &walk, fill->vaddr, ~0ull)) {
         return 0;
     }
     if (!walk.count || walk.entries[walk.count - 1].address != fill->translation->leaf_address) {
@@ -127,18 +126,16 @@ static void after_step(void)
 
 void bw_watch_stale_uses(const BwUseWatcher *with, uint64_t until)
 {
-    const BwStoreWatcher tracer = {.watches = watches,
-                                   .changed = changed,
-                                   .is_urgent = is_urgent,
-                                   .storing = with->stores.storing,
-                                   .after_step = after_step};
+    const BwStoreWatcher store_watcher = {.watches = watches,
+                                          .changed = changed,
+                                          .is_urgent = is_urgent,
+                                          .storing = with->stores.storing,
+                                          .after_step = after_step};
+    BwObserver observer = with->observer;
 
     watcher = with;
     fetched_pages = fetched_pages ?: g_array_new(false, false, sizeof(uint64_t));
     bw_watched_tables_reset();
-    bw_timed_watch_fills(filling);
-    bw_flush_watcher = &with->flushes;
-    bw_watch_stores(&tracer, until);
-    bw_flush_watcher = NULL;
-    bw_timed_watch_fills(NULL);
+    observer.filling = filling;
+    bw_watch_stores(&store_watcher, observer, until);
 }

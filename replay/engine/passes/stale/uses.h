@@ -1,5 +1,5 @@
 /*
- * Finds each access through a cached translation that the tables no longer uphold.
+ * Finds each access through a cached translation that no longer matches the page tables.
  *
  * Each fill of QEMU's soft TLB is compared with a walk, and a stale page is kept out of it. All
  * other accesses run at full speed.
@@ -33,7 +33,8 @@ typedef struct BwUseWatcher {
     bool (*wants)(const BwSuspect *suspect);
     /* An instruction that starts again makes its accesses again. */
     void (*used)(const BwSuspect *suspect, const BwStaleUse *use);
-    BwFlushWatcher flushes;
+    /* For the TLB model's flushes, and for probes. */
+    BwObserver observer;
     /* For frames of its own, beside the tables. Any of its functions may be NULL. */
     BwStoreWatcher stores;
 } BwUseWatcher;

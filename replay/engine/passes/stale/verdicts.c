@@ -1,6 +1,7 @@
 #include "engine/qemu.h"
 
-#include "engine/machine/tcg/steps.h"
+#include "engine/machine/clock.h"
+#include "engine/passes/stale/stacks.h"
 #include "engine/passes/stale/threads.h"
 #include "engine/passes/stale/verdicts.h"
 #include "engine/play/file/failure.h"
@@ -125,11 +126,12 @@ static void add_doubt(uint64_t time, uint64_t case_number)
 {
     const Case *one = CASE(case_number);
     Doubt doubt = {use_count, time, case_number, one->thread->parked_stack};
-    g_autoptr(GBytes) key = invalidation_key(one->thread, one->given.page);
+    GBytes *key = invalidation_key(one->thread, one->given.page);
+    BW_DEFER(g_bytes_unref, key);
 
     g_array_append_val(doubts, doubt);
     if (!g_hash_table_contains(invalidations, key)) {
-        g_hash_table_insert(invalidations, g_steal_pointer(&key), NULL);
+        g_hash_table_insert(invalidations, g_bytes_ref(key), NULL);
     }
 }
 
@@ -202,7 +204,7 @@ static void after_step(void)
     /* A use that is listed as in flight may be a finding the next time. */
     if ((bw_threads_after_step(adopt_writers) || has_freed) && some_run_unseen) {
         some_run_unseen = false;
-        tlb_flush(bw_cpu);
+        bw_flush_soft_tlbs();
     }
     has_freed = false;
 }
@@ -218,11 +220,12 @@ static void invalidating(const uint64_t *vaddr)
         thread->flushed_all = time;
     }
     for (size_t i = 0; thread && vaddr && i < ARRAY_SIZE(bw_page_sizes); i++) {
-        g_autoptr(GBytes) key =
+        GBytes *key =
             invalidation_key(thread, deposit64(*vaddr, 0, bw_page_sizes[i], bw_page_sizes[i]));
+        BW_DEFER(g_bytes_unref, key);
 
         if (g_hash_table_contains(invalidations, key)) {
-            g_hash_table_insert(invalidations, g_steal_pointer(&key), GSIZE_TO_POINTER(time));
+            g_hash_table_insert(invalidations, g_bytes_ref(key), GSIZE_TO_POINTER(time));
         }
     }
 }
@@ -231,7 +234,8 @@ static void invalidating(const uint64_t *vaddr)
 static bool stands(const Doubt *doubt)
 {
     const Case *one = CASE(doubt->case_number);
-    g_autoptr(GBytes) key = invalidation_key(one->thread, one->given.page);
+    GBytes *key = invalidation_key(one->thread, one->given.page);
+    BW_DEFER(g_bytes_unref, key);
 
     return one->thread->finished == BW_NEVER && one->thread->flushed_all < doubt->time &&
            GPOINTER_TO_SIZE(g_hash_table_lookup(invalidations, key)) < doubt->time &&
@@ -315,7 +319,7 @@ void bw_stale_verdicts(const uint8_t *bytes, size_t size, GByteArray *out)
     static const BwUseWatcher watcher = {
         .wants = wants,
         .used = used,
-        .flushes = {.invalidating = invalidating},
+        .observer = {.invalidating = invalidating, .probes = &bw_stack_probes},
         .stores = {.watches = watches, .storing = storing, .after_step = after_step},
     };
     const BwVerdictRequest *request = (const BwVerdictRequest *)bytes;

@@ -62,7 +62,8 @@ void bw_watched_tables_add(BwPaging paging, const BwWalk *walk, uint64_t vaddr)
 
 void bw_watched_tables_keep_leaf(BwPaging paging, const BwTranslation *cached)
 {
-    BwEntry leaf = {cached->leaf_address, cached->leaf, bw_translation_level(cached, paging)};
+    BwEntry leaf = {cached->leaf_address, cached->leaf,
+                    bw_leaf_level(paging, bw_translation_bits(cached))};
 
     watch_table(&leaf, paging, cached->page, true);
 }
@@ -72,7 +73,7 @@ bool bw_watched_tables_watches(uint64_t frame)
     return roles_of(frame);
 }
 
-static bool still_plays(uint64_t frame, const Role *role)
+static bool still_has_role(uint64_t frame, const Role *role)
 {
     BwRoot root = bw_current_root();
     unsigned depth = bw_top_level(root.paging) - role->level;
@@ -93,7 +94,7 @@ bool bw_watched_tables_is_urgent(uint64_t frame)
 {
     GArray *roles = roles_of(frame);
 
-    while (roles->len && !still_plays(frame, &g_array_index(roles, Role, 0))) {
+    while (roles->len && !still_has_role(frame, &g_array_index(roles, Role, 0))) {
         g_array_remove_index_fast(roles, 0);
     }
     if (roles->len) {
@@ -104,7 +105,7 @@ bool bw_watched_tables_is_urgent(uint64_t frame)
     return false;
 }
 
-static void evict_behind(const BwChange *entry, BwPaging paging, const Role *role)
+static void evict_mapped_by(const BwChange *entry, BwPaging paging, const Role *role)
 {
     uint64_t slot = entry->entry / bw_entry_size(paging) % bw_entry_count(paging, role->level);
     unsigned bits = bw_span_bits(paging, role->level);
@@ -125,7 +126,7 @@ void bw_watched_tables_changed(const BwChange *word)
         if (entries[i].old & PG_PRESENT_MASK &&
             (entries[i].old ^ entries[i].new) != PG_ACCESSED_MASK) {
             for (unsigned j = 0; j < roles->len; j++) {
-                evict_behind(&entries[i], paging, &g_array_index(roles, Role, j));
+                evict_mapped_by(&entries[i], paging, &g_array_index(roles, Role, j));
             }
         }
     }

@@ -35,11 +35,11 @@ typedef struct Page {
 
 static struct {
     bool active, armed, found;
-    BwEvent cue;
+    BwEvent logged;
     BwMark *mark;
     Page *pages;
     size_t page_count;
-    /* The number of cues that must be taken first. KVM may have made the rest early. */
+    /* The number of untimed events that must be taken first. KVM may have made the rest early. */
     unsigned ready_index;
     uint64_t looked_until, limit, likely_limit;
     struct {
@@ -162,7 +162,7 @@ bool bw_mark_search_breaks_at(uint64_t pc, uint64_t time)
     if (!search.active || pc != search.mark->pc || time < search.looked_until) {
         return false;
     }
-    if (!registers_may_match() || bw_untimed_position().cues_taken < search.ready_index) {
+    if (!registers_may_match() || bw_untimed_position().events_taken < search.ready_index) {
         /* The loop goes on, and a counter in a register can be many rounds from its next rival. */
         if (search.best.distance < BEYOND_FLAGS) {
             search.limit = MAX(search.limit, MIN(time + LONGEST_LOOP, search.likely_limit));
@@ -217,7 +217,7 @@ static void read_pages(const uint8_t *data, size_t size)
         memcpy(&page->marked, data, sizeof(page->marked));
         if (page->marked.page >= bw_ram_size() >> BW_PAGE_BITS) {
             bw_fail(BW_DAMAGED, 0, "%s names a page outside RAM",
-                    bw_event_describe(&search.cue).text);
+                    bw_event_describe(&search.logged).text);
         }
         page->flags_words = data + sizeof(page->marked);
         if (page->marked.flags_words >
@@ -227,28 +227,28 @@ static void read_pages(const uint8_t *data, size_t size)
         data = page->flags_words + page->marked.flags_words * sizeof(BwFlagsWord);
     }
     if (data != end) {
-        bw_fail(BW_DAMAGED, 0, "%s is malformed", bw_event_describe(&search.cue).text);
+        bw_fail(BW_DAMAGED, 0, "%s is malformed", bw_event_describe(&search.logged).text);
     }
 }
 
 static void begin(uint64_t since)
 {
     unsigned writes = bw_untimed_leading_writes();
-    const BwEvent *cue = bw_untimed_event(writes);
+    const BwEvent *logged = bw_untimed_event(writes);
 
-    if (cue->size < sizeof(BwMark)) {
-        bw_fail(BW_DAMAGED, 0, "%s is malformed", bw_event_describe(cue).text);
+    if (logged->size < sizeof(BwMark)) {
+        bw_fail(BW_DAMAGED, 0, "%s is malformed", bw_event_describe(logged).text);
     }
-    search.cue = *cue;
-    search.mark = g_memdup2(cue->data, cue->size);
-    read_pages((const uint8_t *)(search.mark + 1), cue->size - sizeof(BwMark));
-    while (writes && bw_untimed_event(writes - 1)->rip == cue->rip &&
-           bw_untimed_event(writes - 1)->landmark == cue->landmark) {
+    search.logged = *logged;
+    search.mark = g_memdup2(logged->data, logged->size);
+    read_pages((const uint8_t *)(search.mark + 1), logged->size - sizeof(BwMark));
+    while (writes && bw_untimed_event(writes - 1)->rip == logged->rip &&
+           bw_untimed_event(writes - 1)->landmark == logged->landmark) {
         writes--;
     }
-    search.ready_index = bw_untimed_position().cues_taken + writes;
-    search.limit = since + BW_MOST_STEPS_IN(cue->value);
-    search.likely_limit = since + MIN(search.mark->likely_steps, BW_MOST_STEPS_IN(cue->value));
+    search.ready_index = bw_untimed_position().events_taken + writes;
+    search.limit = since + BW_MOST_STEPS_IN(logged->value);
+    search.likely_limit = since + MIN(search.mark->likely_steps, BW_MOST_STEPS_IN(logged->value));
     search.best.distance = NO_CANDIDATE;
 }
 
@@ -282,7 +282,7 @@ static void settle_for_closest(uint32_t interval)
 {
     if (search.best.tied) {
         bw_fail(BW_DIVERGED, search.snapshot.time, "several points are equally close to %s",
-                bw_event_describe(&search.cue).text);
+                bw_event_describe(&search.logged).text);
     }
     search.active = false;
     if (search.snapshot.overlay) {
@@ -300,7 +300,7 @@ static void look_for_halt(void)
         run_to(search.limit);
     }
     search.found = bw_cpu->halted && (search.mark->kind == BW_MARK_SHUTDOWN ||
-                                      (bw_env->eip == search.cue.rip && registers_may_match()));
+                                      (bw_env->eip == search.logged.rip && registers_may_match()));
 }
 
 void bw_run_to_mark(uint32_t interval, uint64_t since)

@@ -1,7 +1,7 @@
 /*
- * Finds the step that a mark describes. The first point at which the registers and the marked
- * pages all match wins. If there is none, as when saved flags differ between hardware and TCG, the
- * closest point before the next logged exit wins, and a tie is a divergence.
+ * Finds the step that a mark describes. It is the first step at which the registers and the marked
+ * pages all match. There may be none, as when saved flags differ between hardware and TCG. Then it
+ * is the closest match before the next logged exit, and a tie counts as a divergence.
  */
 #pragma once
 
@@ -13,7 +13,7 @@
 /* Runs to the mark that only MMU writes are ahead of. The last mark was found at time `since`. */
 void bw_run_to_mark(uint32_t interval, uint64_t since);
 
-/* For the driver. */
+/* For the timing pass's observer and driver. */
 bool bw_mark_search_breaks_at(uint64_t pc, uint64_t time);
 G_NORETURN void bw_mark_search_overrun(const BwEvent *made);
 

@@ -1,9 +1,9 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/clock.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/mmu/roots_seen.h"
-#include "engine/machine/tcg/steps.h"
 #include "engine/passes/live_tables.h"
 #include "engine/passes/timing/patches.h"
 #include "engine/passes/timing/untimed_events.h"
@@ -103,11 +103,11 @@ static void patch_byte(uint64_t offset, uint8_t byte, BwPatchReason reason)
     };
 
     every_byte[byte] = byte;
-    g_array_append_val(bw_untimed_output(), patch);
+    g_array_append_val(bw_timed_so_far(), patch);
     bw_effect_play(&patch);
 }
 
-static void mend(uint64_t page, const uint8_t *recorded)
+static void patch_page(uint64_t page, const uint8_t *recorded)
 {
     if (is_page_table(page)) {
         return;
@@ -123,9 +123,9 @@ static void mend(uint64_t page, const uint8_t *recorded)
     }
 }
 
-void bw_patch_up_to_checkpoint(uint32_t checkpoint, GHashTable *sightings)
+void bw_patch_up_to_checkpoint(uint32_t checkpoint, GHashTable *roots_seen)
 {
-    roots = sightings;
+    roots = roots_seen;
     tables_known = false;
-    bw_snapshot_reach_checkpoint(checkpoint, mend);
+    bw_snapshot_reach_checkpoint(checkpoint, patch_page);
 }

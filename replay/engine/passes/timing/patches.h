@@ -8,4 +8,4 @@
 typedef enum BwPatchReason { BW_UNEXPLAINED, BW_SAVED_FLAGS, BW_FPU_PADDING } BwPatchReason;
 
 /* Adds the patches to the timed events, and fails as a divergence if anything else differs. */
-void bw_patch_up_to_checkpoint(uint32_t checkpoint, GHashTable *sightings);
+void bw_patch_up_to_checkpoint(uint32_t checkpoint, GHashTable *roots_seen);

@@ -12,7 +12,7 @@
 #include "engine/play/player.h"
 #include "engine/play/snapshots.h"
 
-static GHashTable *sightings;
+static GHashTable *roots_seen;
 
 static void input(BwEvent *event)
 {
@@ -24,15 +24,15 @@ static void output(const BwEvent *event)
     bw_untimed_check_output(event, bw_mark_search_overrun);
 }
 
-/* KVM does not tell of these, so the follower's own go into the log. */
+/* KVM does not tell of these, so the timing pass's own go into the log. */
 static void note(const BwEvent *event)
 {
-    g_array_append_vals(bw_untimed_output(), event, 1);
+    g_array_append_vals(bw_timed_so_far(), event, 1);
 }
 
 static void control_write(void)
 {
-    bw_roots_seen_note(sightings);
+    bw_roots_seen_note(roots_seen);
 }
 
 static const BwDriver driver = {
@@ -42,11 +42,10 @@ static const BwDriver driver = {
     .mmu_write = bw_untimed_mmu_write,
     .control_write = control_write,
     .need_page = bw_pages_need,
-    .breaks_at = bw_mark_search_breaks_at,
 };
 
-/* Own-step cues that were logged with one time make one step, unless they are interrupts. */
-static unsigned cues_in_step(void)
+/* Own-step events that were logged with one time make one step, unless they are interrupts. */
+static unsigned events_in_step(void)
 {
     unsigned count = 1;
 
@@ -70,19 +69,19 @@ static uint64_t run_time_to_next_mark(void)
 
 static bool mark_is_next(void)
 {
-    const BwEvent *cue = bw_untimed_event(bw_untimed_leading_writes());
+    const BwEvent *logged = bw_untimed_event(bw_untimed_leading_writes());
 
-    return cue && cue->kind == BW_MARK;
+    return logged && logged->kind == BW_MARK;
 }
 
-static void follow_to_next_mark(uint32_t interval)
+static void time_up_to_next_mark(uint32_t interval)
 {
     uint64_t since = bw_now(), limit = since + BW_MOST_STEPS_IN(run_time_to_next_mark());
 
     while (bw_untimed_event(0) && !mark_is_next()) {
         bw_clear_attention();
         if (bw_untimed_event(0)->own_step) {
-            bw_untimed_play_step(cues_in_step());
+            bw_untimed_play_step(events_in_step());
         } else if (!bw_cpu->halted && bw_now() < limit) {
             bw_run(limit);
         } else {
@@ -96,18 +95,18 @@ static void follow_to_next_mark(uint32_t interval)
     }
 }
 
-static void follow_interval(void *number)
+static void time_all_events(void *number)
 {
     uint32_t interval = GPOINTER_TO_UINT(number);
 
     while (bw_untimed_event(0)) {
-        follow_to_next_mark(interval);
+        time_up_to_next_mark(interval);
     }
     if (!bw_now()) {
         bw_fail(BW_DIVERGED, 0, "the replay makes no step between two checkpoints");
     }
     control_write();
-    bw_patch_up_to_checkpoint(interval + 1, sightings);
+    bw_patch_up_to_checkpoint(interval + 1, roots_seen);
 }
 
 static char *explain_failure(void)
@@ -123,8 +122,9 @@ static char *explain_failure(void)
 /* Ends the timed log at the failure, but keeps the console, a step for each byte. */
 static uint64_t cut_short(const char *message)
 {
-    GArray *timed = bw_untimed_output();
-    g_autoptr(GArray) lost = g_array_new(false, false, sizeof(BwEvent));
+    GArray *timed = bw_timed_so_far();
+    GArray *lost = g_array_new(false, false, sizeof(BwEvent));
+    BW_DEFER(g_array_unref, lost);
     BwEvent end = {.kind = BW_DIVERGENCE, .time = bw_failure.time, .own_step = true};
     unsigned kept = 0;
 
@@ -155,7 +155,7 @@ static void put(GByteArray *out, uint64_t number)
     g_byte_array_append(out, (uint8_t *)&number, sizeof(number));
 }
 
-static void put_sighting(gpointer key, gpointer value G_GNUC_UNUSED, gpointer out)
+static void put_root(gpointer key, gpointer value G_GNUC_UNUSED, gpointer out)
 {
     const BwRootSeen *seen = key;
 
@@ -166,16 +166,20 @@ static void put_sighting(gpointer key, gpointer value G_GNUC_UNUSED, gpointer ou
 
 static GBytes *packed_summary(void)
 {
-    g_autoptr(GBytes) summary = bw_summary_encode(bw_usage_take());
+    GBytes *summary = bw_summary_encode(bw_usage_take());
+    BW_DEFER(g_bytes_unref, summary);
 
     return bw_pack(g_bytes_get_data(summary, NULL), g_bytes_get_size(summary));
 }
 
 static void report(uint64_t steps, bool diverged, GByteArray *out)
 {
-    g_autoptr(GByteArray) log = g_byte_array_new(), console = g_byte_array_new();
-    g_autoptr(GBytes) packed = NULL, summary = NULL;
-    const GArray *timed = bw_untimed_output();
+    GByteArray *log = g_byte_array_new();
+    BW_DEFER(g_byte_array_unref, log);
+    GByteArray *console = g_byte_array_new();
+    BW_DEFER(g_byte_array_unref, console);
+    GBytes *packed, *summary;
+    const GArray *timed = bw_timed_so_far();
     BwEventCodec codec = {0};
     uint64_t patched = 0;
 
@@ -191,17 +195,19 @@ static void report(uint64_t steps, bool diverged, GByteArray *out)
         }
     }
     packed = bw_pack(log->data, log->len);
+    BW_DEFER(g_bytes_unref, packed);
     summary = diverged ? g_bytes_new(NULL, 0) : packed_summary();
+    BW_DEFER(g_bytes_unref, summary);
     bw_usage_stop();
     put(out, steps);
     put(out, timed->len);
     put(out, patched);
     put(out, diverged);
     put(out, console->len / 16);
-    put(out, g_hash_table_size(sightings));
+    put(out, g_hash_table_size(roots_seen));
     put(out, g_bytes_get_size(summary));
     g_byte_array_append(out, console->data, console->len);
-    g_hash_table_foreach(sightings, put_sighting, out);
+    g_hash_table_foreach(roots_seen, put_root, out);
     g_byte_array_append(out, g_bytes_get_data(summary, NULL), g_bytes_get_size(summary));
     g_byte_array_append(out, g_bytes_get_data(packed, NULL), g_bytes_get_size(packed));
 }
@@ -210,21 +216,23 @@ void bw_time_interval(uint32_t interval, GByteArray *out)
 {
     bool failed;
 
-    g_clear_pointer(&sightings, g_hash_table_unref);
-    sightings = bw_roots_seen_new();
+    g_clear_pointer(&roots_seen, g_hash_table_unref);
+    roots_seen = bw_roots_seen_new();
     bw_player_distrust_state();
     bw_snapshot_restore_checkpoint(interval, 0);
     bw_untimed_load(interval);
     bw_take_approximate_rip();
     bw_usage_start();
     bw_driver = &driver;
-    failed = bw_try(follow_interval, GUINT_TO_POINTER(interval)) != BW_OK;
+    bw_observe(&(BwObserver){.breaks_at = bw_mark_search_breaks_at});
+    failed = bw_try(time_all_events, GUINT_TO_POINTER(interval)) != BW_OK;
     bw_mark_search_abandon();
     bw_player_distrust_state();
     if (!failed) {
         report(bw_now(), false, out);
     } else if (bw_failure.status == BW_DIVERGED) {
-        g_autofree char *message = explain_failure();
+        char *message = explain_failure();
+        BW_DEFER(g_free, message);
 
         report(cut_short(message), true, out);
     } else {

@@ -12,29 +12,29 @@
 #define FARTHEST_LOOK 1100
 
 static GByteArray *log_bytes;
-static GArray *cues, *timed;
+static GArray *untimed, *timed;
 static unsigned next, next_other;
-/* KVM and TCG split an MMIO access differently, so the next cue may be partly used. */
+/* KVM and TCG split an MMIO access differently, so the next untimed event may be partly used. */
 static unsigned bytes_used;
 
-#define CUE(index) (&g_array_index(cues, BwEvent, index))
+#define UNTIMED(index) (&g_array_index(untimed, BwEvent, index))
 
 const BwEvent *bw_untimed_event(unsigned ahead)
 {
-    return next + ahead < cues->len ? CUE(next + ahead) : NULL;
+    return next + ahead < untimed->len ? UNTIMED(next + ahead) : NULL;
 }
 
 unsigned bw_untimed_leading_writes(void)
 {
     next_other = MAX(next_other, next);
-    while (next_other < cues->len && CUE(next_other)->kind == BW_MMU) {
+    while (next_other < untimed->len && UNTIMED(next_other)->kind == BW_MMU) {
         next_other++;
     }
     return next_other - next;
 }
 
-/* A CR8 cue says what the APIC has made of CR8, and is no step of the guest's. */
-static void take_cr8_cues(void)
+/* A CR8 event says what the APIC has made of CR8, and is no step of the guest's. */
+static void take_cr8_events(void)
 {
     for (; bw_untimed_event(0) && bw_untimed_event(0)->kind == BW_CR8; next++) {
         bw_env->int_ctl = bw_untimed_event(0)->value & V_TPR_MASK;
@@ -47,7 +47,7 @@ static void take(void)
 
     next++;
     bytes_used = 0;
-    take_cr8_cues();
+    take_cr8_events();
     coming = bw_untimed_event(bw_untimed_leading_writes());
     if (!coming || coming->kind == BW_MARK) {
         bw_request_attention();
@@ -56,14 +56,14 @@ static void take(void)
 
 void bw_untimed_load(uint32_t interval)
 {
-    if (!cues) {
+    if (!untimed) {
         log_bytes = g_byte_array_new();
-        cues = g_array_new(false, false, sizeof(BwEvent));
+        untimed = g_array_new(false, false, sizeof(BwEvent));
         timed = g_array_new(false, false, sizeof(BwEvent));
     }
-    bw_read_events(interval, false, log_bytes, cues);
+    bw_read_events(interval, false, log_bytes, untimed);
     bw_untimed_rewind((BwUntimedPosition){0});
-    take_cr8_cues();
+    take_cr8_events();
 }
 
 BwUntimedPosition bw_untimed_position(void)
@@ -73,21 +73,21 @@ BwUntimedPosition bw_untimed_position(void)
 
 void bw_untimed_rewind(BwUntimedPosition position)
 {
-    next = next_other = position.cues_taken;
+    next = next_other = position.events_taken;
     bytes_used = 0;
     g_array_set_size(timed, position.events_timed);
     bw_env->int_ctl = position.cr8;
 }
 
-GArray *bw_untimed_output(void)
+GArray *bw_timed_so_far(void)
 {
     return timed;
 }
 
-/* The cue, as an event of the step that `here` is in. */
-static const BwEvent *add_timed(const BwEvent *cue, const BwEvent *here)
+/* The untimed event, as an event of the step that `here` is in. */
+static const BwEvent *add_timed(const BwEvent *logged, const BwEvent *here)
 {
-    BwEvent event = *cue;
+    BwEvent event = *logged;
 
     event.time = here->time;
     event.rip = here->rip;
@@ -120,37 +120,37 @@ void bw_untimed_play_step(unsigned count)
     bw_map_commit();
 }
 
-static bool is_read(const BwEvent *cue)
+static bool is_read(const BwEvent *logged)
 {
-    return cue->kind == BW_PORT_READ || cue->kind == BW_MMIO_READ;
+    return logged->kind == BW_PORT_READ || logged->kind == BW_MMIO_READ;
 }
 
-/* Finds the cue for one bit among those of this instruction, whose order differs between CPUs. */
+/* Finds the write of one bit among this instruction's, whose order differs between CPUs. */
 static bool take_bit(const BwEvent *wanted, uint64_t bit)
 {
-    const BwEvent *cue;
+    const BwEvent *logged;
 
-    for (unsigned ahead = 0; ahead < FARTHEST_LOOK && (cue = bw_untimed_event(ahead)); ahead++) {
-        if (cue->kind == BW_MMU && cue->address == wanted->address && cue->value == bit &&
-            (!ahead || cue->rip == wanted->rip)) {
-            BwEvent found = *cue;
+    for (unsigned ahead = 0; ahead < FARTHEST_LOOK && (logged = bw_untimed_event(ahead)); ahead++) {
+        if (logged->kind == BW_MMU && logged->address == wanted->address && logged->value == bit &&
+            (!ahead || logged->rip == wanted->rip)) {
+            BwEvent found = *logged;
             unsigned used = bytes_used;
 
-            memmove(CUE(next + 1), CUE(next), ahead * sizeof(BwEvent));
-            *CUE(next) = found;
+            memmove(UNTIMED(next + 1), UNTIMED(next), ahead * sizeof(BwEvent));
+            *UNTIMED(next) = found;
             next_other = ahead ? next : next_other;
             next++;
             bytes_used = used;
             return true;
         }
-        if (cue->rip != wanted->rip || !(cue->kind == BW_MMU || is_read(cue))) {
+        if (logged->rip != wanted->rip || !(logged->kind == BW_MMU || is_read(logged))) {
             break;
         }
     }
     return false;
 }
 
-void bw_untimed_mmu_write(const BwEvent *wanted, uintptr_t ra G_GNUC_UNUSED)
+void bw_untimed_mmu_write(const BwEvent *wanted, uintptr_t ra)
 {
     BwEvent made = *wanted;
 
@@ -159,14 +159,14 @@ void bw_untimed_mmu_write(const BwEvent *wanted, uintptr_t ra G_GNUC_UNUSED)
         made.value |= wanted->value & bit && take_bit(wanted, bit) ? bit : 0;
     }
     if (made.value) {
-        bw_effect_set_bits(add_timed(&made, &made));
+        bw_effect_set_bits(add_timed(&made, &made), ra);
     }
 }
 
-static G_NORETURN void fail_on(const BwEvent *cue, const BwEvent *made)
+static G_NORETURN void fail_on(const BwEvent *logged, const BwEvent *made)
 {
     bw_fail(BW_DIVERGED, made->time, "the replay makes %s, but the recording has %s",
-            bw_event_describe(made).text, cue ? bw_event_describe(cue).text : "no more");
+            bw_event_describe(made).text, logged ? bw_event_describe(logged).text : "no more");
 }
 
 /* A test for CPUID leaves flags in ECX, and CPUs differ in which of two accesses faults first. */
@@ -175,60 +175,60 @@ static uint64_t unsure_address_bits(BwEventKind kind)
     return kind == BW_FAULT ? UINT64_MAX : kind == BW_CPUID ? BW_UNSURE_FLAGS << 32 : 0;
 }
 
-/* Plays what came with the access, and returns its own cue, which is not taken yet. */
-static const BwEvent *cue_for(const BwEvent *made, BwOverrun *overrun)
+/* Plays what came with the access, and returns its own untimed event, which is not taken yet. */
+static const BwEvent *event_for(const BwEvent *made, BwOverrun *overrun)
 {
-    const BwEvent *cue = bw_untimed_event(bw_untimed_leading_writes());
+    const BwEvent *logged = bw_untimed_event(bw_untimed_leading_writes());
 
-    if (cue && cue->kind == BW_MARK) {
+    if (logged && logged->kind == BW_MARK) {
         overrun(made);
     }
-    for (; (cue = bw_untimed_event(0)) && !cue->own_step; take()) {
-        if (cue->kind == BW_MMU && cue->rip != made->rip) {
-            fail_on(cue, made);
-        } else if (bw_is_side_effect(cue->kind)) {
-            bw_effect_play(add_timed(cue, made));
-        } else if (cue->kind == BW_CONSOLE) {
-            add_timed(cue, made);
-        } else if (!(made->kind == BW_FAULT && is_read(cue) && cue->rip == made->rip)) {
+    for (; (logged = bw_untimed_event(0)) && !logged->own_step; take()) {
+        if (logged->kind == BW_MMU && logged->rip != made->rip) {
+            fail_on(logged, made);
+        } else if (bw_is_side_effect(logged->kind)) {
+            bw_effect_play(add_timed(logged, made));
+        } else if (logged->kind == BW_CONSOLE) {
+            add_timed(logged, made);
+        } else if (!(made->kind == BW_FAULT && is_read(logged) && logged->rip == made->rip)) {
             /* KVM reads the device before it finds that the store faults. TCG does not. */
             break;
         }
     }
-    if (!cue || cue->kind != made->kind ||
-        ((cue->address + bytes_used) ^ made->address) & ~unsure_address_bits(made->kind)) {
-        fail_on(cue, made);
+    if (!logged || logged->kind != made->kind ||
+        ((logged->address + bytes_used) ^ made->address) & ~unsure_address_bits(made->kind)) {
+        fail_on(logged, made);
     }
-    if (cue->landmark && !bytes_used) {
+    if (logged->landmark && !bytes_used) {
         uint32_t ours = bw_untimed_landmark(bw_env->regs);
 
-        if (cue->rip != made->rip) {
-            fail_on(cue, made);
+        if (logged->rip != made->rip) {
+            fail_on(logged, made);
         }
-        if (cue->landmark != ours) {
+        if (logged->landmark != ours) {
             bw_fail(BW_DIVERGED, made->time, "at %s, %s differs from the recording",
-                    bw_event_describe(cue).text,
-                    bw_landmark_culprit(cue->landmark, ours) ?: "more than one register");
+                    bw_event_describe(logged).text,
+                    bw_landmark_culprit(logged->landmark, ours) ?: "more than one register");
         }
     }
-    return cue;
+    return logged;
 }
 
-/* The value that the cues have for a port or MMIO access. */
+/* The value that the untimed events have for a port or MMIO access. */
 static uint64_t take_bytes(const BwEvent *made, BwOverrun *overrun)
 {
     BwEvent rest = *made;
     uint64_t value = 0;
 
     for (unsigned at = 0, size; at < made->size; at += size, rest.address += size) {
-        const BwEvent *cue = cue_for(&rest, overrun);
+        const BwEvent *logged = event_for(&rest, overrun);
 
-        if (!cue->size || cue->size > 8) {
-            bw_fail(BW_DAMAGED, 0, "%s is malformed", bw_event_describe(cue).text);
+        if (!logged->size || logged->size > 8) {
+            bw_fail(BW_DAMAGED, 0, "%s is malformed", bw_event_describe(logged).text);
         }
-        size = MIN(made->size - at, cue->size - bytes_used);
-        value = deposit64(value, at * 8, size * 8, cue->value >> bytes_used * 8);
-        if ((bytes_used += size) == cue->size) {
+        size = MIN(made->size - at, logged->size - bytes_used);
+        value = deposit64(value, at * 8, size * 8, logged->value >> bytes_used * 8);
+        if ((bytes_used += size) == logged->size) {
             take();
         }
     }
@@ -246,10 +246,10 @@ void bw_untimed_supply_input(BwEvent *event, BwOverrun *overrun)
         event->value = take_bytes(event, overrun);
         add_timed(event, event);
     } else {
-        BwEvent cue = *cue_for(event, overrun);
+        BwEvent logged = *event_for(event, overrun);
 
-        cue.address = event->kind == BW_FAULT ? cue.address : event->address;
-        *event = *add_timed(&cue, event);
+        logged.address = event->kind == BW_FAULT ? logged.address : event->address;
+        *event = *add_timed(&logged, event);
         take();
     }
 }

@@ -1,14 +1,14 @@
 /*
- * The follower's driver. It answers the CPU from the cues, which are an interval's untimed events,
- * in their order, and writes each down with the time at which the CPU asked for it.
+ * The timing pass's driver. It answers the CPU from an interval's untimed events, in their order,
+ * and writes each one down with the time at which the CPU asked for it.
  */
 #pragma once
 
 #include "engine/machine/driver.h"
 
-/* How far the follower has come. */
+/* How far the timing pass has come. */
 typedef struct BwUntimedPosition {
-    unsigned cues_taken, events_timed;
+    unsigned events_taken, events_timed;
     uint32_t cr8;
 } BwUntimedPosition;
 
@@ -16,20 +16,20 @@ void bw_untimed_load(uint32_t interval);
 BwUntimedPosition bw_untimed_position(void);
 void bw_untimed_rewind(BwUntimedPosition position);
 
-/* The cue that is `ahead` of the next one, or NULL. */
+/* The untimed event that is `ahead` of the next one, or NULL. */
 const BwEvent *bw_untimed_event(unsigned ahead);
 
-/* How many MMU writes come before the next cue of another kind. */
+/* How many MMU writes come before the next untimed event of another kind. */
 unsigned bw_untimed_leading_writes(void);
 
-/* The next cue, a mark, has been found. */
+/* The next untimed event, a mark, has been found. */
 void bw_untimed_pass_mark(void);
 
-/* Makes one step of the next `count` cues. */
+/* Makes one step of the next `count` untimed events. */
 void bw_untimed_play_step(unsigned count);
 
 /* The events timed so far, as BwEvent. */
-GArray *bw_untimed_output(void);
+GArray *bw_timed_so_far(void);
 
 /* The CPU asks for an event, but a mark is next. This does not return. */
 typedef void BwOverrun(const BwEvent *made);

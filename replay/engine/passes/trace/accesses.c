@@ -2,17 +2,18 @@
 
 #include "exec/memopidx.h"
 
-#include "engine/debug/stops.h"
+#include "engine/machine/clock.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/mmu/tlb.h"
 #include "engine/machine/mmu/walk.h"
-#include "engine/machine/probe_hooks.h"
-#include "engine/machine/tcg/steps.h"
 #include "engine/passes/trace/accesses.h"
+#include "engine/play/file/failure.h"
+#include "engine/play/player.h"
 
 #define NOINLINE __attribute__((noinline))
 
-bool bw_reports_helper_accesses;
+/* The probes stay in the code after a trace, and then add no rows. */
+static bool is_tracing;
 
 static BwTraceRow *rows;
 static size_t count, room, enough;
@@ -21,29 +22,6 @@ static size_t plain_until;
 /* The rows that an instruction made before it started again, and will now make once more. */
 static size_t repeated, repeated_end;
 static uint64_t hull_first, hull_span;
-
-void bw_accesses_start(size_t rows_enough)
-{
-    BwByteRange hull = bw_filter_hull();
-
-    hull_first = hull.first;
-    hull_span = hull.last - hull.first;
-    enough = rows_enough;
-    count = plain_until = repeated = repeated_end = 0;
-    bw_reports_helper_accesses = true;
-}
-
-void bw_accesses_stop(void)
-{
-    bw_reports_helper_accesses = false;
-    plain_until = 0;
-}
-
-const BwTraceRow *bw_accesses_rows(size_t *found)
-{
-    *found = count;
-    return rows;
-}
 
 void bw_probe_restart(void)
 {
@@ -78,8 +56,7 @@ static NOINLINE void add_with_care(BwTraceRow row)
     bool is_selective = bw_filter.root_count || bw_filter.range_count;
     BwTraceRow *place;
 
-    if (!bw_reports_helper_accesses ||
-        (is_selective && !bw_filter_passes(row.vaddr, row.paddr, row.size))) {
+    if (!is_tracing || (is_selective && !bw_filter_passes(row.vaddr, row.paddr, row.size))) {
         return;
     }
     if (count == room) {
@@ -89,7 +66,7 @@ static NOINLINE void add_with_care(BwTraceRow row)
     place = repeated_row(&row) ?: &rows[count++];
     *place = row;
     if (count >= enough) {
-        bw_stops_pause();
+        bw_request_attention();
     }
     plain_until = is_selective || repeated < repeated_end ? 0 : MIN(room, enough - 1);
 }
@@ -181,8 +158,8 @@ void bw_probe_data(uint64_t vaddr, uint64_t value, BwSite site)
     }
 }
 
-void bw_on_helper_access(uint64_t vaddr, uint64_t low, uint64_t high, uint32_t oi, bool is_store,
-                         uintptr_t ra)
+static void helper_access(uint64_t vaddr, uint64_t low, uint64_t high, uint32_t oi, bool is_store,
+                          uintptr_t ra)
 {
     unsigned size = memop_size(get_memop(oi));
     BwSite site = {.size = MIN(size, 8),
@@ -250,18 +227,51 @@ void bw_probe_fetch(BwSite site)
     }
 }
 
-void bw_accesses_add_effect(const BwEvent *event, uint64_t paddr, const uint8_t *bytes, size_t size)
+static void before_write(const BwEvent *event, uint64_t paddr, const uint8_t *bytes, size_t size,
+                         uintptr_t ra G_GNUC_UNUSED)
 {
     BwActor actor = event->kind == BW_MMU   ? BW_ACTOR_MMU
                     : event->kind == BW_DMA ? BW_ACTOR_DMA
                                             : BW_ACTOR_PATCH;
 
-    for (size_t done = 0;
-         bw_reports_helper_accesses && bw_filter.actors >> actor & 1 && done < size; done += 8) {
+    for (size_t done = 0; bw_filter.actors >> actor & 1 && done < size; done += 8) {
         BwTraceRow row = {event->time, event->rip,          bw_env->cr[3],   0,    paddr + done,
                           0,           MIN(size - done, 8), BW_ACCESS_WRITE, actor};
 
         memcpy(&row.value, bytes + done, row.size);
         add_with_care(row);
     }
+}
+
+static bool has_enough(void)
+{
+    return count >= enough;
+}
+
+static void stop_tracing(void *opaque G_GNUC_UNUSED)
+{
+    is_tracing = false;
+    plain_until = 0;
+}
+
+const BwTraceRow *bw_gather_accesses(const BwProbes *probes, uint64_t until, size_t rows_enough,
+                                     size_t *found)
+{
+    const BwObserver observer = {
+        .is_done = has_enough,
+        .before_write = before_write,
+        .probes = probes,
+        .helper_access = helper_access,
+    };
+    BwByteRange hull = bw_filter_hull();
+    BW_DEFER(stop_tracing, NULL);
+
+    hull_first = hull.first;
+    hull_span = hull.last - hull.first;
+    enough = rows_enough;
+    count = plain_until = repeated = repeated_end = 0;
+    is_tracing = true;
+    bw_player_observe(&observer, until);
+    *found = count;
+    return rows;
 }

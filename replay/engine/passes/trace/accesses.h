@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/format/event.h"
+#include "engine/machine/observer.h"
 #include "engine/passes/trace/filter.h"
 
 /* Up to 8 bytes within one page. Only the CPU's have a virtual address. */
@@ -16,23 +17,21 @@ typedef union BwSite {
         uint8_t size, access, mmu_idx;
         /* Whether the value's bytes are in the other order in memory, as MOVBE has them. */
         bool swapped;
-        /* As in a BwPlaceInBlock, where the instruction's address is known only within its page. */
+        /* The block's steps from this instruction on, and the instruction's offset in its page. */
         uint16_t instructions_left, page_offset;
     };
     uint64_t bits;
 } BwSite;
 
-/* Starts with no rows. The run pauses after the step that makes `enough` of them. */
-void bw_accesses_start(size_t enough);
-void bw_accesses_stop(void);
-const BwTraceRow *bw_accesses_rows(size_t *count);
+/*
+ * Replays from now up to a time, or through the step that makes `enough` rows. The rows are valid
+ * until the next call.
+ */
+const BwTraceRow *bw_gather_accesses(const BwProbes *probes, uint64_t until, size_t enough,
+                                     size_t *count);
 
 /* Generated code calls these: after a load or a store, and before an instruction. */
 void bw_probe_data(uint64_t vaddr, uint64_t value, BwSite site);
 void bw_probe_fetch(BwSite site);
 /* And this one before an instruction that may be starting again. */
 void bw_probe_restart(void);
-
-/* A write within one page by the MMU, DMA or a patch, with the bytes that it leaves. */
-void bw_accesses_add_effect(const BwEvent *event, uint64_t paddr, const uint8_t *bytes,
-                            size_t size);

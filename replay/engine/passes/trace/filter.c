@@ -50,10 +50,9 @@ BwByteRange bw_filter_hull(void)
 static bool is_in_wanted_space(void)
 {
     BwRoot root = bw_current_root();
-    uint64_t mask = (1ull << 52) - (root.paging == BW_PAGING_PAE ? 32 : BW_PAGE_SIZE);
 
     for (size_t i = 0; root.paging != BW_PAGING_OFF && i < bw_filter.root_count; i++) {
-        if ((roots[i] & mask) == root.table) {
+        if (bw_root_address(root.paging, roots[i]) == root.table) {
             return true;
         }
     }

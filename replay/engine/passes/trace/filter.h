@@ -9,7 +9,8 @@ typedef struct BwByteRange {
     uint64_t first, last;
 } BwByteRange;
 
-/* In a request, the values of CR3 follow this, and then the BwByteRange. None of either means any.
+/*
+ * In a request, the values of CR3 follow this, and then the BwByteRange. None of either means any.
  */
 typedef struct BwFilter {
     /* A bit for each BwAccess, and for each BwActor. */

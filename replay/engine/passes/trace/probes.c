@@ -5,8 +5,6 @@
 #include "tcg/tcg-op.h"
 #include "tcg/tcg-temp-internal.h"
 
-#include "engine/machine/probe_hooks.h"
-#include "engine/passes/stale/stacks.h"
 #include "engine/passes/trace/accesses.h"
 #include "engine/passes/trace/probes.h"
 
@@ -41,7 +39,7 @@ void bw_probes_choose(unsigned accesses, BwByteRange hull)
     }
 }
 
-uint32_t bw_probes_cflags(uint64_t pc)
+static uint32_t cflags_at(uint64_t pc)
 {
     bool wanted = probed >> BW_ACCESS_FETCH & 1 && pc >= BW_PAGE_OF(probed_code.first) &&
                   BW_PAGE_OF(pc) <= probed_code.last;
@@ -122,13 +120,12 @@ static bool charges_step(const TCGOp *op)
            (intptr_t)op->args[2] == (char *)&bw_cpu->icount_budget - (char *)bw_env;
 }
 
-void bw_add_probes(TranslationBlock *block)
+static void add_probes(TranslationBlock *block)
 {
     BwSite site = {.instructions_left = block->icount + 1};
     uint64_t block_end = 0;
     TCGOp *op, *next;
 
-    bw_stacks_add_probes();
     if (!probed) {
         return;
     }
@@ -166,3 +163,5 @@ void bw_add_probes(TranslationBlock *block)
     }
     tcg_ctx->emit_before_op = NULL;
 }
+
+const BwProbes bw_access_probes = {.add = add_probes, .cflags = cflags_at};

@@ -4,13 +4,13 @@
  */
 #pragma once
 
+#include "engine/machine/observer.h"
 #include "engine/passes/trace/filter.h"
 
+extern const BwProbes bw_access_probes;
+
 /*
- * From now on, code has probes for these accesses, given as a bit for each BwAccess. Those for
+ * From now on, there are probes for these accesses, given as a bit for each BwAccess. Those for
  * fetches are only on the virtual pages of `hull`.
  */
 void bw_probes_choose(unsigned accesses, BwByteRange hull);
-
-/* What the block at this address needs in its cflags. */
-uint32_t bw_probes_cflags(uint64_t pc);

@@ -1,6 +1,6 @@
 #include "engine/qemu.h"
 
-#include "engine/machine/tcg/steps.h"
+#include "engine/machine/clock.h"
 #include "engine/passes/trace/accesses.h"
 #include "engine/passes/trace/probes.h"
 #include "engine/passes/trace/trace.h"
@@ -44,11 +44,7 @@ void bw_trace(uint64_t until, size_t enough, bool with_columns, GByteArray *out)
 
     bw_probes_choose(bw_filter.actors >> BW_ACTOR_CPU & 1 ? bw_filter.accesses : 0,
                      bw_filter_hull());
-    bw_accesses_start(enough);
-    bw_player_advance(until);
-    bw_accesses_stop();
-    bw_stops_disarm();
-    rows = bw_accesses_rows(&count);
+    rows = bw_gather_accesses(&bw_access_probes, until, enough, &count);
     g_byte_array_append(out, (uint8_t *)(uint64_t[]){bw_now(), count}, 16);
     if (with_columns) {
         append_columns(rows, count, out);

@@ -1,6 +1,6 @@
 #include "engine/qemu.h"
 
-#include "engine/machine/tcg/steps.h"
+#include "engine/machine/clock.h"
 #include "engine/play/file/database.h"
 #include "engine/play/file/failure.h"
 #include "engine/process/cache.h"
@@ -52,9 +52,10 @@ static void take_lock(void)
 
 void bw_database_open(const char *path)
 {
-    g_autofree char *settings = g_strdup_printf(
+    char *settings = g_strdup_printf(
         "PRAGMA cell_size_check = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -%" PRIu64,
         BW_CACHE_FOR_SQLITE / KiB);
+    BW_DEFER(g_free, settings);
 
     check(sqlite3_open_v2(path, &db, SQLITE_OPEN_READONLY | SQLITE_OPEN_NOMUTEX, NULL));
     sqlite3_busy_timeout(db, BUSY_TIMEOUT_MS);

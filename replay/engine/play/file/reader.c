@@ -1,8 +1,8 @@
 #include "engine/qemu.h"
 
 #include "engine/format/limits.h"
+#include "engine/machine/clock.h"
 #include "engine/machine/memory/ram.h"
-#include "engine/machine/tcg/steps.h"
 #include "engine/play/file/database.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
@@ -239,7 +239,7 @@ static void check_time(uint32_t checkpoint)
     }
 }
 
-BwCheckpoint bw_read_checkpoint(uint32_t checkpoint)
+void bw_read_checkpoint(uint32_t checkpoint, BwCheckpoint *state)
 {
     BW_READING(checkpoint);
     sqlite3_stmt *row = query(CHECKPOINT, checkpoint, 0);
@@ -249,11 +249,9 @@ BwCheckpoint bw_read_checkpoint(uint32_t checkpoint)
     if (!bw_database_next_row(row)) {
         bw_fail(BW_DAMAGED, time, "the checkpoint is missing");
     }
-    return (BwCheckpoint){
-        unpacked(row, 0, BW_LARGEST_STATE, time, "the checkpoint's CPU state"),
-        unpacked(row, 1, BW_LARGEST_TLB, time, "the checkpoint's TLB"),
-        unpacked(row, 2, BW_LARGEST_STATE, time, "the checkpoint's memory map"),
-    };
+    state->cpu = unpacked(row, 0, BW_LARGEST_STATE, time, "the checkpoint's CPU state");
+    state->tlb = unpacked(row, 1, BW_LARGEST_TLB, time, "the checkpoint's TLB");
+    state->map = unpacked(row, 2, BW_LARGEST_STATE, time, "the checkpoint's memory map");
 }
 
 void bw_checkpoint_clear(BwCheckpoint *checkpoint)

@@ -43,11 +43,12 @@ uint64_t bw_checkpoint_time(uint32_t checkpoint);
 /* The last checkpoint at or before a time. */
 uint32_t bw_checkpoint_before(uint64_t time);
 
-BwCheckpoint bw_read_checkpoint(uint32_t checkpoint);
+/* `state` must be empty. The caller clears it, after a failure too. */
+void bw_read_checkpoint(uint32_t checkpoint, BwCheckpoint *state);
 void bw_checkpoint_clear(BwCheckpoint *checkpoint);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(BwCheckpoint, bw_checkpoint_clear)
 
-/* Replaces `events` with the BwEvent of an interval's timed or untimed log. Their data is in `log`.
+/*
+ * Replaces `events` with the BwEvent of an interval's timed or untimed log. Their data is in `log`.
  */
 void bw_read_events(uint32_t interval, bool timed, GByteArray *log, GArray *events);
 

@@ -1,8 +1,8 @@
 #include "engine/qemu.h"
 
 #include "engine/format/page_versions.h"
+#include "engine/machine/clock.h"
 #include "engine/machine/memory/ram.h"
-#include "engine/machine/tcg/steps.h"
 #include "engine/play/file/database.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
@@ -263,15 +263,19 @@ static void audit_older_versions(uint32_t first)
     }
 }
 
+static void unref_if_any(GArray *array)
+{
+    g_clear_pointer(&array, g_array_unref);
+}
+
 void bw_audit_stored_pages(uint32_t checkpoint)
 {
-    /* They outlast a failure, which leaves from any depth. */
-    static GArray *list, *rows;
     BW_READING(checkpoint);
+    GArray *list = read_list(checkpoint);
+    BW_DEFER(unref_if_any, list);
+    GArray *rows = g_array_new(false, false, sizeof(uint32_t));
+    BW_DEFER(g_array_unref, rows);
 
-    g_clear_pointer(&list, g_array_unref);
-    list = read_list(checkpoint);
-    rows = rows ?: g_array_new(false, false, sizeof(uint32_t));
     bw_read_stored_pages(checkpoint, rows);
     if (!list || list->len != rows->len) {
         bw_fail(BW_DAMAGED, bw_checkpoint_time(checkpoint), "the checkpoint's list of pages %s",

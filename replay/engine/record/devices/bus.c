@@ -4,13 +4,13 @@
 #include "qemu/guest-random.h"
 #include "system/reset.h"
 
+#include "engine/machine/clock.h"
 #include "engine/machine/landmark.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/mmu/tlb.h"
 #include "engine/machine/tcg/inputs.h"
 #include "engine/machine/tcg/state.h"
-#include "engine/machine/tcg/steps.h"
 #include "engine/record/devices/bus.h"
 #include "engine/record/devices/console.h"
 #include "engine/record/devices/ending.h"
@@ -215,7 +215,7 @@ static void input(BwEvent *event)
     bw_log_add(event);
 }
 
-static void follow_uart(uint16_t port, uint8_t byte)
+static void track_uart(uint16_t port, uint8_t byte)
 {
     if (port == UART_LINE_CONTROL) {
         uart.divisor_latch = byte & UART_DIVISOR_LATCH;
@@ -233,7 +233,7 @@ static void output(const BwEvent *event)
 
     if (event->kind == BW_PORT_WRITE) {
         access_device(&address_space_io, &write, true);
-        follow_uart(event->address, event->value);
+        track_uart(event->address, event->value);
     } else {
         access_device(&address_space_memory, &write, true);
     }

@@ -9,20 +9,20 @@
 #include "engine/record/file/log.h"
 
 /* The guest gets this long to print the rest of its panic. */
-#define AFTERMATH_MS 1000
+#define PANIC_OUTPUT_MS 1000
 
 static BwTerminal *terminal;
 static char **watched;
 static unsigned watched_count;
 static bool *has_come;
-static QEMUTimer *aftermath;
+static QEMUTimer *panic_timer;
 
 static bool has_role(unsigned text, const char *role)
 {
     return g_str_has_prefix(watched[text], role);
 }
 
-static void on_aftermath_over(void *opaque G_GNUC_UNUSED)
+static void on_panic_timer(void *opaque G_GNUC_UNUSED)
 {
     bw_ending_request();
 }
@@ -60,10 +60,10 @@ static void on_shown(unsigned text)
     has_come[text] = true;
     if (has_role(text, "from=")) {
         bw_log_begin_after_step();
-    } else if (has_role(text, "end=") && !aftermath) {
+    } else if (has_role(text, "end=") && !panic_timer) {
         bw_flight_recorder_stop();
-        aftermath = timer_new_ms(QEMU_CLOCK_REALTIME, on_aftermath_over, NULL);
-        timer_mod(aftermath, qemu_clock_get_ms(QEMU_CLOCK_REALTIME) + AFTERMATH_MS);
+        panic_timer = timer_new_ms(QEMU_CLOCK_REALTIME, on_panic_timer, NULL);
+        timer_mod(panic_timer, qemu_clock_get_ms(QEMU_CLOCK_REALTIME) + PANIC_OUTPUT_MS);
     }
 }
 

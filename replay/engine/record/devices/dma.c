@@ -5,6 +5,7 @@
  */
 #include "engine/qemu.h"
 
+#include "engine/machine/vcpu.h"
 #include "engine/record/devices/hooks.h"
 
 /* Each copy that is out, and the RAM that it stands for. */

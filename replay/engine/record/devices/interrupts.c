@@ -3,6 +3,7 @@
 #include "hw/i386/apic.h"
 
 #include "engine/machine/landmark.h"
+#include "engine/machine/vcpu.h"
 #include "engine/record/devices/bus.h"
 #include "engine/record/devices/interrupts.h"
 

@@ -3,6 +3,7 @@
 
 #include <sys/timerfd.h>
 
+#include "engine/machine/vcpu.h"
 #include "engine/record/devices/hooks.h"
 
 static int alarm_fd = -1;

@@ -1,8 +1,8 @@
 #include "engine/qemu.h"
 
+#include "engine/record/file/connection.h"
 #include "engine/record/file/flight_recorder.h"
 #include "engine/record/file/version_links.h"
-#include "engine/record/file/writer.h"
 
 typedef enum {
     IS_KEEPING,
@@ -25,7 +25,7 @@ typedef enum {
 /* ?1 is the oldest interval, and ?2 the latest checkpoint. */
 static const char *const texts[] = {
     [IS_KEEPING] = "SELECT 1 FROM facts WHERE name IN ('keep_ns', 'keep_bytes')",
-    /* Under KVM, an interval stays until the follower has timed it. */
+    /* Under KVM, an interval stays until the timing pass has timed it. */
     [IS_SURPLUS] = "SELECT 1 FROM checkpoints WHERE id = ?1 + 1 AND id < ?2 AND time NOT NULL AND ("
                    "(SELECT elapsed_ns FROM checkpoints WHERE id = ?2) - elapsed_ns >= "
                    "(SELECT value FROM facts WHERE name = 'keep_ns') OR "
@@ -54,7 +54,6 @@ static const char *const texts[] = {
     [FIRST] = "INSERT OR REPLACE INTO facts VALUES ('first_checkpoint', ?1 + 1)",
 };
 
-static sqlite3_stmt *statements[ARRAY_SIZE(texts)];
 static int64_t first;
 static bool stopped;
 /* For each content, how many rows need it. The file has no index that could say so. */
@@ -62,9 +61,11 @@ static GHashTable *holders;
 
 static sqlite3_stmt *bound(Statement which, int64_t one, int64_t other)
 {
-    sqlite3_bind_int64(statements[which], 1, one);
-    sqlite3_bind_int64(statements[which], 2, other);
-    return statements[which];
+    sqlite3_stmt *statement = bw_sql_begin(texts[which]);
+
+    bw_sql_put_number(one);
+    bw_sql_put_number(other);
+    return statement;
 }
 
 /* Runs a statement to its end. Returns whether it had rows, and adds their numbers to `found`. */
@@ -86,22 +87,12 @@ static bool run(sqlite3_stmt *statement, GArray *found)
     return any;
 }
 
-void bw_flight_recorder_open(sqlite3 *db)
+void bw_flight_recorder_open(void)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
-        bw_writer_check(sqlite3_prepare_v2(db, texts[i], -1, &statements[i], NULL));
-    }
-    if (run(statements[IS_KEEPING], NULL)) {
+    if (run(bw_sql_begin(texts[IS_KEEPING]), NULL)) {
         holders = holders ?: g_hash_table_new(NULL, NULL);
         /* Debian's SQLite would write zeros over each freed page. */
-        bw_writer_check(sqlite3_exec(db, "PRAGMA secure_delete = FAST", NULL, NULL, NULL));
-    }
-}
-
-void bw_flight_recorder_close(void)
-{
-    for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
-        sqlite3_finalize(g_steal_pointer(&statements[i]));
+        bw_sql_execute("PRAGMA secure_delete = FAST");
     }
 }
 

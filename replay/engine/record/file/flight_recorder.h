@@ -5,10 +5,7 @@
  */
 #pragma once
 
-#include <sqlite3.h>
-
-void bw_flight_recorder_open(sqlite3 *db);
-void bw_flight_recorder_close(void);
+void bw_flight_recorder_open(void);
 
 /* Tell it of each new row of page_versions, and of each new content that has a base. */
 void bw_flight_recorder_hold(int64_t content);

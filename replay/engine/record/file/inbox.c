@@ -2,8 +2,8 @@
 
 #include <dirent.h>
 
+#include "engine/record/file/connection.h"
 #include "engine/record/file/inbox.h"
-#include "engine/record/file/writer.h"
 
 #define HOST "host"
 #define HEARTBEAT_NS (500 * SCALE_MS)

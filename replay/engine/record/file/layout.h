@@ -1,5 +1,5 @@
 /*
- * Keeps rows where they were written, so that a cut of the file costs only what came later.
+ * Keeps rows where they were written, so that a truncated file loses only its later times.
  *
  * SQLite keeps a small table in its root page. When that overflows, all rows so far move to the
  * file's end. After that, rows that are added in order never move. So each table that a replay

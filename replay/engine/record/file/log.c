@@ -1,11 +1,11 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/clock.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/memory/usage.h"
 #include "engine/machine/mmu/tlb.h"
 #include "engine/machine/tcg/state.h"
-#include "engine/machine/tcg/steps.h"
 #include "engine/record/file/log.h"
 #include "engine/record/file/page_copies.h"
 #include "engine/record/file/writer.h"
@@ -31,7 +31,7 @@ static void open_interval(void)
     job = g_new0(BwJob, 1);
     job->log = g_byte_array_new();
     job->console = g_array_new(false, false, sizeof(BwConsoleByte));
-    job->sightings = bw_roots_seen_new();
+    job->roots_seen = bw_roots_seen_new();
     codec = (BwEventCodec){.time = last_time};
     running_ns = 0;
 }
@@ -106,9 +106,9 @@ void bw_log_add(const BwEvent *event)
 
 void bw_log_note_root(void)
 {
-    /* On hardware the recorder sees few of them, and the follower all. */
+    /* On hardware the recorder sees few of them, and the timing pass all. */
     if (job && !bw_on_hardware) {
-        bw_roots_seen_note(job->sightings);
+        bw_roots_seen_note(job->roots_seen);
     }
 }
 

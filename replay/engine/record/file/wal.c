@@ -1,13 +1,13 @@
 #include "engine/qemu.h"
 
+#include "engine/record/file/connection.h"
 #include "engine/record/file/wal.h"
-#include "engine/record/file/writer.h"
 
 #define FILE_PAGE 16384
 /* SQLite's own default. Each move waits for the disk. */
 #define FRAMES_PER_MOVE 1000
 /* Backwalk's own reads take milliseconds. */
-#define PATIENCE_NS (2 * NANOSECONDS_PER_SECOND)
+#define READER_WARNING_NS (2 * NANOSECONDS_PER_SECOND)
 #define FLUSH_MS 1000
 
 /* How many bytes the mark has. In a mixed file, only some pages of a move have arrived. */
@@ -40,7 +40,7 @@ static void note_progress(int moved, int frames)
     if (is_whole || moved != last_moved || !since_ns) {
         last_moved = moved;
         since_ns = is_whole ? 0 : get_clock();
-    } else if (!is_held && get_clock() - since_ns > PATIENCE_NS) {
+    } else if (!is_held && get_clock() - since_ns > READER_WARNING_NS) {
         is_held = true;
         fprintf(stderr,
                 "%s-wal has grown to %d MB, since another program keeps a read transaction open on "

@@ -5,35 +5,7 @@
  */
 #pragma once
 
-#include "engine/format/summary.h"
-#include "engine/machine/mmu/roots_seen.h"
-
-/* No part of Backwalk takes the write lock of a live file. Only another program can. */
-#define BW_WRITER_BUSY_MS 60000
-
-typedef struct BwConsoleByte {
-    uint64_t time;
-    uint8_t byte;
-} BwConsoleByte;
-
-/* A checkpoint, and the interval that it ends. */
-typedef struct BwJob {
-    uint64_t time;
-    int64_t elapsed_ns, pause_ns;
-    GBytes *cpu, *tlb, *map;
-    /* Page numbers as uint32_t, and their copies. */
-    GArray *pages;
-    GPtrArray *copies;
-    GByteArray *log;
-    uint64_t event_count;
-    /* Of BwConsoleByte, and a set of BwRootSeen. */
-    GArray *console;
-    GHashTable *sightings;
-    /* Under KVM it has no pages, and the follower makes it. */
-    BwSummary summary;
-    /* How much of the writer's queue it takes. */
-    unsigned places;
-} BwJob;
+#include "engine/record/file/job.h"
 
 /*
  * The file PATH-draft must have the schema already. It is renamed once it holds the first
@@ -47,12 +19,3 @@ void bw_writer_submit(BwJob *job, int64_t paused_since_ns);
 
 /* Waits for all jobs, and closes the file. */
 void bw_writer_finish(void);
-
-/* Ends the recording, and writes nothing more. */
-void bw_writer_fail(char *reason);
-
-/* The same if this is an error of SQLite's. */
-void bw_writer_check(int result);
-
-/* Why nothing more is being written, or NULL. */
-const char *bw_writer_failure(void);

@@ -14,9 +14,6 @@
 #include "engine/record/kvm/registers.h"
 #include "engine/record/kvm/vm.h"
 
-/* What the follower will take CR8 to be, or -1. */
-static int known_cr8 = -1;
-
 static void log_record(const struct backwalk_record *record)
 {
     const uint64_t *regs = (const uint64_t *)record->regs;
@@ -105,7 +102,7 @@ static bool serve_msr(struct kvm_run *run)
     if (sigsetjmp(bw_cpu->jmp_env, 0)) {
         bw_clean_up_after_jump();
         bw_cpu->exception_index = bw_env->old_exception = -1;
-        bw_vm.run->msr.error = true;
+        bw_vcpu->kvm->run->msr.error = true;
     } else if (run->exit_reason == KVM_EXIT_X86_WRMSR) {
         helper_wrmsr(bw_env);
     } else {
@@ -117,7 +114,7 @@ static bool serve_msr(struct kvm_run *run)
 
 bool bw_kvm_serve_access(void)
 {
-    struct kvm_run *run = bw_vm.run;
+    struct kvm_run *run = bw_vcpu->kvm->run;
 
     bw_kvm_pull_exit_registers();
     bw_kvm_note_progress();
@@ -139,24 +136,24 @@ bool bw_kvm_serve_access(void)
 
 void bw_kvm_lend_cr8(void)
 {
-    int cr8 = bw_vm.run->cr8 = cpu_get_apic_tpr(env_archcpu(bw_env)->apic_state);
+    int cr8 = bw_vcpu->kvm->run->cr8 = cpu_get_apic_tpr(env_archcpu(bw_env)->apic_state);
 
-    if (cr8 != known_cr8) {
+    if (cr8 != bw_vcpu->kvm->known_cr8) {
         bw_log_add(&(BwEvent){.kind = BW_CR8, .time = bw_now(), .value = cr8, .size = 1});
-        known_cr8 = cr8;
+        bw_vcpu->kvm->known_cr8 = cr8;
     }
 }
 
 void bw_kvm_take_back_cr8(void)
 {
-    if ((int)bw_vm.run->cr8 != known_cr8) {
+    if ((int)bw_vcpu->kvm->run->cr8 != bw_vcpu->kvm->known_cr8) {
         BQL_LOCK_GUARD();
-        known_cr8 = bw_vm.run->cr8;
-        cpu_set_apic_tpr(env_archcpu(bw_env)->apic_state, known_cr8);
+        bw_vcpu->kvm->known_cr8 = bw_vcpu->kvm->run->cr8;
+        cpu_set_apic_tpr(env_archcpu(bw_env)->apic_state, bw_vcpu->kvm->known_cr8);
     }
 }
 
 void bw_kvm_forget_cr8(void)
 {
-    known_cr8 = -1;
+    bw_vcpu->kvm->known_cr8 = -1;
 }

@@ -3,7 +3,8 @@
 
 void bw_kvm_log_ring(void);
 
-/* Carries out the port, MMIO or MSR access that KVM_RUN ended with. Returns whether it is logged.
+/*
+ * Carries out the port, MMIO or MSR access that KVM_RUN ended with. Returns whether it is logged.
  */
 bool bw_kvm_serve_access(void);
 

@@ -42,7 +42,7 @@ static void narrow_model(void)
     uint64_t hypervisor = bw_env->features[FEAT_1_ECX] & CPUID_EXT_HYPERVISOR;
 
     host->nent = MOST_LEAVES;
-    BW_IOCTL(kvm, KVM_GET_SUPPORTED_CPUID, host);
+    BW_IOCTL(bw_vm.kvm, KVM_GET_SUPPORTED_CPUID, host);
     for (FeatureWord word = 0; word < FEATURE_WORDS; word++) {
         if (feature_word_info[word].type == CPUID_FEATURE_WORD) {
             bw_env->features[word] &= supported(host, &feature_word_info[word]) & ~hidden[word];
@@ -82,5 +82,5 @@ void bw_kvm_settle_features(void)
     narrow_model();
     add_leaves(table, 0, bw_env->cpuid_level);
     add_leaves(table, 0x80000000, bw_env->cpuid_xlevel);
-    BW_IOCTL(vcpu, KVM_SET_CPUID2, table);
+    BW_IOCTL(bw_vcpu->kvm->fd, KVM_SET_CPUID2, table);
 }

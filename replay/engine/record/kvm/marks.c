@@ -1,24 +1,22 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/clock.h"
 #include "engine/machine/landmark.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/mmu/walk.h"
 #include "engine/machine/tcg/state.h"
-#include "engine/machine/tcg/steps.h"
 #include "engine/record/file/log.h"
 #include "engine/record/kvm/marks.h"
 #include "engine/record/kvm/registers.h"
 #include "engine/record/kvm/slots.h"
+#include "engine/record/kvm/vm.h"
 
 #define LONGEST_INSTRUCTION 15
 #define TRACKED_PAGES 1021
 
-/* As of this interval's last marks: the exact hash of each page by number, and the registers. */
+/* As of this interval's last marks: the exact hash of each page by its number. */
 static GHashTable *hashes;
-static struct {
-    uint64_t regs[CPU_NB_REGS], rip, vector_hash;
-} last;
 
 /* No ordinary code runs faster than NOPs do. The rest is a margin, for a clock that speeds up. */
 static uint64_t likely_steps_in(int64_t ns)
@@ -45,8 +43,8 @@ void bw_kvm_note_progress(void)
 
 static void note_position(void)
 {
-    memcpy(last.regs, bw_env->regs, sizeof(last.regs));
-    last.rip = bw_env->eip;
+    memcpy(bw_vcpu->kvm->last_mark.regs, bw_env->regs, sizeof(bw_vcpu->kvm->last_mark.regs));
+    bw_vcpu->kvm->last_mark.rip = bw_env->eip;
 }
 
 void bw_kvm_marks_begin_interval(void)
@@ -55,7 +53,7 @@ void bw_kvm_marks_begin_interval(void)
     g_hash_table_remove_all(hashes);
     g_hash_table_remove_all(bw_slots_written());
     note_position();
-    last.vector_hash = bw_vector_hash();
+    bw_vcpu->kvm->last_mark.vector_hash = bw_vector_hash();
 }
 
 /* The length of the instruction at the PC if it is a rep with no iteration left, and else 0. */
@@ -140,7 +138,9 @@ static void add_written_pages(GByteArray *mark)
 bool bw_kvm_mark(BwMarkKind kind, int64_t ran_ns)
 {
     g_autoptr(GByteArray) data = NULL;
-    BwMark mark = {.kind = kind, .code_offset = UINT64_MAX, .vector_hash = last.vector_hash};
+    BwMark mark = {.kind = kind,
+                   .code_offset = UINT64_MAX,
+                   .vector_hash = bw_vcpu->kvm->last_mark.vector_hash};
     uint64_t paddr;
     BwEvent event;
 
@@ -160,12 +160,13 @@ bool bw_kvm_mark(BwMarkKind kind, int64_t ran_ns)
         bw_kvm_pull_vectors();
         mark.vector_hash = bw_vector_hash();
     }
-    if (bw_cpu->halted || last.rip != bw_env->eip || last.vector_hash != mark.vector_hash ||
-        memcmp(last.regs, mark.regs, sizeof(mark.regs))) {
+    if (bw_cpu->halted || bw_vcpu->kvm->last_mark.rip != bw_env->eip ||
+        bw_vcpu->kvm->last_mark.vector_hash != mark.vector_hash ||
+        memcmp(bw_vcpu->kvm->last_mark.regs, mark.regs, sizeof(mark.regs))) {
         bw_kvm_note_progress();
     }
     note_position();
-    last.vector_hash = mark.vector_hash;
+    bw_vcpu->kvm->last_mark.vector_hash = mark.vector_hash;
     data = g_byte_array_append(g_byte_array_new(), (uint8_t *)&mark, sizeof(mark));
     if (kind == BW_MARK_FORCED && bw_log_has_begun()) {
         add_written_pages(data);

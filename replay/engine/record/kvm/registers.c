@@ -171,8 +171,8 @@ static void transfer_msrs(Direction direction)
         list->entries[i].index = indexes[i];
         list->entries[i].data = ldn_le_p((uint8_t *)bw_env + own_msrs[i].offset, own_msrs[i].size);
     }
-    done =
-        direction == PULL ? BW_IOCTL(vcpu, KVM_GET_MSRS, list) : BW_IOCTL(vcpu, KVM_SET_MSRS, list);
+    done = direction == PULL ? BW_IOCTL(bw_vcpu->kvm->fd, KVM_GET_MSRS, list)
+                             : BW_IOCTL(bw_vcpu->kvm->fd, KVM_SET_MSRS, list);
     g_assert(done == list->nmsrs);
     for (unsigned i = 0; i < done; i++) {
         stn_le_p((uint8_t *)bw_env + own_msrs[i].offset, own_msrs[i].size, list->entries[i].data);
@@ -207,7 +207,7 @@ static void derive_hidden_flags(const struct kvm_vcpu_events *events)
 
 void bw_kvm_pull_exit_registers(void)
 {
-    move_general(PULL, &bw_vm.run->s.regs.regs);
+    move_general(PULL, &bw_vcpu->kvm->run->s.regs.regs);
 }
 
 bool bw_kvm_pull_position(void)
@@ -216,9 +216,9 @@ bool bw_kvm_pull_position(void)
     struct kvm_sregs sregs;
     struct kvm_vcpu_events events;
 
-    BW_IOCTL(vcpu, KVM_GET_VCPU_EVENTS, &events);
-    BW_IOCTL(vcpu, KVM_GET_REGS, &regs);
-    BW_IOCTL(vcpu, KVM_GET_SREGS, &sregs);
+    BW_IOCTL(bw_vcpu->kvm->fd, KVM_GET_VCPU_EVENTS, &events);
+    BW_IOCTL(bw_vcpu->kvm->fd, KVM_GET_REGS, &regs);
+    BW_IOCTL(bw_vcpu->kvm->fd, KVM_GET_SREGS, &sregs);
     move_general(PULL, &regs);
     move_system(PULL, &sregs);
     derive_hidden_flags(&events);
@@ -230,7 +230,7 @@ void bw_kvm_pull_vectors(void)
 {
     Xsave area;
 
-    BW_IOCTL(vcpu, KVM_GET_XSAVE, &area);
+    BW_IOCTL(bw_vcpu->kvm->fd, KVM_GET_XSAVE, &area);
     move_vectors(PULL, &area);
 }
 
@@ -240,13 +240,13 @@ void bw_kvm_pull_all(void)
     struct kvm_xcrs xcrs;
 
     if (has_xsave()) {
-        BW_IOCTL(vcpu, KVM_GET_XCRS, &xcrs);
+        BW_IOCTL(bw_vcpu->kvm->fd, KVM_GET_XCRS, &xcrs);
         bw_env->xcr0 = xcrs.xcrs[0].value;
     }
     bw_kvm_pull_position();
     bw_kvm_pull_vectors();
     transfer_msrs(PULL);
-    BW_IOCTL(vcpu, KVM_GET_DEBUGREGS, &debug);
+    BW_IOCTL(bw_vcpu->kvm->fd, KVM_GET_DEBUGREGS, &debug);
     move_debug(PULL, &debug);
 }
 
@@ -255,12 +255,11 @@ void bw_kvm_push_general(void)
     struct kvm_regs regs;
 
     move_general(PUSH, &regs);
-    BW_IOCTL(vcpu, KVM_SET_REGS, &regs);
+    BW_IOCTL(bw_vcpu->kvm->fd, KVM_SET_REGS, &regs);
 }
 
 void bw_kvm_push_after_reset(void)
 {
-    static unsigned resets_seen = -1;
     struct kvm_xcrs xcrs = {.nr_xcrs = 1, .xcrs = {{.value = bw_env->xcr0}}};
     struct kvm_vcpu_events events = {.flags = KVM_VCPUEVENT_VALID_NMI_PENDING |
                                               KVM_VCPUEVENT_VALID_SHADOW};
@@ -268,22 +267,22 @@ void bw_kvm_push_after_reset(void)
     struct kvm_debugregs debug = {0};
     Xsave area;
 
-    if (resets_seen == bw_bus_resets()) {
+    if (bw_vcpu->kvm->resets_seen == bw_bus_resets()) {
         return;
     }
-    resets_seen = bw_bus_resets();
+    bw_vcpu->kvm->resets_seen = bw_bus_resets();
     memset(&area, 0, sizeof(area));
     move_system(PUSH, &sregs);
     sregs.tr.type |= DESC_TSS_BUSY_MASK >> DESC_TYPE_SHIFT;
     move_vectors(PUSH, &area);
     move_debug(PUSH, &debug);
-    BW_IOCTL(vcpu, KVM_SET_SREGS, &sregs);
+    BW_IOCTL(bw_vcpu->kvm->fd, KVM_SET_SREGS, &sregs);
     bw_kvm_push_general();
-    BW_IOCTL(vcpu, KVM_SET_XSAVE, &area);
+    BW_IOCTL(bw_vcpu->kvm->fd, KVM_SET_XSAVE, &area);
     if (has_xsave()) {
-        BW_IOCTL(vcpu, KVM_SET_XCRS, &xcrs);
+        BW_IOCTL(bw_vcpu->kvm->fd, KVM_SET_XCRS, &xcrs);
     }
     transfer_msrs(PUSH);
-    BW_IOCTL(vcpu, KVM_SET_DEBUGREGS, &debug);
-    BW_IOCTL(vcpu, KVM_SET_VCPU_EVENTS, &events);
+    BW_IOCTL(bw_vcpu->kvm->fd, KVM_SET_DEBUGREGS, &debug);
+    BW_IOCTL(bw_vcpu->kvm->fd, KVM_SET_VCPU_EVENTS, &events);
 }

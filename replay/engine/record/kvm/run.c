@@ -3,18 +3,14 @@
 #include "engine/record/devices/bus.h"
 #include "engine/record/devices/ending.h"
 #include "engine/record/devices/interrupts.h"
+#include "engine/record/file/connection.h"
 #include "engine/record/file/log.h"
-#include "engine/record/file/writer.h"
 #include "engine/record/kvm/exits.h"
 #include "engine/record/kvm/marks.h"
 #include "engine/record/kvm/registers.h"
 #include "engine/record/kvm/run.h"
 #include "engine/record/kvm/slots.h"
 #include "engine/record/kvm/vm.h"
-
-static int64_t left_guest_ns;
-/* Since the last mark. */
-static int64_t ran_ns;
 
 static void on_kick(int signal G_GNUC_UNUSED)
 {
@@ -39,7 +35,7 @@ void bw_kvm_force_exit(void)
 
 int64_t bw_kvm_left_guest_ns(void)
 {
-    return left_guest_ns;
+    return bw_vcpu->kvm->left_guest_ns;
 }
 
 void bw_kvm_before_checkpoint(void)
@@ -60,13 +56,14 @@ static bool mark_is_wanted(void)
 {
     int requests = qatomic_read(&bw_cpu->interrupt_request);
 
-    return main_loop_waits() || requests & ~CPU_INTERRUPT_HARD || (requests && bw_vm.run->if_flag);
+    return main_loop_waits() || requests & ~CPU_INTERRUPT_HARD ||
+           (requests && bw_vcpu->kvm->run->if_flag);
 }
 
 /* With `complete_only`, KVM finishes the instruction that exited, and runs no other. */
 static uint32_t enter_guest(bool complete_only)
 {
-    struct kvm_run *run = bw_vm.run;
+    struct kvm_run *run = bw_vcpu->kvm->run;
     int64_t entered_ns;
     int result;
 
@@ -75,12 +72,12 @@ static uint32_t enter_guest(bool complete_only)
     run->immediate_exit = complete_only;
     run->request_interrupt_window = !!(bw_cpu->interrupt_request & CPU_INTERRUPT_HARD);
     entered_ns = get_clock();
-    result = ioctl(bw_vm.vcpu, KVM_RUN, 0);
+    result = ioctl(bw_vcpu->kvm->fd, KVM_RUN, 0);
     if (result < 0 && errno != EINTR && errno != EAGAIN && !bw_vm.control->broken) {
         bw_vm_check(result, "KVM_RUN");
     }
-    left_guest_ns = get_clock();
-    ran_ns += left_guest_ns - entered_ns;
+    bw_vcpu->kvm->left_guest_ns = get_clock();
+    bw_vcpu->kvm->ran_ns += bw_vcpu->kvm->left_guest_ns - entered_ns;
     bw_kvm_log_ring();
     bw_kvm_take_back_cr8();
     return result < 0 ? KVM_EXIT_INTR : run->exit_reason;
@@ -90,7 +87,7 @@ static uint32_t enter_guest(bool complete_only)
 static void shut_down(void)
 {
     bw_cpu->halted = 1;
-    bw_kvm_mark(BW_MARK_SHUTDOWN, ran_ns);
+    bw_kvm_mark(BW_MARK_SHUTDOWN, bw_vcpu->kvm->ran_ns);
     BQL_LOCK_GUARD();
     bw_bus_begin_outside();
     cpu_reset(bw_cpu);
@@ -116,7 +113,7 @@ static void run_to_mark(void)
     BwMarkKind completed = BW_MARK_FORCED;
     bool completing = false;
 
-    for (ran_ns = 0;;) {
+    for (bw_vcpu->kvm->ran_ns = 0;;) {
         uint32_t reason = enter_guest(completing);
         BwMarkKind kind = completing ? completed : BW_MARK_FORCED;
 
@@ -154,7 +151,7 @@ static void run_to_mark(void)
         default:
             return give_up(reason);
         }
-        if (bw_kvm_mark(kind, ran_ns)) {
+        if (bw_kvm_mark(kind, bw_vcpu->kvm->ran_ns)) {
             return;
         }
         /* A trap that is due after HLT wakes it. */
@@ -167,7 +164,7 @@ static bool inject_interrupt(void)
     int held_back = CPU_INTERRUPT_MCE;
     BwEvent event;
 
-    held_back |= bw_vm.run->ready_for_interrupt_injection ? 0 : CPU_INTERRUPT_HARD;
+    held_back |= bw_vcpu->kvm->run->ready_for_interrupt_injection ? 0 : CPU_INTERRUPT_HARD;
     held_back |= bw_env->hflags & HF_INHIBIT_IRQ_MASK ? CPU_INTERRUPT_NMI : 0;
     if (!bw_accept_interrupt(&event, held_back)) {
         return false;
@@ -176,9 +173,9 @@ static bool inject_interrupt(void)
     bw_log_add(&event);
     bw_kvm_note_progress();
     if (event.kind == BW_NMI) {
-        BW_IOCTL(vcpu, KVM_NMI, 0);
+        BW_IOCTL(bw_vcpu->kvm->fd, KVM_NMI, 0);
     } else {
-        BW_IOCTL(vcpu, KVM_INTERRUPT, &(struct kvm_interrupt){event.value});
+        BW_IOCTL(bw_vcpu->kvm->fd, KVM_INTERRUPT, &(struct kvm_interrupt){event.value});
     }
     bw_cpu->halted = 0;
     return true;
@@ -200,6 +197,6 @@ void bw_kvm_run(void)
         }
         bw_kvm_push_after_reset();
         run_to_mark();
-        bw_log_tick(ran_ns);
+        bw_log_tick(bw_vcpu->kvm->ran_ns);
     }
 }

@@ -26,7 +26,7 @@ static void harvest_slot(unsigned slot)
         return;
     }
     bitmap = g_new(unsigned long, BITS_TO_LONGS(pages));
-    BW_IOCTL(vm, KVM_GET_DIRTY_LOG,
+    BW_IOCTL(bw_vm.vm, KVM_GET_DIRTY_LOG,
              (&(struct kvm_dirty_log){.slot = slot, .dirty_bitmap = bitmap}));
     for (uint64_t i = 0; (i = find_next_bit(bitmap, pages, i)) < pages; i++) {
         uint64_t offset = SLOT(slot)->offset + i * BW_PAGE_SIZE;
@@ -53,7 +53,7 @@ static void set_slot(unsigned slot, BwMapRange range)
         .userspace_addr = (uintptr_t)bw_ram_host(range.offset),
     };
 
-    BW_IOCTL(vm, KVM_SET_USER_MEMORY_REGION, &region);
+    BW_IOCTL(bw_vm.vm, KVM_SET_USER_MEMORY_REGION, &region);
     g_array_set_size(slots, MAX(slots->len, slot + 1));
     *SLOT(slot) = range;
 }
@@ -70,15 +70,15 @@ static size_t index_of(const BwMapRange *range, const BwMapRange *list, size_t c
 
 void bw_slots_sync_with_map(void)
 {
-    static GBytes *followed;
+    static GBytes *synced;
     const BwMapRange none = {0}, *ranges;
     size_t count;
 
-    if (followed == bw_map_latest()) {
+    if (synced == bw_map_latest()) {
         return;
     }
-    g_bytes_unref(followed);
-    followed = g_bytes_ref(bw_map_latest());
+    g_bytes_unref(synced);
+    synced = g_bytes_ref(bw_map_latest());
     slots = slots ?: g_array_new(false, true, sizeof(BwMapRange));
     bw_map_commit();
     ranges = bw_map_ranges(&count);

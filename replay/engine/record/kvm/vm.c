@@ -68,7 +68,7 @@ static void attach_module(void)
 }
 
 #define ENABLE(fd, capability, argument)                                                           \
-    bw_vm_check(ioctl(bw_vm.fd, KVM_ENABLE_CAP,                                                    \
+    bw_vm_check(ioctl(fd, KVM_ENABLE_CAP,                                                          \
                       &(struct kvm_enable_cap){.cap = capability, .args = {argument}}),            \
                 #capability)
 
@@ -83,22 +83,26 @@ static void filter_msrs(void)
         filter.ranges[i] = (struct kvm_msr_filter_range){KVM_MSR_FILTER_READ | KVM_MSR_FILTER_WRITE,
                                                          1, msrs[i], allowed};
     }
-    ENABLE(vm, KVM_CAP_X86_USER_SPACE_MSR, KVM_MSR_EXIT_REASON_FILTER | KVM_MSR_EXIT_REASON_INVAL);
-    BW_IOCTL(vm, KVM_X86_SET_MSR_FILTER, &filter);
+    ENABLE(bw_vm.vm, KVM_CAP_X86_USER_SPACE_MSR,
+           KVM_MSR_EXIT_REASON_FILTER | KVM_MSR_EXIT_REASON_INVAL);
+    BW_IOCTL(bw_vm.vm, KVM_X86_SET_MSR_FILTER, &filter);
 }
 
 void bw_vm_create(void)
 {
     bw_vm.kvm = open_device("/dev/kvm");
-    bw_vm.vm = BW_IOCTL(kvm, KVM_CREATE_VM, 0);
+    bw_vm.vm = BW_IOCTL(bw_vm.kvm, KVM_CREATE_VM, 0);
     attach_module();
-    BW_IOCTL(vm, KVM_SET_TSS_ADDR, REAL_MODE_TSS);
-    ENABLE(vm, KVM_CAP_DISABLE_QUIRKS2,
+    BW_IOCTL(bw_vm.vm, KVM_SET_TSS_ADDR, REAL_MODE_TSS);
+    ENABLE(bw_vm.vm, KVM_CAP_DISABLE_QUIRKS2,
            KVM_X86_QUIRK_OUT_7E_INC_RIP | KVM_X86_QUIRK_FIX_HYPERCALL_INSN);
-    bw_vm.vcpu = BW_IOCTL(vm, KVM_CREATE_VCPU, 0);
-    bw_vm.run = map_shared(bw_vm.vcpu, BW_IOCTL(kvm, KVM_GET_VCPU_MMAP_SIZE, 0));
-    bw_vm.run->kvm_valid_regs = KVM_SYNC_X86_REGS;
+    bw_vcpu->kvm = g_new(BwKvmVcpu, 1);
+    *bw_vcpu->kvm = (BwKvmVcpu){.known_cr8 = -1, .resets_seen = -1};
+    bw_vcpu->kvm->fd = BW_IOCTL(bw_vm.vm, KVM_CREATE_VCPU, 0);
+    bw_vcpu->kvm->run =
+        map_shared(bw_vcpu->kvm->fd, BW_IOCTL(bw_vm.kvm, KVM_GET_VCPU_MMAP_SIZE, 0));
+    bw_vcpu->kvm->run->kvm_valid_regs = KVM_SYNC_X86_REGS;
     bw_kvm_settle_features();
-    ENABLE(vcpu, KVM_CAP_ENFORCE_PV_FEATURE_CPUID, 1);
+    ENABLE(bw_vcpu->kvm->fd, KVM_CAP_ENFORCE_PV_FEATURE_CPUID, 1);
     filter_msrs();
 }

@@ -1,5 +1,5 @@
 /*
- * The VM, its one vCPU and the module's ring. The engine is its own small client of KVM: QEMU still
+ * The VM, its vCPU and the module's ring. The engine is its own small client of KVM: QEMU still
  * believes that it runs TCG, so its devices, the APIC too, stay in user space and use no shortcut
  * of KVM's that the log would miss.
  */
@@ -10,12 +10,28 @@
 
 #include "recorder-kmod/backwalk_uapi.h"
 
+#include "engine/machine/vcpu.h"
+
 /* A small ring stays in the cache. Emptying it costs one exit in thousands. */
 #define BW_RING_RECORDS BACKWALK_FEWEST_RECORDS
 
-typedef struct BwVm {
-    int kvm, vm, vcpu;
+/* What a BwVcpu has in addition while KVM runs it. */
+typedef struct BwKvmVcpu {
+    int fd;
     struct kvm_run *run;
+    /* What the timing pass will take CR8 to be, or -1. */
+    int known_cr8;
+    /* The value of bw_bus_resets when KVM was last given all of the state. */
+    unsigned resets_seen;
+    /* When it last left the guest, and how long it has run since its last mark. */
+    int64_t left_guest_ns, ran_ns;
+    struct {
+        uint64_t regs[CPU_NB_REGS], rip, vector_hash;
+    } last_mark;
+} BwKvmVcpu;
+
+typedef struct BwVm {
+    int kvm, vm;
     volatile struct backwalk_control *control;
     const struct backwalk_record *ring;
 } BwVm;
@@ -26,5 +42,5 @@ extern BwVm bw_vm;
 void bw_vm_create(void);
 
 /* An ioctl that cannot fail on a sound host. If it does, the recorder exits. */
-#define BW_IOCTL(fd, request, argument) bw_vm_check(ioctl(bw_vm.fd, request, argument), #request)
+#define BW_IOCTL(fd, request, argument) bw_vm_check(ioctl(fd, request, argument), #request)
 int bw_vm_check(int result, const char *what);

@@ -1,0 +1,28 @@
+#include "engine/qemu.h"
+
+#include "engine/machine/driver.h"
+#include "engine/machine/landmark.h"
+#include "engine/machine/vcpu.h"
+
+bool bw_active, bw_on_hardware;
+const BwDriver *bw_driver;
+
+BwEvent bw_input(BwEventKind kind, uint64_t address, unsigned size, uintptr_t ra)
+{
+    BwEvent event = bw_event_here(kind, ra);
+
+    event.address = address;
+    event.size = size;
+    bw_driver->input(&event);
+    return event;
+}
+
+void bw_output(BwEventKind kind, uint64_t address, unsigned size, uint64_t value, uintptr_t ra)
+{
+    BwEvent event = bw_event_here(kind, ra);
+
+    event.address = address;
+    event.size = size;
+    event.value = value;
+    bw_driver->output(&event);
+}

@@ -1,0 +1,52 @@
+#include "engine/qemu.h"
+
+#include "engine/machine/clock.h"
+#include "engine/machine/driver.h"
+#include "engine/machine/memory/mmio.h"
+
+void bw_mmio_forget_fetches(void)
+{
+    bw_vcpu->mmio_fetches.count = 0;
+}
+
+static uint64_t fetch_from_mmio(uint64_t address, unsigned size)
+{
+    if (bw_vcpu->mmio_fetches.count && bw_vcpu->mmio_fetches.reads[0].time != bw_now()) {
+        bw_mmio_forget_fetches();
+    }
+    for (unsigned i = 0; i < bw_vcpu->mmio_fetches.count; i++) {
+        if (bw_vcpu->mmio_fetches.reads[i].address == address &&
+            bw_vcpu->mmio_fetches.reads[i].size == size) {
+            return bw_vcpu->mmio_fetches.reads[i].value;
+        }
+    }
+    g_assert(bw_vcpu->mmio_fetches.count < ARRAY_SIZE(bw_vcpu->mmio_fetches.reads));
+    bw_vcpu->mmio_fetches.reads[bw_vcpu->mmio_fetches.count] =
+        bw_input(BW_MMIO_READ, address, size, 0);
+    return bw_vcpu->mmio_fetches.reads[bw_vcpu->mmio_fetches.count++].value;
+}
+
+/* QEMU's monitor reads through the CPU's address space too. It gets no device. */
+static uint64_t mmio_read(void *opaque G_GNUC_UNUSED, hwaddr address, unsigned size)
+{
+    if (!qemu_cpu_is_self(bw_cpu)) {
+        return 0;
+    }
+    return bw_is_translating() ? fetch_from_mmio(address, size)
+                               : bw_input(BW_MMIO_READ, address, size, bw_cpu->mem_io_pc).value;
+}
+
+static void mmio_write(void *opaque G_GNUC_UNUSED, hwaddr address, uint64_t value, unsigned size)
+{
+    if (qemu_cpu_is_self(bw_cpu)) {
+        bw_output(BW_MMIO_WRITE, address, size, value, bw_cpu->mem_io_pc);
+    }
+}
+
+const MemoryRegionOps bw_mmio_ops = {
+    .read = mmio_read,
+    .write = mmio_write,
+    .endianness = DEVICE_LITTLE_ENDIAN,
+    .valid = {.min_access_size = 1, .max_access_size = 8, .unaligned = true},
+    .impl = {.min_access_size = 1, .max_access_size = 8, .unaligned = true},
+};

@@ -1,0 +1,29 @@
+/* What the recorder hands to the writer thread at each checkpoint. */
+#pragma once
+
+#include "engine/format/summary.h"
+#include "engine/machine/mmu/roots_seen.h"
+
+typedef struct BwConsoleByte {
+    uint64_t time;
+    uint8_t byte;
+} BwConsoleByte;
+
+/* A checkpoint, and the interval that it ends. */
+typedef struct BwJob {
+    uint64_t time;
+    int64_t elapsed_ns, pause_ns;
+    GBytes *cpu, *tlb, *map;
+    /* Page numbers as uint32_t, and their copies. */
+    GArray *pages;
+    GPtrArray *copies;
+    GByteArray *log;
+    uint64_t event_count;
+    /* Of BwConsoleByte, and a set of BwRootSeen. */
+    GArray *console;
+    GHashTable *roots_seen;
+    /* Under KVM it has no pages, and the timing pass makes it. */
+    BwSummary summary;
+    /* How much of the writer's queue it takes. */
+    unsigned places;
+} BwJob;

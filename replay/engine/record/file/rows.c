@@ -1,0 +1,90 @@
+#include "engine/qemu.h"
+
+#include "engine/machine/vcpu.h"
+#include "engine/record/file/connection.h"
+#include "engine/record/file/page_store.h"
+#include "engine/record/file/rows.h"
+
+#define CHUNK_SIZE (8 * MiB)
+
+void bw_store_facts(uint64_t ram_size, GBytes *cpu_model)
+{
+    bw_sql_begin("INSERT INTO facts VALUES (?, ?)");
+    bw_sql_put_text("qemu");
+    bw_sql_put_text(QEMU_VERSION);
+    bw_sql_run();
+    bw_sql_begin("INSERT INTO facts VALUES (?, ?)");
+    bw_sql_put_text("ram_size");
+    bw_sql_put_number(ram_size);
+    bw_sql_run();
+    bw_sql_begin("INSERT INTO facts VALUES (?, ?)");
+    bw_sql_put_text("cpu_model");
+    bw_sql_put_packed_bytes(cpu_model);
+    bw_sql_run();
+    if (bw_on_hardware) {
+        bw_sql_begin("INSERT INTO facts VALUES (?, ?)");
+        bw_sql_put_text("mxcsr_mask");
+        bw_sql_put_number(bw_mxcsr_mask);
+        bw_sql_run();
+    }
+}
+
+void bw_store_checkpoint(const BwJob *job, int64_t checkpoint)
+{
+    g_autoptr(GBytes) list = bw_store_pages(job, checkpoint);
+
+    bw_sql_begin("INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?, ?, ?, ?)");
+    bw_sql_put_number(checkpoint);
+    if (bw_on_hardware && checkpoint) {
+        bw_sql_put_null();
+    } else {
+        bw_sql_put_number(job->time);
+    }
+    bw_sql_put_number(job->elapsed_ns);
+    bw_sql_put_number(job->pause_ns);
+    bw_sql_put_packed_bytes(job->cpu);
+    bw_sql_put_packed_bytes(job->tlb);
+    bw_sql_put_packed_bytes(job->map);
+    bw_sql_put_blob(g_bytes_get_data(list, NULL), g_bytes_get_size(list));
+    bw_sql_run();
+}
+
+void bw_store_interval(BwJob *job, int64_t interval)
+{
+    const BwRootSeen *seen;
+    GHashTableIter roots_seen;
+
+    for (int64_t start = 0; !start || start < job->log->len; start += CHUNK_SIZE) {
+        bw_sql_begin(bw_on_hardware ? "INSERT INTO untimed_chunks VALUES (?, ?, ?, ?)"
+                                    : "INSERT INTO event_chunks VALUES (?, ?, ?, ?)");
+        bw_sql_put_number(interval);
+        bw_sql_put_number(start / CHUNK_SIZE);
+        bw_sql_put_number(start ? 0 : job->event_count);
+        bw_sql_put_packed(job->log->data + start, MIN(CHUNK_SIZE, job->log->len - start));
+        bw_sql_run();
+    }
+    for (unsigned i = 0; !bw_on_hardware && i < job->console->len; i++) {
+        bw_sql_begin("INSERT INTO console VALUES (?, ?)");
+        bw_sql_put_number(g_array_index(job->console, BwConsoleByte, i).time);
+        bw_sql_put_number(g_array_index(job->console, BwConsoleByte, i).byte);
+        bw_sql_run();
+    }
+    g_hash_table_iter_init(&roots_seen, job->roots_seen);
+    while (g_hash_table_iter_next(&roots_seen, (void **)&seen, NULL)) {
+        bw_sql_begin("INSERT INTO root_sightings VALUES (?, ?, ?, ?)");
+        bw_sql_put_number(interval);
+        bw_sql_put_number(seen->root.table);
+        bw_sql_put_number(seen->root.paging);
+        bw_sql_put_number(seen->exit_page);
+        bw_sql_run();
+    }
+    if (job->summary.pages) {
+        g_autoptr(GBytes) summary = bw_summary_encode(job->summary);
+
+        job->summary.pages = NULL;
+        bw_sql_begin("INSERT INTO summaries VALUES (?1, ?2, ?1)");
+        bw_sql_put_number(interval);
+        bw_sql_put_packed_bytes(summary);
+        bw_sql_run();
+    }
+}

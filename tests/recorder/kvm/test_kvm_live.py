@@ -4,28 +4,42 @@ import json
 
 import pytest
 
-import backwalk as api
 from rig.command import output_of
 from rig.kernels import compiled, small_machine
 from rig.kvm import record_command
 from rig.lab import lab_output
 
+# With no Backwalk, which would time the events itself.
+AWAIT_TIMING = """
+import sqlite3, time
+db = sqlite3.connect("followed.db")
+while not db.execute("SELECT * FROM console").fetchall():
+    time.sleep(1)
+"""
+
 
 @pytest.mark.long
 def test_the_recorder_commits_for_its_followers(tmp_path):
-    """One is the recorder's own, and the other a command that opens the live file."""
-    idle = [*small_machine(compiled("endings", 2, tmp_path)), "-nodefaults"]
+    """One is the recorder's own, and the other a command that opens the live file.
+
+    The guest halts, since a follower takes only the processor time that nobody else wants.
+    """
+    machine = [*small_machine(compiled("endings", 2, tmp_path)), "-nodefaults"]
+    (tmp_path / "keys").write_text("4" * 64)
+    (tmp_path / "await_timing.py").write_text(AWAIT_TIMING)
     script = f"""
-        {record_command("flight", idle, "--keep", "300ms", "--timeout", 25)}
-        {record_command("untimed", idle, "--no-follow")} &
-        until grep -q ready untimed.txt; do sleep 1; done; sleep 2
+        {record_command("followed", machine)} <keys &
+        until grep -q halting followed.txt; do sleep 1; done
+        "$(dirname "$(command -v backwalk)")/python" await_timing.py
+        kill $!; wait $!
+        {record_command("untimed", machine, "--no-follow")} <keys &
+        until grep -q halting untimed.txt; do sleep 1; done; sleep 2
         backwalk info untimed.db --json >info.json
         kill $!; wait $!
     """
     lab_output(script, tmp_path, timeout=400)
     info = json.loads((tmp_path / "info.json").read_text())
-    assert (info["live"], info["console_bytes"]) == (True, len("ready\n"))
-    with api.open(tmp_path / "flight.db") as recording:
-        assert (recording.verify(), recording.start > 0) == ([], True)
-    assert output_of("verify", tmp_path / "untimed.db").startswith("ok")
+    assert (info["live"], info["console_bytes"]) == (True, len("ready\nhalting\n"))
+    for name in ("followed.db", "untimed.db"):
+        assert output_of("verify", tmp_path / name).startswith("ok")
     assert not list(tmp_path.glob("*.db-*"))

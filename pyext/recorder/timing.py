@@ -147,7 +147,7 @@ def following(path: Path) -> Iterator[None]:
         with (
             suppress(Error),
             closing(Store(path)) as store,
-            EnginePool(path, None, _LOWEST_PRIORITY) as pool,
+            EnginePool(store.path, None, _LOWEST_PRIORITY) as pool,
         ):
             send = partial(inbox.send, is_live=lambda: not stop.is_set(), is_quiet=True)
             while not stop.wait(_POLL_SECONDS):

@@ -255,7 +255,7 @@ class _Salvage:
 
 def _mend_console(path: Path) -> None:
     """The log has each byte too."""
-    with writing(path) as db, closing(Engine(path)) as engine:
+    with writing(path) as db, closing(Engine(path.resolve())) as engine:
         [(first, last)] = db.execute("SELECT min(id), max(id) FROM checkpoints WHERE time NOT NULL")
         sent: dict[int, list[tuple[int, int]]] = {}
         for interval in range(first, last):

@@ -173,3 +173,12 @@ def test_linux_cut_in_the_middle_of_a_process(linux, tmp_path):
                 for p in whole.processes()
                 if p.end is None or p.end >= start
             )
+
+
+@pytest.mark.parametrize("command", ["trim", "salvage"])
+def test_the_output_can_be_a_relative_path_through_a_link(tmp_path, command):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "link").symlink_to("real")
+    done = run_backwalk(command, unpacked("kvm", tmp_path).name, "-o", "link/new.db", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert output_of("verify", tmp_path / "real" / "new.db").startswith("ok")

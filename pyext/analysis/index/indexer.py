@@ -103,7 +103,7 @@ class Indexer:
             path = Path(self._with_copy.enter_context(tempfile.TemporaryDirectory()), "copy.db")
             trim.copy_intervals(self._store, path, None, self._store.end)
             copy = self._with_copy.enter_context(closing(Store(path)))
-            with EnginePool(path) as pool:
+            with EnginePool(copy.path) as pool:
                 building.build(copy, pool, progress_bar)
             self._copy = copy
         return self._copy

@@ -25,15 +25,15 @@ def test_the_recorder_commits_for_its_followers(tmp_path):
     The guest halts, since a follower takes only the processor time that nobody else wants.
     """
     machine = [*small_machine(compiled("endings", 2, tmp_path)), "-nodefaults"]
-    (tmp_path / "keys").write_text("4" * 64)
     (tmp_path / "await_timing.py").write_text(AWAIT_TIMING)
     script = f"""
-        {record_command("followed", machine)} <keys &
-        until grep -q halting followed.txt; do sleep 1; done
-        "$(dirname "$(command -v backwalk)")/python" await_timing.py
+        halt() {{ until grep -qs ready $1.txt; do sleep 1; done; echo 4; }}
+        halt followed | {record_command("followed", machine)} &
+        until grep -qs halting followed.txt; do sleep 1; done
+        python3 await_timing.py
         kill $!; wait $!
-        {record_command("untimed", machine, "--no-follow")} <keys &
-        until grep -q halting untimed.txt; do sleep 1; done; sleep 2
+        halt untimed | {record_command("untimed", machine, "--no-follow")} &
+        until grep -qs halting untimed.txt; do sleep 1; done; sleep 2
         backwalk info untimed.db --json >info.json
         kill $!; wait $!
     """

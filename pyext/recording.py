@@ -28,13 +28,13 @@ from .linux.absent import AbsentEntries, AbsentEntry
 from .linux.callers import Callers
 from .linux.kernel import Kernel
 from .linux.processes import Process, life_of, scope_of
-from .listings.history import code_address
 from .machine import Machine
 from .recorder import timing
 from .store import Store, trim
 from .store.bookmarks import Bookmarks
 from .symbols import placement
 from .symbols.table import Symbols
+from .text.notation import code_address
 from .text.ranges import checked_address, checked_span, checked_time, checked_vaddr, whole_number
 from .x86.entries import PteChange, bit_name
 from .x86.modes import Paging

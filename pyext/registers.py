@@ -2,8 +2,9 @@
 
 from functools import cache
 
+from .x86.control import EFER_LMA
+
 _ALIASES = {"eflags": "rflags"}
-_LONG_MODE_ACTIVE = 1 << 10
 _SEGMENT_64_BIT = 1 << 21
 _SEGMENT_32_BIT = 1 << 22
 
@@ -53,7 +54,7 @@ class Registers:
     @property
     def code_bits(self) -> int:
         """16, 32 or 64: how the CPU decodes the next instruction."""
-        if self.efer & _LONG_MODE_ACTIVE and self.cs_flags & _SEGMENT_64_BIT:
+        if self.efer & EFER_LMA and self.cs_flags & _SEGMENT_64_BIT:
             return 64
         return 32 if self.cs_flags & _SEGMENT_32_BIT else 16
 

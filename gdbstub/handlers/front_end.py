@@ -6,11 +6,13 @@ pyext/debugger/front_end.py is the other end.
 import json
 from collections.abc import Callable
 
-from backwalk.debugger import calls, entry_frames
+from backwalk.debugger import calls
 from backwalk.debugger.commands import COMMANDS, choices, execute
+from backwalk.debugger.gdb import entry_frames
 from backwalk.errors import ArgumentError, Error
 from backwalk.machine import Machine
 from backwalk.text.notation import parse_address, parse_count, parse_time
+from backwalk.x86.control import CR0_PE
 from backwalk.x86.disassembly import LONGEST_INSTRUCTION, decode
 
 from ..connection import HEX, OK, Connection, handles
@@ -18,7 +20,7 @@ from ..connection import HEX, OK, Connection, handles
 Answer = dict[str, object]
 # Both debuggers have commands of these names.
 _ONLY_BY_MONITOR = ("help", "where")
-_REAL_MODE_REACH, _PROTECTED_MODE = 1 << 20, 1
+_REAL_MODE_REACH = 1 << 20
 
 
 def _describe(_connection: Connection, _nothing: str) -> Answer:
@@ -131,7 +133,7 @@ def _decode(connection: Connection, place: str, syntax: str) -> str:
     base = regs.pc - regs.rip
     in_segment = address - base in range(1 << 16) or address == regs.pc
     if regs.code_bits == 16:
-        in_reach = in_segment or (address < _REAL_MODE_REACH and not regs.cr0 & _PROTECTED_MODE)
+        in_reach = in_segment or (address < _REAL_MODE_REACH and not regs.cr0 & CR0_PE)
     else:
         in_reach = address < 2**32 and regs.code_bits < connection.architecture.bits
     code = connection.machine.peek(address, LONGEST_INSTRUCTION) if in_reach else b""

@@ -14,6 +14,8 @@ import click
 
 from ..debugger import launch
 from ..debugger.commands import Session
+from ..debugger.gdb.command_line import GDB_SCRIPT, gdb_launch
+from ..debugger.lldb.command_line import lldb_launch
 from ..errors import ArgumentError
 from ..gdbstub import long_commands, server
 from ..gdbstub.description import architecture_of
@@ -134,7 +136,7 @@ class _KeepsDebuggerArguments(click.Command):
 
 def _print_script(context: click.Context, _option: click.Parameter, wanted: bool) -> None:
     if wanted:
-        print(launch.GDB_SCRIPT)
+        print(GDB_SCRIPT)
         context.exit()
 
 
@@ -156,7 +158,7 @@ def gdb(path: str, symbol_file: Path | None, at: str | None) -> int:
         path,
         symbol_file,
         at,
-        lambda folder, stub: launch.gdb(folder, stub.session.symbols, stub.architecture),
+        lambda folder, stub: gdb_launch(folder, stub.session.symbols, stub.architecture),
     )
 
 
@@ -170,5 +172,5 @@ def lldb(path: str, symbol_file: Path | None, at: str | None) -> int:
     BACKWALK_LLDB names the program, if it is not lldb or the newest lldb-N.
     """
     return _debug(
-        path, symbol_file, at, lambda folder, stub: launch.lldb(folder, stub.session.symbols)
+        path, symbol_file, at, lambda folder, stub: lldb_launch(folder, stub.session.symbols)
     )

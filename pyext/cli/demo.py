@@ -12,7 +12,8 @@ import platformdirs
 
 from ..errors import Error
 from ..host.installed import EXAMPLES
-from ..listings import history
+from ..listings import places
+from ..listings.changes import history_table, walk_table
 from ..machine import Machine, StopReason, Trigger
 from ..recorder import run
 from ..recording import Recording
@@ -49,20 +50,20 @@ def _investigate(recording: Recording, symbols: Symbols) -> int:
     machine.seek(recording.end)
     _go_back_to(machine, Trigger(StopReason.BREAKPOINT, symbols.address_of("panic")))
     balance = word_at(symbols.address_of("balance"))
-    _show(f"time {machine.time}: {history.place(machine)}")
+    _show(f"time {machine.time}: {places.place(machine)}")
     _show(f"  the balance, at {balance:#x}, is {word_at(balance)}")
     _go_back_to(machine, Trigger(StopReason.WRITE, balance, 8))
     written, old = machine.time, word_at(balance)
-    _show(f"time {written}: {history.place(machine)}")
+    _show(f"time {written}: {places.place(machine)}")
     machine.step()
     _show(f"  this store takes it from {old} to {word_at(balance)}, so the deposit did happen")
 
     _heading("3. Look at the page's entry right after that store. D, the dirty bit, should be set.")
-    _show(history.walk_table(machine.walk(balance)))
+    _show(walk_table(machine.walk(balance)))
 
     _heading("4. Ask for the entry's history.")
     changes = recording.pte_history(balance)
-    _show(history.history_table(changes, machine))
+    _show(history_table(changes, machine))
 
     cleared = recording.when_cleared(balance, "dirty", before=written)
     dropped = recording.when_cleared(balance, "present")

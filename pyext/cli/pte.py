@@ -12,7 +12,7 @@ from ..analysis.paging import questions
 from ..errors import CutOffWarning, ReplayError
 from ..linux.absent import AbsentEntries
 from ..linux.callers import Callers
-from ..listings.history import history_table
+from ..listings.changes import history_table
 from ..recording import Recording
 from ..text.notation import parse_address, parse_time
 from ..x86.entries import FRAME, PRESENT_BIT, PteChange, bit_or_frame, frame_moves

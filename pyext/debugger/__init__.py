@@ -1,1 +1,1 @@
-"""What a person at a debugger sees: commands, symbols and listings."""
+"""The debugger's commands, and the three front ends that offer them: gdb, lldb and the shell."""

@@ -3,7 +3,7 @@
 The last write to a return address is the call that pushed it, so this needs no symbols.
 """
 
-from ..listings.history import next_step
+from ..listings.places import next_step
 from ..machine import Machine, StopReason, Trigger
 
 _USER_MODE = 3

@@ -43,7 +43,7 @@ class Kernel:
         self.placed: dict[str, Any] | None = None
         self.may_move = True
 
-    def follow(self, front_end: "FrontEnd") -> bool:
+    def relocate(self, front_end: "FrontEnd") -> bool:
         """Have the debugger move the symbols if they are in the wrong place. Say if they were."""
         if not self.may_move:
             return False

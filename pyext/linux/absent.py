@@ -11,9 +11,10 @@ from functools import cached_property
 
 from ..symbols.elf_files import opened_elf
 from ..symbols.table import Symbols
-from ..x86.entries import FRAME_BITS, PAGE_SIZE_BIT, PRESENT_BIT
+from ..x86.entries import FRAME_BITS, GLOBAL_BIT, PAGE_SHIFT, PAGE_SIZE_BIT, PRESENT_BIT
+from ..x86.modes import Paging
 
-_PROT_NONE_BIT = 1 << 8
+_PROT_NONE_BIT = GLOBAL_BIT
 _CLEAR_IN_SWAP_ENTRIES = 0b1_1111_0001
 _TYPE_SHIFT, _OFFSET_SHIFT = 59, 9
 _OFFSETS = 1 << _TYPE_SHIFT - _OFFSET_SHIFT
@@ -97,8 +98,8 @@ class AbsentEntries:
             return None
         if not value & _CLEAR_IN_SWAP_ENTRIES:
             return self._swap_entry(value)
-        frame = ~value & FRAME_BITS & -(4096 << 9 * (level - 1))
-        if frame >> 12 >= _FRAME_NUMBERS or (level > 1 and not value & PAGE_SIZE_BIT):
+        frame = ~value & FRAME_BITS & -Paging.FIVE_LEVEL.page_size(level)
+        if frame >> PAGE_SHIFT >= _FRAME_NUMBERS or (level > 1 and not value & PAGE_SIZE_BIT):
             return None
         kind = AbsentKind.PROT_NONE if value & _PROT_NONE_BIT else AbsentKind.INVALIDATED
         return AbsentEntry(kind, frame=frame)
@@ -109,5 +110,5 @@ class AbsentEntries:
             return None
         kind = self._kinds[number]
         if kind in (AbsentKind.MIGRATION, AbsentKind.POISONED):
-            return AbsentEntry(kind, frame=offset % _FRAME_NUMBERS << 12)
+            return AbsentEntry(kind, frame=offset % _FRAME_NUMBERS << PAGE_SHIFT)
         return AbsentEntry(kind, number, offset)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from ..errors import AddressError, Error, SymbolWarning
 from ..machine import Machine
 from ..symbols import isolation
+from ..x86.entries import PAGE_SIZE
 from .program import import_drgn
 
 # free_pages_prepare() stores to the flags of each page, and these are the functions that hold it
@@ -15,7 +16,6 @@ _FREEING_FUNCTIONS = frozenset(
     free_unref_page_prepare free_unref_page_list free_unref_folios free_frozen_pages
     __free_frozen_pages""".split()
 )
-_PAGE = 4096
 
 
 class PageAllocator:
@@ -42,12 +42,12 @@ class PageAllocator:
     def descriptor(self, frame: int) -> tuple[int, int]:
         if not (self._machine and self.freeing_code):
             return 0, 0
-        page, offset = divmod(self._vmemmap + frame // _PAGE * self._size, _PAGE)
+        page, offset = divmod(self._vmemmap + frame // PAGE_SIZE * self._size, PAGE_SIZE)
         if page not in self._frames:
             self._frames[page] = None
             with suppress(AddressError):  # a device's memory has none
                 self._frames[page] = isolation.physical_address(
-                    self._machine, page * _PAGE
-                ) or self._machine.physical_address(page * _PAGE)
+                    self._machine, page * PAGE_SIZE
+                ) or self._machine.physical_address(page * PAGE_SIZE)
         paddr = self._frames[page]
-        return (0, 0) if paddr is None else (paddr + offset, min(self._size, _PAGE - offset))
+        return (0, 0) if paddr is None else (paddr + offset, min(self._size, PAGE_SIZE - offset))

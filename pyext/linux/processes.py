@@ -10,6 +10,7 @@ from ..errors import ArgumentError
 from ..machine import Machine
 from ..symbols import isolation
 from ..symbols.table import Symbols
+from ..x86.entries import PAGE_SIZE
 from .task_events import Kind, Sighting
 
 
@@ -128,7 +129,9 @@ def is_isolated(machine: Machine, symbols: Symbols) -> bool:
     """Whether the kernel has filled the user's copy of its own first root."""
     with suppress(ArgumentError):  # built without isolation, so what follows the root is no copy
         symbols.address_of("pti_init")
-        return any(isolation.peek(machine, symbols.address_of("init_top_pgt") + 4096, 4096))
+        return any(
+            isolation.peek(machine, symbols.address_of("init_top_pgt") + PAGE_SIZE, PAGE_SIZE)
+        )
     return False
 
 
@@ -140,7 +143,9 @@ def processes_in(sightings: Iterable[Sighting], isolated: bool) -> list[Process]
     processes = []
     for life in _lives(sightings):
         spaces = tuple(
-            AddressSpace(_text(t.name), (t.root, t.root + 4096)[: 1 + isolated], t.start, t.end)
+            AddressSpace(
+                _text(t.name), (t.root, t.root + PAGE_SIZE)[: 1 + isolated], t.start, t.end
+            )
             for t in life.tenures
         )
         roots = tuple(dict.fromkeys(root for space in spaces for root in space.roots))

@@ -14,6 +14,8 @@ from ..store import signed
 from ..symbols import isolation
 from ..symbols.table import Symbol, Symbols
 from ..text.notation import printable
+from ..x86.control import CR4_LA57
+from ..x86.entries import PAGE_SIZE
 
 if TYPE_CHECKING:
     import drgn
@@ -101,14 +103,14 @@ def vmcoreinfo(machine: Machine, symbols: Symbols) -> bytes:
 
     release = isolation.peek(machine, symbols.address_of("linux_banner"), 128).split()[2]
     essentials = (
-        f"PAGESIZE=4096\nKERNELOFFSET={symbols.offset:x}\n"
+        f"PAGESIZE={PAGE_SIZE}\nKERNELOFFSET={symbols.offset:x}\n"
         f"SYMBOL(swapper_pg_dir)={symbols.address_of('init_top_pgt'):x}\n"
         f"NUMBER(phys_base)={signed(number('phys_base'))}\n"
-        f"NUMBER(pgtable_l5_enabled)={machine.regs.cr4 >> 12 & 1}\n"
+        f"NUMBER(pgtable_l5_enabled)={bool(machine.regs.cr4 & CR4_LA57):d}\n"
     )
     own = b""
     with suppress(ArgumentError):  # a kernel built without kexec has no such symbol
-        own = isolation.peek(machine, number("vmcoreinfo_data"), 4096).partition(b"\0")[0]
+        own = isolation.peek(machine, number("vmcoreinfo_data"), PAGE_SIZE).partition(b"\0")[0]
     complete = b"KERNELOFFSET=" in own
     return own if complete else b"OSRELEASE=%b\n%b" % (release, essentials.encode())
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..linux.processes import Process
 from ..text.notation import printable
-from .history import table
+from ..text.tables import table
 
 
 def process_table(processes: Sequence[Process]) -> str:

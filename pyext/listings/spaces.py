@@ -6,8 +6,8 @@ from ..analysis.paging.mappings import Mapping
 from ..analysis.paging.space import Difference, Region, Shift
 from ..analysis.paging.working_set import UsedPage
 from ..text.notation import size_text
+from ..text.tables import table
 from ..x86.entries import LEVEL_NAMES, in_bit_order
-from .history import table
 
 _MOST_ROOTS = 3
 

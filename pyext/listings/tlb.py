@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from ..analysis.paging.wording import changed_bits
 from ..analysis.tlb.first_uses import MOST_USES
 from ..analysis.tlb.verdicts import StaleUse
 from ..engine.protocol import Access, StaleVerdict
 from ..machine import Machine
 from ..recording import Recording
-from ..text.notation import printable, size_text
-from ..x86.entries import LEVEL_NAMES, in_bit_order
+from ..text.notation import code_address, printable, size_text
+from ..text.tables import table
+from ..x86.entries import LEVEL_NAMES, in_bit_order, page_of
 from ..x86.tlb import Loss, TlbEntry
-from .history import changed_bits, code_address, table
 from .stale_findings import Finding, findings_of
 
 _LOST = {
@@ -57,7 +58,7 @@ def _counted(count: int, noun: str) -> str:
 def _headline(uses: list[StaleUse]) -> str:
     counts = Counter(use.access for use in uses)
     accesses = " and ".join(_counted(count, access) for access, count in counts.items())
-    pages = {use.vaddr & ~0xFFF for use in uses}
+    pages = {page_of(use.vaddr) for use in uses}
     where = (
         f"page {min(pages):#x}" if len(pages) == 1 else f"{len(pages):,} pages from {min(pages):#x}"
     )

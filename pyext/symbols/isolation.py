@@ -7,23 +7,22 @@ mode, and maps almost none of the kernel.
 import struct
 
 from ..machine import Machine
-
-_PAGE = 4096
-_FRAME = 0x000F_FFFF_FFFF_F000
-_LONG_MODE_ACTIVE = 1 << 10
+from ..x86.control import EFER_LMA
+from ..x86.entries import FRAME_BITS, PAGE_SIZE
+from ..x86.modes import Paging
 
 
 def _user_half(machine: Machine, root: int) -> list[int]:
-    entries = machine.peek(root, _PAGE // 2, physical=True)
-    return [entry & _FRAME for (entry,) in struct.iter_unpack("<Q", entries)]
+    entries = machine.peek(root, PAGE_SIZE // 2, physical=True)
+    return [entry & FRAME_BITS for (entry,) in struct.iter_unpack("<Q", entries)]
 
 
 def _kernel_root(machine: Machine) -> int | None:
-    root = machine.regs.cr3 & _FRAME
-    if machine.regs.efer & _LONG_MODE_ACTIVE and root & _PAGE:
+    root = Paging.FOUR_LEVEL.root_in(machine.regs.cr3)
+    if machine.regs.efer & EFER_LMA and root & PAGE_SIZE:
         mapped = _user_half(machine, root)
-        if any(mapped) and mapped == _user_half(machine, root - _PAGE):
-            return root - _PAGE
+        if any(mapped) and mapped == _user_half(machine, root - PAGE_SIZE):
+            return root - PAGE_SIZE
     return None
 
 
@@ -40,7 +39,9 @@ def peek(machine: Machine, vaddr: int, size: int) -> bytes:
         paddr = physical_address(machine, vaddr + len(found))
         if paddr is None:
             break
-        piece = machine.peek(paddr, min(size - len(found), _PAGE - paddr % _PAGE), physical=True)
+        piece = machine.peek(
+            paddr, min(size - len(found), PAGE_SIZE - paddr % PAGE_SIZE), physical=True
+        )
         if not piece:
             break
         found += piece

@@ -105,6 +105,11 @@ def size_text(size: int) -> str:
     return f"{size // 1024**unit}{' KMGTP'[unit]}".strip()
 
 
+def code_address(address: int, symbol: str | None) -> str:
+    """Such as "0x1011a4 <write_back+0x2c>"."""
+    return f"{address:#x} <{symbol}>" if symbol else f"{address:#x}"
+
+
 def printable(text: str) -> str:
     """Escape what a terminal would act on."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

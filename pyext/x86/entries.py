@@ -1,20 +1,29 @@
 """Page-table entries, their bits, and changes to them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ..errors import ArgumentError
+from ..errors import AddressError, ArgumentError
 
+PAGE_SHIFT = 12
+PAGE_SIZE = 1 << PAGE_SHIFT
+PHYSICAL_ADDRESS_BITS = 52
 PRESENT_BIT = 1 << 0
+WRITABLE_BIT = 1 << 1
+USER_BIT = 1 << 2
+WRITE_THROUGH_BIT = 1 << 3
+CACHE_DISABLE_BIT = 1 << 4
 ACCESSED_BIT = 1 << 5
 DIRTY_BIT = 1 << 6
 PAGE_SIZE_BIT = 1 << 7
-FRAME_BITS = 2**52 - 4096
+GLOBAL_BIT = 1 << 8
+LARGE_PAGE_PAT_BIT = 1 << 12
+NO_EXECUTE_BIT = 1 << 63
+FRAME_BITS = (1 << PHYSICAL_ADDRESS_BITS) - PAGE_SIZE
 LEVEL_NAMES = {1: "PTE", 2: "PDE", 3: "PDPTE", 4: "PML4E", 5: "PML5E"}
 # Listed among the bits of a change that makes an entry point somewhere else.
 FRAME = "frame"
-_LARGE_PAGE_PAT_BIT = 1 << 12
 _NAMED = {0: "P", 1: "RW", 2: "US", 3: "PWT", 4: "PCD", 5: "A", 6: "D", 7: "PS", 8: "G", 63: "NX"}
 _FLAGS = {bit: _NAMED.get(bit, f"bit{bit}") for bit in (*range(12), *range(52, 64))}
 _ORDER = [*_FLAGS.values(), "PAT"]
@@ -50,6 +59,33 @@ _SPELLINGS = (
 )
 
 
+def page_of(address: int) -> int:
+    """The start of the 4 KiB page that holds an address."""
+    return address & -PAGE_SIZE
+
+
+def split_at_pages(address: int, size: int) -> Iterator[tuple[int, int]]:
+    """Cut some bytes at page boundaries, and give the address and the size of each piece."""
+    end = address + size
+    while address < end:
+        stop = min(end, page_of(address) + PAGE_SIZE)
+        yield address, stop - address
+        address = stop
+
+
+def check_physical(address: int) -> None:
+    if address >> PHYSICAL_ADDRESS_BITS:
+        raise AddressError(
+            f"{address:#x} is not a physical address, which has at most "
+            f"{PHYSICAL_ADDRESS_BITS} bits"
+        )
+
+
+def check_level(level: int) -> None:
+    if level not in tuple(LEVEL_NAMES):
+        raise ArgumentError(f"the level must be from 1, the PTE, up to 5, not {level!r}")
+
+
 def bit_name(spelling: str) -> str:
     """The name of a bit, however it is spelled: "dirty" is "D", and "r/w" is "RW"."""
     try:
@@ -74,7 +110,7 @@ def bits_in(value: int, level: int) -> frozenset[str]:
     names = {name for bit, name in _FLAGS.items() if value >> bit & 1}
     if "PS" in names and level == 1:
         names ^= {"PS", "PAT"}
-    elif "PS" in names and value & _LARGE_PAGE_PAT_BIT:
+    elif "PS" in names and value & LARGE_PAGE_PAT_BIT:
         names.add("PAT")
     return frozenset(names)
 
@@ -89,13 +125,13 @@ def frame_in(value: int, level: int) -> int | None:
     if not value & PRESENT_BIT:
         return None
     is_large = level > 1 and value & PAGE_SIZE_BIT
-    return value & FRAME_BITS & ~(_LARGE_PAGE_PAT_BIT if is_large else 0)
+    return value & FRAME_BITS & ~(LARGE_PAGE_PAT_BIT if is_large else 0)
 
 
 def mask_of(name: str) -> int:
     """The bits of an entry on which a named one depends."""
     if name == "PAT":
-        return PRESENT_BIT | PAGE_SIZE_BIT | _LARGE_PAGE_PAT_BIT
+        return PRESENT_BIT | PAGE_SIZE_BIT | LARGE_PAGE_PAT_BIT
     return PRESENT_BIT | sum(1 << bit for bit, flag in _FLAGS.items() if flag == name)
 
 

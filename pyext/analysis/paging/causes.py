@@ -7,7 +7,7 @@ from ...events import Event, EventKind
 from ...linux.absent import AbsentEntries, AbsentKind
 from ...machine import Machine, StopReason, Trigger
 from ...recording import Recording
-from ...x86.entries import PRESENT_BIT, PteChange, Writer, frame_in
+from ...x86.entries import PAGE_SIZE, PRESENT_BIT, PteChange, Writer, frame_in, page_of
 
 _PAGE_FAULT = 14
 # How far back a fault is looked for. It allows for a handler that sleeps while a disk is read.
@@ -72,8 +72,8 @@ class Causes:
         if lost.time == regained.time:
             return True
         self._machine.seek(lost.time)
-        watched = frame + self._vaddr % self._page_size(lost) & -4096
-        written = Trigger(StopReason.WRITE, watched, 4096, physical=True)
+        watched = page_of(frame + self._vaddr % self._page_size(lost))
+        written = Trigger(StopReason.WRITE, watched, PAGE_SIZE, physical=True)
         if self._machine.run(regained.time, written).reason is not StopReason.LIMIT:
             return False
         return not any(self._faults(regained, lost.time))

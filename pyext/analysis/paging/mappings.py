@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...store import Store, unsigned
-from ...x86.entries import PAGE_SIZE_BIT
+from ...x86.entries import PAGE_SIZE, PAGE_SIZE_BIT, page_of
+from ...x86.modes import leaf_targets
 from .scope import Scope, merged, overlap
 from .upwards import Ascent, Place
-
-_PAT_OF_LARGE_PAGE = 1 << 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,12 +28,6 @@ class Mapping:
     roots: tuple[int, ...]
 
 
-def _targets(paddr: int) -> set[int]:
-    """What the address bits of a leaf can hold, for each size of page around `paddr`."""
-    large = {paddr & -(2 << 20), paddr & -(1 << 30), paddr & 0xFFC00000 | paddr >> 32 << 13}
-    return {paddr & -4096, *large, *(target | _PAT_OF_LARGE_PAGE for target in large)}
-
-
 def _lasting(store: Store, entry: int, time: int, turn: int) -> range:
     """For how long an entry points where a change has made it point."""
     replaced = store.rows(
@@ -50,8 +43,8 @@ def _lasting(store: Store, entry: int, time: int, turn: int) -> range:
 def _wiped(store: Store, entry: int, entry_size: int, since: int, until: int) -> bool:
     """Whether the entry was zero when its frame became a table again, between two times."""
     query = "SELECT filled FROM table_births WHERE address = ? AND time > ? AND time <= ?"
-    slot = entry % 4096 // entry_size
-    births = store.rows(query, entry & -4096, since, until)
+    slot = entry % PAGE_SIZE // entry_size
+    births = store.rows(query, page_of(entry), since, until)
     return any(not int.from_bytes(filled, "little") >> slot & 1 for (filled,) in births)
 
 
@@ -70,10 +63,10 @@ def _changes_to(store: Store, target: int, span: range) -> list[tuple[int, int, 
 
 def _places_of(store: Store, paddr: int, span: range) -> Iterator[tuple[int, Place]]:
     """The entries that map it, and their places with the address of that very byte."""
-    for target in _targets(paddr):
+    for target in leaf_targets(paddr):
         for entry, time, turn, new in _changes_to(store, target, span):
             value = unsigned(new)
-            if target != paddr & -4096 and not value & PAGE_SIZE_BIT:
+            if target != page_of(paddr) and not value & PAGE_SIZE_BIT:
                 continue
             lasting = overlap(_lasting(store, entry, time, turn), span)
             for place in Ascent(store, lasting).leaves(entry, value, lasting) if lasting else ():

@@ -11,6 +11,7 @@ from itertools import count
 from typing import NamedTuple
 
 from ...store import Store
+from ...x86.entries import page_of
 from ...x86.modes import Paging
 from .scope import Scope, merged, overlap
 from .upwards import ROOT, links_to
@@ -132,7 +133,7 @@ class _Search:
         )
         entry = -1
         while (entry := self._store.rows(query, self._offset(level), entry)[0][0]) is not None:
-            table = entry & -4096
+            table = page_of(entry)
             yield from ((table, part) for part in self._on_path(table, level, self._span))
 
     def paths(self, level: int, large: bool) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """Refuses a question whose answer could only be empty, since a person takes that for "never"."""
 
 from ...errors import AddressError, ArgumentError
+from ...x86.entries import check_physical
 from ...x86.modes import Paging
 
 _NAMES = {
@@ -37,5 +38,4 @@ def check_entry(modes: set[Paging], entry: int) -> None:
     used, size = _used(modes), min(modes).entry_size
     if entry % size:
         raise AddressError(f"{entry:#x} is no entry's address: {used}, with {size}-byte entries")
-    if entry >= 2**52:
-        raise AddressError(f"{entry:#x} is not a physical address, which has at most 52 bits")
+    check_physical(entry)

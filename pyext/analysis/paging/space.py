@@ -8,16 +8,20 @@ from typing import NamedTuple
 
 from ...errors import ArgumentError
 from ...store import Store, unsigned
-from ...x86.entries import ACCESSED_BIT, DIRTY_BIT, FRAME_BITS, PRESENT_BIT, bits_in
-from ...x86.modes import Paging
+from ...x86.entries import (
+    ACCESSED_BIT,
+    DIRTY_BIT,
+    FRAME_BITS,
+    NO_EXECUTE_BIT,
+    PRESENT_BIT,
+    USER_BIT,
+    bits_in,
+)
+from ...x86.modes import Paging, leaf_flags
 from .scope import Scope
 
 # Tables that link to themselves in every slot map billions of ranges.
 MOST_RANGES = 1_000_000
-_GRANTS = 0b110  # RW and US hold only if every level has them
-_USER = 0b100
-_NX = 1 << 63
-_OWN = 0b1_0111_1001  # P, PWT, PCD, A, D and G are the leaf's
 _LAST_CHANGES = """
     WITH RECURSIVE slots(slot) AS (VALUES (0) UNION ALL SELECT slot + 1 FROM slots LIMIT ?3)
     SELECT slot, time, new FROM slots CROSS JOIN pte_changes
@@ -103,17 +107,16 @@ def _runs_of(store: Store, root: int, paging: Paging, time: int, user: bool) -> 
         runs: list[Run] = []
         size = paging.page_size(level)
         for slot, value in _entries(store, table, paging, level, time):
-            grants = (paging, level) != (Paging.PAE, 3)
-            if user and grants and not value & _USER:
+            withheld = paging.withheld(value, level)
+            if user and withheld & USER_BIT:
                 continue
             base = paging.extended(slot * size) if level == paging.levels else slot * size
             if paging.is_leaf(value, level):
-                flags = value & (_GRANTS | _NX | _OWN)
-                _append(runs, Run(base, size, paging.frame(value, level), flags))
+                _append(runs, Run(base, size, paging.frame(value, level), leaf_flags(value)))
                 continue
-            kept = value | ~_GRANTS if grants else -1
+            no_execute = value & NO_EXECUTE_BIT
             for vaddr, length, paddr, flags in below(value & FRAME_BITS, level - 1):
-                _append(runs, Run(base + vaddr, length, paddr, flags & kept | value & _NX))
+                _append(runs, Run(base + vaddr, length, paddr, flags & ~withheld | no_execute))
         return runs
 
     return below(root, paging.levels)

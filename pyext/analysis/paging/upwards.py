@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...errors import ArgumentError
 from ...store import Store
-from ...x86.modes import Paging
+from ...x86.modes import Paging, tables_holding
 from .scope import overlap
 
 # Tables that link to themselves in every slot reach a page in billions of ways.
@@ -50,11 +50,6 @@ def links_to(store: Store, table: int, span: range) -> list[Link]:
     ]
 
 
-def _tables_holding(entry: int) -> set[int]:
-    """PAE's root is only 32 bytes long."""
-    return {entry & -4096, entry & -32}
-
-
 class Ascent:
     """Answers for one span of time, and remembers the links that it has read."""
 
@@ -62,7 +57,7 @@ class Ascent:
         self._links_to = cache(lambda table: links_to(store, table, span))
 
     def _places(self, entry: int, span: range, role: tuple[Paging, int] | None) -> Iterator[Place]:
-        for table in _tables_holding(entry):
+        for table in tables_holding(entry):
             for linked, paging, level, parent in self._links_to(table):
                 slot, both = (entry - table) // paging.entry_size, overlap(linked, span)
                 if not both or slot >= paging.entry_count(level):

@@ -10,7 +10,7 @@ from ...engine.pool import EnginePool
 from ...engine.protocol import NEVER
 from ...store import Store, unsigned
 from ...text.progress import progress_bar
-from ...x86.entries import DIRTY_BIT
+from ...x86.entries import DIRTY_BIT, PAGE_SIZE
 from ...x86.modes import Paging
 from .scope import Scope, merged, overlap
 from .upwards import Ascent
@@ -73,9 +73,9 @@ def touches_by_replay(store: Store, span: range, scope: Scope) -> Iterator[Touch
                 for row in futures.popleft().result():
                     root, paging, vaddr, entry, accessed, written = row
                     if any(scope.during(root, Paging(paging), range(accessed, accessed + 1))):
-                        yield Touch(accessed, root, vaddr, 4096, entry, writes=False)
+                        yield Touch(accessed, root, vaddr, PAGE_SIZE, entry, writes=False)
                         if written != NEVER:
-                            yield Touch(written, root, vaddr, 4096, entry, writes=True)
+                            yield Touch(written, root, vaddr, PAGE_SIZE, entry, writes=True)
                 advance(1)
 
 

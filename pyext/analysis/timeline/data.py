@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 
+from ...analysis.paging.wording import changed_bits
 from ...linux.absent import AbsentEntries, AbsentKind
-from ...listings.history import changed_bits
 from ...text import terminal
 from ...x86.entries import (
     FRAME,

@@ -8,7 +8,7 @@ from ...linux.callers import Callers
 from ...text.notation import printable
 from ...text.progress import progress_bar
 from ...text.ranges import checked_address
-from ...x86.entries import PteChange
+from ...x86.entries import PteChange, page_of
 from ..paging.working_set import Touch
 from . import data, page
 
@@ -16,7 +16,7 @@ from . import data, page
 def pages_of(vaddrs: int | Iterable[int]) -> list[int]:
     if isinstance(vaddrs, str) or not isinstance(vaddrs, Iterable):
         vaddrs = [vaddrs]
-    return list(dict.fromkeys(checked_address(vaddr) & -4096 for vaddr in vaddrs))
+    return list(dict.fromkeys(page_of(checked_address(vaddr)) for vaddr in vaddrs))
 
 
 def _authors(changes: Iterable[PteChange], callers: Callers) -> dict[PteChange, str]:

@@ -1,24 +1,20 @@
 """`last`: the last write of some bytes."""
 
 from ...errors import ArgumentError
-from ...listings import history
 from ...machine import LARGEST_WATCH, Machine
 from ...symbols import isolation
-from ...text.notation import parse_address, parse_size
+from ...text.notation import code_address, parse_address, parse_size
+from ...x86.entries import split_at_pages
 from .table import Session, command, since_start
-
-_PAGE = 4096
 
 
 def _frames(machine: Machine, vaddr: int, size: int) -> list[tuple[int, int]]:
     if not 1 <= size <= LARGEST_WATCH:
         raise ArgumentError(f"last looks at 1 to {LARGEST_WATCH} bytes, not {size}")
-    pieces, end = [], vaddr + size
-    while vaddr < end:
-        hidden = isolation.physical_address(machine, vaddr)
-        paddr = machine.physical_address(vaddr) if hidden is None else hidden
-        pieces.append((paddr, min(end - vaddr, _PAGE - vaddr % _PAGE)))
-        vaddr += pieces[-1][1]
+    pieces = []
+    for start, length in split_at_pages(vaddr, size):
+        hidden = isolation.physical_address(machine, start)
+        pieces.append((machine.physical_address(start) if hidden is None else hidden, length))
     return pieces
 
 
@@ -36,5 +32,5 @@ def _last(session: Session, address: str, size: str = "1") -> str:
         raise ArgumentError(f"nothing has written {what} before now{since_start(session)}")
     session.travel(write.time)
     values = f": {write.old:#x} -> {write.new:#x}" if count <= 16 else ""
-    where = history.code_address(write.rip, session.machine.name_at(session.machine.regs.pc))
+    where = code_address(write.rip, session.machine.name_at(session.machine.regs.pc))
     return f"last write at time {write.time} by {write.by}, RIP {where}\n{what}{values}"

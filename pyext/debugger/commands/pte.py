@@ -6,7 +6,7 @@ from ...analysis.paging import questions
 from ...analysis.paging.causes import Causes
 from ...errors import ArgumentError, ReplayError, TimeError
 from ...linux.callers import Callers
-from ...listings import history
+from ...listings.changes import history_table, walk_table
 from ...text.notation import parse_address
 from ...x86.entries import FRAME, PteChange, bit_or_frame, flips_in_leaf, frame_moves
 from .table import Session, command, since_start
@@ -21,7 +21,7 @@ def _walk(session: Session, address: str) -> str:
     entries = session.machine.walk(vaddr)
     if not entries:
         return f"no page table covers {vaddr:#x} now"
-    return history.walk_table(entries, session.recording.symbols)
+    return walk_table(entries, session.recording.symbols)
 
 
 @command("pte history", "ADDR", "&jiffies_64")
@@ -32,7 +32,7 @@ def _history(session: Session, address: str) -> str:
     changes = session.recording.pte_history(vaddr)
     if not changes:
         return f"no page-table entry of {vaddr:#x} ever changes"
-    return history.history_table(changes, session.scout, session.recording.symbols)
+    return history_table(changes, session.scout, session.recording.symbols)
 
 
 def _past(session: Session, vaddr: int, bit: str) -> list[PteChange]:

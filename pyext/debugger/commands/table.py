@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ...errors import ArgumentError, CutOffWarning
-from ...listings import history
 from ...listings import tlb as tlb_listings
 from ...machine import Machine
 from ...recording import Recording
 from ...symbols.table import Symbols
 from ...text.notation import printable
+from ...text.tables import table
 
 _BITS = "present writable user accessed dirty global frame P RW US PWT PCD A D PS PAT G NX".split()
 # Parameters that take the rest of the line.
@@ -157,4 +157,4 @@ def _help(session: Session, name: str = "") -> str:
         [one] = listed
         return f"{one.description}\nUsage: {one.usage}\nExample: {one.name} {one.example}".strip()
     rows = [(one.usage, one.description.partition("\n")[0]) for one in listed]
-    return history.table(("command", "what it does"), rows)
+    return table(("command", "what it does"), rows)

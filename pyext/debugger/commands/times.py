@@ -1,8 +1,9 @@
 """The commands that show, name and go to a time."""
 
 from ...errors import ArgumentError
-from ...listings import history
+from ...listings import places
 from ...text.notation import parse_steps, parse_time, printable
+from ...text.tables import table
 from .table import Session, command
 
 
@@ -15,7 +16,7 @@ def _when(session: Session) -> str:
 @command("where")
 def _where(session: Session) -> str:
     """Show the next instruction at its linear address, in 16-, 32- or 64-bit code."""
-    return history.place(session.machine)
+    return places.place(session.machine)
 
 
 @command("seek", "TIME", "50%")
@@ -52,7 +53,7 @@ def _mark(session: Session, name: str) -> str:
 def _marks(session: Session) -> str:
     """List the bookmarks."""
     rows = [(printable(name), str(time)) for name, time in session.recording.bookmarks.items()]
-    return history.table(("name", "time"), rows) if rows else "there are no bookmarks"
+    return table(("name", "time"), rows) if rows else "there are no bookmarks"
 
 
 @command("unmark", "NAME", "before the oops")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ...errors import ArgumentError
-from ...listings import history
+from ...listings import places
 from ...recording import Recording
 from ..commands import COMMANDS, Command, execute
 from . import aliases, looking, moving  # noqa: F401 - they fill the table
@@ -51,7 +51,7 @@ def _with_address(
     return " ".join([hex(address), *rest])
 
 
-def _follow_kernel(session: ShellSession) -> None:
+def _relocate_triggers(session: ShellSession) -> None:
     """Once a live guest's kernel has started, move what was set in its image along with it."""
     symbols, known = session.symbols, session.known_offset
     if not symbols or known == symbols.offset:
@@ -67,7 +67,7 @@ def _follow_kernel(session: ShellSession) -> None:
 
 
 def _anchor_last_trigger(session: ShellSession, expression: str) -> None:
-    """One that was set by a module's name follows the module."""
+    """A trigger that was set by the name of a module's symbol moves with the module."""
     number, found = session.triggers_made, _LEADING_NAME.match(expression)
     if not found or not session.symbols or re.fullmatch("[0-9a-fA-F]{16}", found[1]):
         return
@@ -77,7 +77,7 @@ def _anchor_last_trigger(session: ShellSession, expression: str) -> None:
 
 
 def status(session: ShellSession) -> str:
-    return f"time {session.machine.time}  {history.place(session.machine)}"
+    return f"time {session.machine.time}  {places.place(session.machine)}"
 
 
 def run_line(session: ShellSession, line: str, note: Callable[[str], None]) -> str:
@@ -91,7 +91,7 @@ def run_line(session: ShellSession, line: str, note: Callable[[str], None]) -> s
         if any(one.name.split()[0] == first for one in session.commands):
             return execute(session, first)  # which names the forms that it has
         raise ArgumentError(f"{line.split()[0]!r} is not a command; {aliases.advice(first)}")
-    _follow_kernel(session)
+    _relocate_triggers(session)
     typed, triggers_made = text, session.triggers_made
     if found.name == "help":
         text = ALIASES.get(text, text)

@@ -1,12 +1,11 @@
 """The shell's commands that show registers, code, memory and processes."""
 
 from ...errors import AddressError, ArgumentError
-from ...listings import history
 from ...listings.processes import process_table
 from ...listings.spaces import regions_table
 from ...machine import Machine
 from ...symbols import isolation
-from ...text.notation import parse_address, parse_count, parse_size, printable
+from ...text.notation import code_address, parse_address, parse_count, parse_size, printable
 from .places import register
 from .session import ShellSession, command
 
@@ -40,9 +39,7 @@ def _disassemble(session: ShellSession, address: str = "", count: str = "10") ->
     """Show instructions from an address, or from the next one to run."""
     machine = session.machine
     found = machine.disassemble(parse_address(address) if address else None, parse_count(count))
-    places = [
-        history.code_address(one.address, machine.name_at(one.address)) + ":" for one in found
-    ]
+    places = [code_address(one.address, machine.name_at(one.address)) + ":" for one in found]
     width = max(map(len, places), default=0)
     return "\n".join(
         f"{'=>' if one.address == machine.regs.pc else '  '} {place:<{width}} {one.text}"
@@ -106,7 +103,7 @@ def _print(session: ShellSession, address: str, size: str = "") -> str:
     machine, number = session.machine, parse_address(address)
     # A small number is more likely a count than the offset of a per-CPU variable.
     is_small = session.symbols and number < session.symbols.linux_text
-    place = history.code_address(number, None if is_small else machine.name_at(number))
+    place = code_address(number, None if is_small else machine.name_at(number))
     if not size:
         return f"{place} = {number}"
     if (count := parse_size(size)) > max(_WIDTHS):

@@ -4,9 +4,9 @@ import select
 from collections.abc import Callable
 
 from ...errors import ArgumentError
-from ...listings import history
+from ...listings.places import next_step
 from ...machine import Stop, StopReason, Trigger
-from ...text.notation import parse_address, parse_count, parse_size
+from ...text.notation import code_address, parse_address, parse_count, parse_size
 from .. import calls
 from .session import ShellSession, command, interruption
 
@@ -20,7 +20,7 @@ _KINDS = {
 
 def _described(session: ShellSession, number: int) -> str:
     trigger = session.machine.placed(session.triggers[number]) or session.triggers[number]
-    where = history.code_address(trigger.address, session.machine.name_at(trigger.address))
+    where = code_address(trigger.address, session.machine.name_at(trigger.address))
     size = "" if trigger.reason is StopReason.BREAKPOINT else f"{trigger.size} bytes at "
     return f"{_KINDS[trigger.reason]} {number}: {size}{where}"
 
@@ -51,7 +51,7 @@ def _over_call(session: ShellSession, backwards: bool, stop_on: int) -> str:
     if backwards:
         calls.back_over_call(machine, stop_on)
         return "interrupted" if select.select([stop_on], [], [], 0)[0] else ""
-    if "call" not in history.next_step(machine).split():
+    if "call" not in next_step(machine).split():
         return _one_step(session, False, stop_on)
     caller, [call] = machine.regs, machine.disassemble()
     returned = Trigger(StopReason.BREAKPOINT, call.address + len(call.code))

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 import gdb
 
 if TYPE_CHECKING:
-    from backwalk.debugger import front_end
+    from .. import front_end
 else:
     import importlib.util
 
     _spec = importlib.util.spec_from_file_location(
-        "backwalk_front_end", Path(__file__).with_name("front_end.py")
+        "backwalk_front_end", Path(__file__).resolve().parents[1] / "front_end.py"
     )
     front_end = importlib.util.module_from_spec(_spec)
     _spec.loader.exec_module(front_end)
@@ -107,7 +107,7 @@ class BackwalkCommand(gdb.Command):
     def invoke(self, argument: str, from_tty: bool) -> None:
         self.dont_repeat()
         try:
-            _kernel.follow(_backwalk)
+            _kernel.relocate(_backwalk)
             if _backwalk.run(self._command, argument):
                 _catch_up()
                 gdb.execute("frame")
@@ -260,9 +260,9 @@ class _CodeSource:
 backwalk_code = _CodeSource()
 
 
-def backwalk_follow_kernel(_event: object = None) -> None:
+def backwalk_relocate_kernel(_event: object = None) -> None:
     with suppress(front_end.CommandError):  # the target is running, or gone
-        if _kernel.follow(_backwalk) and _event:
+        if _kernel.relocate(_backwalk) and _event:
             gdb.execute("frame")
 
 
@@ -278,19 +278,19 @@ with suppress(ImportError):  # before gdb 13
 # Otherwise gdb would report a refused write as memory that it cannot access.
 _quietly("set may-write-memory off")
 _quietly("set may-call-functions off")
-_kernel.follow(_backwalk)
+_kernel.relocate(_backwalk)
 if _kernel.placed and _kernel.placed["offset"]:
     gdb.execute("frame")
 for _name in ("break", "tbreak", "hbreak", "thbreak", "dprintf"):
     _hook(f"hook-{_name}", "python backwalk_code.use_file()")
     _hook(f"hookpost-{_name}", "python backwalk_code.use_memory()")
 for _name in ("advance", "until"):
-    _hook(f"hook-{_name}", "python backwalk_follow_kernel(); backwalk_code.use_file()")
+    _hook(f"hook-{_name}", "python backwalk_relocate_kernel(); backwalk_code.use_file()")
 # No hook follows a command that fails, and those two run before theirs.
 gdb.events.cont.connect(backwalk_code.use_memory)
 gdb.events.before_prompt.connect(backwalk_code.use_memory)
 if _kernel.may_move:
-    gdb.events.stop.connect(backwalk_follow_kernel)
-    gdb.events.before_prompt.connect(backwalk_follow_kernel)
+    gdb.events.stop.connect(backwalk_relocate_kernel)
+    gdb.events.before_prompt.connect(backwalk_relocate_kernel)
     # Before any other way to run, the stub stops at once if the symbols have to move.
-    _hook("hook-continue", "python backwalk_follow_kernel()")
+    _hook("hook-continue", "python backwalk_relocate_kernel()")

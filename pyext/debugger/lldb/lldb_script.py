@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any
 import lldb
 
 if TYPE_CHECKING:
-    from backwalk.debugger import front_end
+    from .. import front_end
 else:
     _spec = importlib.util.spec_from_file_location(
-        "backwalk_front_end", Path(__file__).with_name("front_end.py")
+        "backwalk_front_end", Path(__file__).resolve().parents[1] / "front_end.py"
     )
     front_end = importlib.util.module_from_spec(_spec)
     _spec.loader.exec_module(front_end)
@@ -221,7 +221,7 @@ def _add(debugger: lldb.SBDebugger, name: str, text: str, run: Callable[[Lldb, s
             result.SetImmediateOutputFile(debugger.GetOutputFile())
             try:
                 session = Lldb(debugger, result)
-                _kernel.follow(session)
+                _kernel.relocate(session)
                 run(session, argument.strip())
             except front_end.CommandError as error:
                 result.SetError(str(error))
@@ -283,7 +283,7 @@ class StopHook:
         session = Lldb(self._debugger, lldb.SBCommandReturnObject())
         was_refused = context.GetThread().GetStopDescription(200) == front_end.KERNEL_MOVED
         try:
-            if _kernel.follow(session) and _kernel.placed:
+            if _kernel.relocate(session) and _kernel.placed:
                 output.Print(f"KASLR moved the kernel by {_kernel.placed['offset']:#x}.\n")
             if session.ask("now")["is_narrow"]:
                 output.Print(f"{session.ask('run where')['output']}\n")
@@ -299,5 +299,5 @@ def __lldb_init_module(debugger: lldb.SBDebugger, _globals: object) -> None:
         _add_family(debugger, name, members)
     for name in _REVERSE:
         _add_reverse(debugger, name)
-    _kernel.follow(session)
+    _kernel.relocate(session)
     debugger.HandleCommand(f"target stop-hook add -P {__name__}.StopHook")

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 from elftools.elf.elffile import ELFFile
 
-from ..symbols.table import Symbols
-from ..x86.disassembly import decode
+from ...symbols.table import Symbols
+from ...x86.disassembly import decode
 
 # The DWARF numbers of the members of struct pt_regs. orig_ax is no register.
 _PT_REGS = (15, 14, 13, 12, 6, 3, 11, 10, 9, 8, 0, 2, 1, 4, 5, None, 16, 51, 49, 7, 52)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
-from ..symbols.table import Symbols
+from ...symbols.table import Symbols
 
 # Two of DW_RLE_start_length, each with an address and a LEB128 length, and DW_RLE_end_of_list.
 _LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"

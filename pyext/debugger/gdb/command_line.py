@@ -1,0 +1,24 @@
+"""The command line that starts gdb on a stub, with Backwalk's script."""
+
+import os
+import shutil
+from pathlib import Path
+
+from ...errors import Error
+from ...symbols.table import Symbols
+from ..launch import Launch, PrivateFolder
+
+GDB_SCRIPT = Path(__file__).with_name("gdb_script.py")
+
+
+def gdb_launch(folder: PrivateFolder, symbols: Symbols | None, architecture: str) -> Launch:
+    if not shutil.which("gdb"):
+        raise Error("gdb is not installed; on Debian, run: sudo apt-get install gdb")
+    command = ["gdb", "-q"]
+    if symbols:
+        # The script loads symbols that have an offset.
+        option = "--exec" if symbols.offset else "--se"
+        sources = folder.link("sources", symbols.path.absolute().parent)
+        command += [f"--directory={sources}", f"{option}={symbols.path}"]
+    command += ["-ex", f"set architecture {architecture}", "-ex", f"target remote {folder.socket}"]
+    return Launch([*command, "-x", str(GDB_SCRIPT)], dict(os.environ))

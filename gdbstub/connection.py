@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from backwalk.debugger.commands import Session
-from backwalk.machine import Machine, Trigger
+from backwalk.machine import Machine
+from backwalk.triggers import Trigger
 
 from .description import Architecture
 from .wire import Wire

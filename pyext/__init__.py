@@ -14,7 +14,7 @@ from .analysis.paging.space import Difference, Region, Shift
 from .analysis.paging.working_set import UsedPage
 from .analysis.tlb.verdicts import StaleUse
 from .analysis.verify import Verdict
-from .engine.protocol import Access, StaleVerdict
+from .engine.protocol import Access, StaleVerdict, StopReason
 from .errors import (
     AddressError,
     ArgumentError,
@@ -34,10 +34,11 @@ from .errors import (
 from .events import Event, EventKind
 from .linux.absent import AbsentEntry, AbsentKind
 from .linux.processes import AddressSpace, Process
-from .machine import Machine, Stop, StopReason, Trigger, Write
+from .machine import Machine
 from .recording import Recording
 from .registers import Registers
 from .symbols.table import Symbols
+from .triggers import Stop, Trigger, Write
 from .x86.disassembly import Instruction
 from .x86.entries import PageTableEntry, PteChange, Writer
 from .x86.tlb import Loss, TlbEntry

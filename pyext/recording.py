@@ -1,4 +1,4 @@
-"""An open recording: the start of every question."""
+"""`Recording`, the public face of an open file. analysis/ and store/ do the work."""
 
 import os
 import warnings
@@ -9,25 +9,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from .analysis import event_search
-from .analysis.index import building
 from .analysis.index.indexer import Indexer
-from .analysis.index.soundness import trusts_index
 from .analysis.info import info_of, loss_of
-from .analysis.paging import history, mappings, space, working_set
-from .analysis.paging.scope import ALWAYS, Scope
-from .analysis.timeline import making
-from .analysis.tlb import stale
+from .analysis.paging import space
+from .analysis.paging.mappings import Mapping
+from .analysis.paging.space import Difference, Region
+from .analysis.paging.working_set import UsedPage
+from .analysis.queries import Queries
 from .analysis.tlb.first_uses import MOST_USES
 from .analysis.tlb.verdicts import StaleUse
-from .analysis.trace.query import Query
 from .analysis.verify import Verdict, verify
-from .engine.protocol import StaleVerdict
-from .errors import AddressError, ArgumentError, CutOffWarning, DamageWarning, ReplayError
+from .errors import DamageWarning, ReplayError
 from .events import Event
-from .linux.absent import AbsentEntries, AbsentEntry
-from .linux.callers import Callers
+from .linux.absent import AbsentEntry
 from .linux.kernel import Kernel
-from .linux.processes import Process, life_of, scope_of
+from .linux.processes import Process
 from .machine import Machine
 from .recorder import timing
 from .store import Store, trim
@@ -35,8 +31,8 @@ from .store.bookmarks import Bookmarks
 from .symbols import placement
 from .symbols.table import Symbols
 from .text.notation import code_address
-from .text.ranges import checked_address, checked_span, checked_time, checked_vaddr, whole_number
-from .x86.entries import PteChange, bit_name
+from .text.ranges import checked_time, whole_number
+from .x86.entries import PteChange
 from .x86.modes import Paging
 
 if TYPE_CHECKING:
@@ -44,7 +40,16 @@ if TYPE_CHECKING:
 
 
 class Recording:
-    """Get one from `backwalk.open`. Closing it closes its machines too."""
+    """An open recording. Get one from `backwalk.open`, and use it in a `with` block.
+
+    Several methods share these arguments:
+
+    - `start` and `end` select the times with `start <= time < end`. By default that is all of them.
+    - `cr3` selects one address space. `pid` selects a Linux process instead, by its number or its
+      name, and needs vmlinux and drgn. With neither, the answer covers every address space.
+    - `jobs` is the number of replays that run at once. By default there is one for each core.
+    - `scheduler` is the address of a Dask cluster to replay on.
+    """
 
     def __init__(
         self, path: str | os.PathLike[str], symbols: str | os.PathLike[str] | None = None
@@ -59,13 +64,13 @@ class Recording:
             self._store.close()
             raise
         self._machines: weakref.WeakSet[Machine] = weakref.WeakSet()
-        # With the end that the recording had then.
-        self._paging_modes: tuple[int, set[Paging]] = -1, set()
         self._placement = linked and placement.Placement(linked, self._store, self.replay)
         self._indexer = Indexer(self._store)
         self._kernel = Kernel(self._store, lambda: self.symbols, self.replay)
+        self._queries = Queries(self._store, self._indexer, self._kernel, self.replay)
 
     def close(self) -> None:
+        """Close the file, and every machine that `replay` returned."""
         self._indexer.close()
         for machine in self._machines:
             machine.close()
@@ -79,22 +84,22 @@ class Recording:
 
     @property
     def end(self) -> int:
-        """The last time. It moves on while the recording is live."""
+        """The last time in the recording. It grows while the recorder is still running."""
         return self._fresh.end
 
     @property
     def start(self) -> int:
-        """The first time. It is 0 unless a flight recorder or `trim` has cut the past off."""
+        """The first time. It is 0 unless a flight recorder or `trim` has removed earlier times."""
         return self._fresh.start
 
     @property
     def live(self) -> bool:
-        """Whether its recorder is still running."""
+        """Whether the recorder is still writing this file."""
         return self._fresh.live
 
     @property
     def is_dropping(self) -> bool:
-        """Whether a flight recorder is running, so that `start` moves on too."""
+        """Whether a flight recorder is still running, so that `start` grows too."""
         return self._fresh.is_dropping
 
     @property
@@ -104,7 +109,10 @@ class Recording:
 
     @property
     def loss(self) -> str | None:
-        """What the file is known to lack, short of replaying it."""
+        """A message that says what the file is known to have lost, or None.
+
+        This does not replay anything. `verify` does, and can find more damage.
+        """
         return loss_of(self._store)
 
     @property
@@ -115,19 +123,14 @@ class Recording:
     @property
     def paging_modes(self) -> set[Paging]:
         """The page-table formats that the guest used."""
-        end = self.end
-        if self._paging_modes[0] != end:
-            rows = self._store.rows(
-                "SELECT DISTINCT paging FROM root_sightings WHERE paging IN (1, 2, 3, 4, 5)"
-            )
-            self._paging_modes = end, {Paging(paging) for (paging,) in rows}
-        return self._paging_modes[1]
+        return self._queries.paging_modes()
 
     @property
     def symbols(self) -> Symbols | None:
-        """Those of the file given to `open`, moved by the offset that KASLR chose.
+        """The symbols of the file that was given to `open`, or None if none was given.
 
-        In a live recording the offset is 0 until the kernel has started.
+        They are moved by the offset that KASLR chose. In a live recording that offset is 0 until
+        the kernel has started.
 
         >>> hex(rec.symbols.offset), hex(rec.symbols.address_of("start_kernel"))
         ('0x1c600000', '0xffffffff9f650e2b')
@@ -135,31 +138,42 @@ class Recording:
         return self._placement.symbols if self._placement else None
 
     def code_place(self, address: int, time: int) -> str:
-        """Such as "0x1011a4 <write_back+0x2c>". The time says which modules are loaded."""
+        """Format a code address with its symbol, such as "0x1011a4 <write_back+0x2c>".
+
+        `time` decides which Linux modules count as loaded.
+        """
         return code_address(address, self._kernel.name_at(whole_number(time, "a time"), address))
 
     def info(self) -> dict[str, Any]:
-        """What `backwalk info --json` prints."""
+        """Return the facts that `backwalk info --json` prints."""
         return info_of(self._fresh)
 
     def console_rows(self) -> list[tuple[int, int]]:
-        """The time and the value of each byte of `console()`, from one read of the file."""
-        return self._store.rows("SELECT time, coalesce(byte & 255, 0) FROM console ORDER BY time")
+        """Return the time and the value of each byte of the guest's serial output.
+
+        Prefer this on a live recording, which can grow between `console` and `console_times`.
+        """
+        return self._queries.console_rows()
 
     def console(self) -> bytes:
-        """What the guest wrote to its first serial port."""
+        """Return all that the guest wrote to its first serial port."""
         return bytes(byte for _time, byte in self.console_rows())
 
     def console_times(self) -> list[int]:
-        """For each byte of `console()`, the time of the step that sent it."""
+        """Return the time at which the guest sent each byte of `console()`."""
         return [time for time, _byte in self.console_rows()]
 
     @cached_property
     def bookmarks(self) -> Bookmarks:
+        """The named times of this recording, as a dictionary that you can change.
+
+        >>> rec.bookmarks["crash"] = machine.time
+        >>> machine.seek(rec.bookmarks["crash"])
+        """
         return Bookmarks(self._store)
 
     def replay(self) -> Machine:
-        """A new machine at the start. Several may be open at once."""
+        """Return a new machine that stands at `start`. Several can be open at once."""
         machine = Machine(self._fresh, self._kernel)
         self._machines.add(machine)
         return machine
@@ -171,16 +185,19 @@ class Recording:
         each: Callable[[Verdict], object] = lambda _verdict: None,
         scheduler: str | None = None,
     ) -> list[ReplayError]:
-        """Replay everything, and return the first failure of each interval that has one.
+        """Replay the whole recording, and return the failures. An empty list means it is sound.
 
-        Damage to the file as a whole comes last. With `follow`, go on beside the recorder until it
-        ends. `each` is told of every interval as soon as that is replayed. `scheduler` is the
-        address of a Dask cluster to replay on.
+        The list has the first failure of each interval, and then any damage to the file as a whole.
+        `each` is called with a `Verdict` as soon as an interval has been replayed. With `follow`,
+        the check goes on beside a running recorder until that ends.
         """
         return verify(self._fresh, jobs, follow, each, scheduler)
 
     def follow_index(self, jobs: int | None = None) -> Iterator[int]:
-        """Index beside the recorder until it ends, and yield each time that the index reaches."""
+        """Build the PTE index beside a running recorder, until the recorder ends.
+
+        Whenever the index has grown, this yields the time that it now reaches.
+        """
         self._store.refresh()
         return self._indexer.follow(jobs)
 
@@ -191,7 +208,10 @@ class Recording:
         end: int | None = None,
         force: bool = False,
     ) -> None:
-        """Copy the times from `start` to `end` into a new recording, which stands alone."""
+        """Copy the times from `start` to `end` into a new recording, which needs no other file.
+
+        Times keep their numbers. An existing `output` is replaced only with `force`.
+        """
         first = None if start is None else checked_time(start, self)
         last = self.end if end is None else checked_time(end, self)
         trim.trim(self._store, Path(output), first, last, dict(self.bookmarks), force)
@@ -204,43 +224,29 @@ class Recording:
         vector: event_search.Vectors = None,
         jobs: int | None = None,
     ) -> Iterator[Event]:
-        """The events with `start <= time < end`, oldest first; by default, of every kind.
+        """Yield the events between two times, oldest first.
 
-        Exceptions are found by replaying, `jobs` intervals at once. `vector` is a number, a name
-        or several, and by itself picks among the exceptions.
+        `kinds` is one `EventKind` or several, and by default all. `vector` is a number, a name such
+        as "PF", or several of those. Without `kinds`, it selects only exceptions. Exceptions are
+        found by replaying, so they take longer to list than the other kinds.
 
         >>> [(event.time, event.error_code, hex(event.cr2)) for event in rec.events(vector="PF")]
         [(5312011, 2, '0x40001000')]
         """
-        return event_search.search(self._store, self._span(start, end), kinds, vector, jobs)
+        return event_search.search(self._store, self._queries.span(start, end), kinds, vector, jobs)
 
     def build_index(self, jobs: int | None = None, scheduler: str | None = None) -> None:
-        """Build the PTE index unless the file has it. A query that needs it calls this."""
+        """Build the PTE index now, unless the file has it. Otherwise the first query builds it."""
         self._store.refresh()
         self._indexer.finish(jobs, scheduler)
 
     def index_in_background(self) -> None:
-        """Start to build it, at a low priority. A query waits for it, and `close` abandons it."""
+        """Start to build the PTE index at a low priority, and return at once.
+
+        A query that needs the index waits for it. `close` abandons the work.
+        """
         self._indexer.start()
 
-    def _indexed(self, span: range = ALWAYS) -> Store:
-        store = self._indexer.indexed(min(span.stop, self._store.end))
-        building.check_covers(store, span)
-        return store
-
-    def _history(self, span: range) -> Store:
-        store = self._indexed(span)
-        if span.start <= store.start:
-            self._warn_of_cut("PTE history", store)
-        return store
-
-    @staticmethod
-    def _warn_of_cut(what: str, store: Store, depth: int = 5) -> None:
-        if store.start:
-            message = f"{what} is cut off at time {store.start}, where the recording starts"
-            warnings.warn(message, CutOffWarning, stacklevel=depth)
-
-    @trusts_index
     def pte_history(
         self,
         vaddr: int,
@@ -250,40 +256,30 @@ class Recording:
         end: int | None = None,
         pid: int | str | None = None,
     ) -> list[PteChange]:
-        """The changes to the entries that mapped an address, with `start <= time < end`.
+        """List the changes to the page-table entries that mapped an address, oldest first.
 
-        `cr3=None` means every address space, and `level=None` the leaf. In place of `cr3`, `pid`
-        picks a Linux process, by its number or its name.
+        By default these are the leaf entries. `level` selects one level instead, from 1 for the PTE
+        up to 5.
 
         >>> [(change.by, sorted(change.set)) for change in rec.pte_history(0x40000000)]
         [('cpu', ['P', 'RW']), ('mmu', ['A']), ('mmu', ['D']), ('cpu', [])]
         """
-        self.check_vaddr(vaddr)
-        if level not in (None, 1, 2, 3, 4, 5):
-            raise ArgumentError(f"the level must be from 1, the PTE, up to 5, not {level!r}")
-        span, scope = self._span(start, end), self._scope(cr3, pid)
-        return history.of_address(self._history(span), vaddr, scope, level, span)
+        return self._queries.pte_history(vaddr, cr3, level, start, end, pid)
 
-    @trusts_index
     def entry_history(self, entry: int, start: int = 0, end: int | None = None) -> list[PteChange]:
-        """The changes to the page-table entry at a guest-physical address."""
-        checked_address(entry)
-        span = self._span(start, end)
-        return history.of_entry(self._history(span), entry, span)
+        """List the changes to the page-table entry at a guest-physical address, oldest first."""
+        return self._queries.entry_history(entry, start, end)
 
     def absent_entry(self, value: int, level: int = 1) -> AbsentEntry | None:
-        """What Linux keeps in an entry that is not present, if it keeps anything there.
+        """Decode what Linux keeps in an entry that is not present, such as a swap slot.
+
+        The result is None if the value is present, is zero, or is not one that Linux writes. This
+        needs vmlinux.
 
         >>> rec.absent_entry(0x0FFF_FFFF_FFFB_FE0A)
         AbsentEntry(kind=<AbsentKind.SWAP: 'swap'>, type=1, offset=512, frame=None)
         """
-        if level not in (1, 2, 3, 4, 5):
-            raise ArgumentError(f"the level must be from 1, the PTE, up to 5, not {level!r}")
-        return self._absent_entries.decode(checked_address(value), level)
-
-    @cached_property
-    def _absent_entries(self) -> AbsentEntries:
-        return AbsentEntries(self._kernel.needed_symbols("reading an entry that is not present"))
+        return self._queries.absent_entry(value, level)
 
     def when_set(
         self,
@@ -293,12 +289,15 @@ class Recording:
         before: int | None = None,
         pid: int | str | None = None,
     ) -> PteChange | None:
-        """The last change with `time < before` that set a bit in the address's leaf entry.
+        """Find the last change that set a bit in the leaf entry of an address, or return None.
+
+        `bit` is a name such as "dirty", "D" or "writable". With `before`, only changes with
+        `time < before` count.
 
         >>> rec.when_set(0x40000000, "dirty").by
         <Writer.MMU: 'mmu'>
         """
-        return self._last_flip(vaddr, bit, True, before, self._scope(cr3, pid))
+        return self._queries.last_flip(vaddr, bit, cr3, before, pid, to_set=True)
 
     def when_cleared(
         self,
@@ -308,37 +307,19 @@ class Recording:
         before: int | None = None,
         pid: int | str | None = None,
     ) -> PteChange | None:
-        """The last change with `time < before` that cleared a bit in the address's leaf entry."""
-        return self._last_flip(vaddr, bit, False, before, self._scope(cr3, pid))
+        """Like `when_set`, but find the last change that cleared the bit."""
+        return self._queries.last_flip(vaddr, bit, cr3, before, pid, to_set=False)
 
-    @trusts_index
-    def _last_flip(
-        self, vaddr: int, bit: str, to_set: bool, before: int | None, scope: Scope
-    ) -> PteChange | None:
-        name, span = bit_name(bit), self._span(0, before)
-        self.check_vaddr(vaddr)
-        store = self._indexer.indexed(span.stop)
-        found = history.last_flip(store, vaddr, scope, name, to_set, span.stop)
-        building.check_covers(store, range(found.time, span.stop) if found else span)
-        if not found:
-            self._warn_of_cut("PTE history", store)
-        return found
-
-    @trusts_index
     def mappings(
         self, paddr: int, cr3: int | None = None, pid: int | str | None = None
-    ) -> list[mappings.Mapping]:
-        """Each virtual address that ever led to a physical one, oldest first.
+    ) -> list[Mapping]:
+        """List each virtual address that ever mapped a physical address, oldest first.
 
         >>> [hex(mapping.vaddr) for mapping in rec.mappings(0x106000)]
         ['0x106000', '0x40000000']
         """
-        if checked_address(paddr) >= 2**52:
-            raise AddressError(f"{paddr:#x} is not a physical address, which has at most 52 bits")
-        scope = self._scope(cr3, pid)
-        return mappings.of_frame(self._history(self._span(0, None)), paddr, scope)
+        return self._queries.mappings(paddr, cr3, pid)
 
-    @trusts_index
     def working_set(
         self,
         start: int = 0,
@@ -346,29 +327,27 @@ class Recording:
         cr3: int | None = None,
         pid: int | str | None = None,
         exact: bool = False,
-    ) -> list[working_set.UsedPage]:
-        """The pages whose entries gained A or D with `start <= time < end`, by address.
+    ) -> list[UsedPage]:
+        """List the pages that were used between two times, by address.
 
-        That is what a kernel sees, and it lacks a page whose bit was set already. `exact` replays
-        the span instead, and gives every 4 KiB page that was read, written or run.
+        By default these are the pages whose entries gained the accessed or the dirty bit. That is
+        what a kernel sees, and it misses a page whose bit was already set. With `exact`, Backwalk
+        replays the span, and lists every 4 KiB page that was read, written or executed.
         """
-        span, scope = self._span(start, end), self._scope(cr3, pid)
-        store = self._store if exact else self._indexed(span)
-        find = working_set.touches_by_replay if exact else working_set.touches_by_bits
-        return working_set.pages_of(find(store, span, scope), scope)
+        return self._queries.working_set(start, end, cr3, pid, exact)
 
     def address_space(
         self, time: int, cr3: int | None = None, pid: int | str | None = None, user: bool = False
-    ) -> list[space.Region]:
-        """All that an address space maps at a time; by default, the one that is in CR3 then.
+    ) -> list[Region]:
+        """List all that one address space maps at a time.
 
-        With `user`, it is only the pages that user mode can reach.
+        Without `cr3` or `pid`, it is the space that is in CR3 at that time. With `user`, the list
+        has only the pages that user mode can reach.
 
         >>> [(hex(region.vaddr), region.size) for region in rec.address_space(rec.end)]
         [('0x0', 2097152), ('0x40000000', 4096)]
         """
-        [runs] = self._spaces([time], cr3, pid, user)
-        return space.regions_of(runs)
+        return space.regions_of(*self._queries.spaces([time], cr3, pid, user))
 
     def space_diff(
         self,
@@ -377,70 +356,41 @@ class Recording:
         cr3: int | None = None,
         pid: int | str | None = None,
         user: bool = False,
-    ) -> list[space.Difference]:
-        """How an address space differs between two times; by default, the one in CR3 at `end`."""
-        return space.differences(*self._spaces([start, end], cr3, pid, user))
+    ) -> list[Difference]:
+        """List how one address space differs between the times `start` and `end`.
 
-    @trusts_index
-    def _spaces(
-        self, times: list[int], cr3: int | None, pid: int | str | None, user: bool
-    ) -> list[list[space.Run]]:
-        times = [checked_time(time, self) for time in times]
-        if cr3 is None and pid is None:
-            with self.replay() as machine:
-                machine.seek(times[-1])
-                if not machine.regs.cr0 >> 31:
-                    raise ArgumentError(f"paging is off at time {times[-1]}")
-                cr3 = machine.regs.cr3
-        scope = self._scope(cr3, pid)
-        store = self._indexed(range(max(times)))
-        spaces = [space.runs_in(store, scope, time, user) for time in times]
-        if all(runs is None for runs in spaces):
-            whose = f"process {pid!r}" if cr3 is None else f"CR3 {cr3:#x}"
-            when = " or ".join(map(str, times))
-            life = "" if pid is None else f": {life_of(self._kernel.processes, pid)}"
-            raise ArgumentError(f"{whose} has no live page tables at time {when}{life}")
-        return [runs or [] for runs in spaces]
+        Without `cr3` or `pid`, it is the space that is in CR3 at `end`. With `user`, only the pages
+        that user mode can reach are compared.
+        """
+        return space.differences(*self._queries.spaces([start, end], cr3, pid, user))
 
-    @trusts_index
     def processes(self) -> list[Process]:
-        """Each process of a Linux guest, oldest first. It needs symbols, and drgn.
+        """List every process of a Linux guest, oldest first. This needs vmlinux and drgn.
 
         >>> [(process.pid, process.name) for process in rec.processes()][:2]
         [(1, 'init'), (2, 'kthreadd')]
         """
-        self._store.refresh()
-        return list(self._kernel.processes)
+        return self._queries.processes()
 
-    @trusts_index
     def timeline(
         self, vaddrs: int | Iterable[int], cr3: int | None = None, pid: int | str | None = None
     ) -> str:
-        """The life of some pages, as one self-contained HTML page."""
-        histories = {page: self.pte_history(page, cr3, pid=pid) for page in making.pages_of(vaddrs)}
-        span, name, console = self._span(0, None), self._store.original.name, self.console_rows()
-        touches = working_set.touches_by_bits(self._indexed(span), span, self._scope(cr3, pid))
-        with self.replay() as machine:
-            return making.make(
-                name, cr3, pid, span, histories, touches, console, self.code_place, Callers(machine)
-            )
+        """Draw the history of one page or several, and return it as a self-contained HTML page."""
+        return self._queries.timeline(vaddrs, cr3, pid)
 
     def stale_uses(
         self, jobs: int | None = None, most: int = MOST_USES, in_flight: bool = False
     ) -> list[StaleUse]:
-        """The accesses through stale TLB entries that show a missing flush, oldest first.
+        """Find missing TLB flushes, by listing the accesses that went through stale entries.
 
-        `in_flight` adds those that came while the writer could still flush. After the first `most`
-        of either kind, it lists only one for each further store. It replays everything.
+        This replays the whole recording, and lists the oldest access first. `in_flight` adds the
+        accesses that came while the writer could still flush, which are not bugs. Once `most` uses
+        of either kind are listed, each further store to an entry adds only one use.
 
         >>> [(use.access, use.lost, use.verdict) for use in rec.stale_uses()]
         [('write', 'dirty', 'own')]
         """
-        if not 0 <= whole_number(most, "a number of uses") < 2**64:
-            raise ArgumentError(f"{most} is no number of uses")
-        self._warn_of_cut("the search for stores that were never flushed", self._fresh, 3)
-        uses = stale.find(self._store, jobs, most, self._kernel.page_allocator)
-        return [use for use in uses if in_flight or use.verdict is not StaleVerdict.IN_FLIGHT]
+        return self._queries.stale_uses(jobs, most, in_flight)
 
     def trace(
         self,
@@ -453,28 +403,18 @@ class Recording:
         by: str | Iterable[str] = "cpu",
         physical: bool = False,
     ) -> "Trace":
-        """The memory accesses with `start <= time < end`. Each range is an address and a size.
+        """Select the memory accesses between two times. This needs pyarrow.
+
+        `access` has the letters r for reads, w for writes and x for instruction fetches. `ranges`
+        limits the trace to some bytes. Each range is an address and a size, and the address is
+        virtual unless `physical` is true. `by` says whose accesses count: "cpu", "mmu", "dma",
+        "patch", several of those, or "all".
 
         >>> rec.trace(access="w", ranges=[(0x40000000, 8)]).read_all()["value"].to_pylist()
         [100, 150]
         """
-        from .analysis.trace.tracing import Trace  # pyarrow is an extra
-
-        span, scope = self._span(start, end), self._scope(cr3, pid)
-        return Trace(self._store, Query.checked(span, scope, access, by, ranges, physical))
+        return self._queries.trace(start, end, access, ranges, cr3, pid, by, physical)
 
     def check_vaddr(self, vaddr: int) -> None:
-        """Refuse an address that is canonical in none of the guest's paging modes."""
-        checked_vaddr(vaddr, 57 if Paging.FIVE_LEVEL in self.paging_modes else 48)
-
-    def _scope(self, cr3: int | None, pid: int | str | None) -> Scope:
-        if pid is None:
-            return Scope() if cr3 is None else Scope(((checked_address(cr3), ALWAYS),))
-        if cr3 is not None:
-            raise ArgumentError("give a CR3 or a pid, not both")
-        pid = pid if isinstance(pid, str) else whole_number(pid, "a pid")
-        return scope_of(self._kernel.processes, pid)
-
-    def _span(self, start: int, end: int | None) -> range:
-        self._store.refresh()
-        return checked_span(start, end, self._store)
+        """Raise `AddressError` if an address is not canonical in any mode that the guest used."""
+        self._queries.check_vaddr(vaddr)

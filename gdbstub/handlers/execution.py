@@ -1,9 +1,10 @@
 """Running in both directions, and stop replies (GDB manual, E.3)."""
 
 from backwalk.debugger.front_end import KERNEL_MOVED
+from backwalk.engine.protocol import StopReason
 from backwalk.errors import Error
-from backwalk.machine import Stop, StopReason, Trigger
 from backwalk.symbols import isolation
+from backwalk.triggers import Stop, Trigger
 
 from ..connection import OK, THREAD, Connection, handles
 from .triggers import SOFTWARE

@@ -3,7 +3,8 @@
 import re
 
 from backwalk.engine.conditions import Condition
-from backwalk.machine import StopReason, Trigger
+from backwalk.engine.protocol import StopReason
+from backwalk.triggers import Trigger
 
 from ..connection import HEX, OK, Connection, handles
 from ..description import registers

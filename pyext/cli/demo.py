@@ -10,14 +10,16 @@ from pathlib import Path
 import click
 import platformdirs
 
+from ..engine.protocol import StopReason
 from ..errors import Error
 from ..host.installed import EXAMPLES
 from ..listings import places
 from ..listings.changes import history_table, walk_table
-from ..machine import Machine, StopReason, Trigger
+from ..machine import Machine
 from ..recorder import run
 from ..recording import Recording
 from ..symbols.table import Symbols
+from ..triggers import Trigger
 from .output import say
 
 _MACHINE = "-m 32 -nic none -display none -serial null -device isa-debug-exit,iobase=0xf4"

@@ -3,8 +3,10 @@
 The last write to a return address is the call that pushed it, so this needs no symbols.
 """
 
+from ..engine.protocol import StopReason
 from ..listings.places import next_step
-from ..machine import Machine, StopReason, Trigger
+from ..machine import Machine
+from ..triggers import Trigger
 
 _USER_MODE = 3
 

@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import ArgumentError, Error, SymbolWarning, TimeError
-from ..machine import Machine
 from ..symbols import isolation
 from ..symbols.table import Symbols
 from ..text.notation import printable
 from ..x86.entries import PteChange, Writer
 from .program import import_drgn
+from .views import KernelReplay
 
 if TYPE_CHECKING:
     import drgn
@@ -67,7 +67,7 @@ class Callers:
     ['native_set_pte', 'set_pte', 'set_pte_at']
     """
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: KernelReplay) -> None:
         self._machine = machine
         # By RIP: the return addresses that led to a caller, each with its distance from RSP.
         self._callers: defaultdict[int, dict[_Route, str | None]] = defaultdict(dict)

@@ -2,20 +2,20 @@
 
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
 from ..errors import AddressError, ArgumentError, Error, SymbolWarning, TimeError
-from ..machine import Machine
 from ..store import Store
 from ..symbols import isolation
 from ..symbols.table import Symbol, Symbols
 from . import program
-from .modules import ModuleHistory, Stay
+from .modules import LoadedSymbol, ModuleHistory
 from .page_allocator import PageAllocator
 from .processes import Process, is_isolated, processes_in
-from .task_events import sightings
+from .task_events import task_events
+from .views import KernelReplay
 
 if TYPE_CHECKING:
     import drgn
@@ -25,7 +25,10 @@ _Found = TypeVar("_Found")
 
 class Kernel:
     def __init__(
-        self, store: Store, symbols: Callable[[], Symbols | None], replay: Callable[[], Machine]
+        self,
+        store: Store,
+        symbols: Callable[[], Symbols | None],
+        replay: Callable[[], KernelReplay],
     ) -> None:
         self.symbols = symbols
         self._store = store
@@ -59,17 +62,17 @@ class Kernel:
     def _facts(self) -> tuple[bytes, bool]:
         """Its vmcoreinfo, and whether it isolates page tables."""
         symbols = self._linux_symbols("drgn")
-        with self._replay() as machine:
+        with closing(self._replay()) as machine:
             program.stand_in_kernel(machine, symbols, self._store.checkpoints)
             return program.vmcoreinfo(machine, symbols), is_isolated(machine, symbols)
 
-    def program_for(self, machine: Machine) -> "drgn.Program":
+    def program_for(self, machine: KernelReplay) -> "drgn.Program":
         symbols = self.needed_symbols("drgn")
         if self._is_linux:
             return program.linux_program(machine, symbols, self._facts[0])
         return program.plain_program(machine, symbols)
 
-    def stack_of(self, machine: Machine) -> "drgn.StackTrace":
+    def stack_of(self, machine: KernelReplay) -> "drgn.StackTrace":
         self._linux_symbols("a stack trace")
         if not machine.regs.pc >> 63:
             raise ArgumentError(f"the CPU is not in the kernel's code at time {machine.time}")
@@ -80,12 +83,12 @@ class Kernel:
         if not self._processes or self._processes[0] != self._store.end:
             symbols = self._linux_symbols("finding processes")
             _core_info, isolated = self._facts
-            end, seen = self._store.end, sightings(self._store, symbols, self._replay)
-            self._processes = end, processes_in(seen, isolated)
+            end, events = self._store.end, task_events(self._store, symbols)
+            self._processes = end, processes_in(events, isolated)
         return self._processes[1]
 
     @cached_property
-    def _scout(self) -> Machine:
+    def _scout(self) -> KernelReplay:
         return self._replay()
 
     def page_allocator(self, time: int) -> PageAllocator:
@@ -105,7 +108,7 @@ class Kernel:
         return None
 
     def _in_modules(
-        self, machine: Machine, find: Callable[["drgn.Program"], _Found | None]
+        self, machine: KernelReplay, find: Callable[["drgn.Program"], _Found | None]
     ) -> _Found | None:
         if not self._obstacle:
             try:
@@ -117,7 +120,7 @@ class Kernel:
                 return find(its_program)
         return None
 
-    def name_at(self, when: Machine | int, address: int) -> str | None:
+    def name_at(self, when: KernelReplay | int, address: int) -> str | None:
         """`when` is a machine or a time, since modules come and go."""
         symbols = self.symbols()
         name = symbols.name_at(address) if symbols else None
@@ -133,7 +136,7 @@ class Kernel:
             warnings.warn(self._obstacle, SymbolWarning, stacklevel=3)
         return name
 
-    def symbol(self, machine: Machine, name: str) -> Symbol:
+    def symbol(self, machine: KernelReplay, name: str) -> Symbol:
         """A module's is where it is now, or else where it will be next, or where it was last."""
         symbols = self.needed_symbols("a name")
         if found := symbols.find(name):
@@ -142,25 +145,25 @@ class Kernel:
             return symbols.named(name)
         if found := self._in_modules(machine, partial(program.symbol_in_module, name=name)):
             return found
-        if stays := self.stays_of(name):
-            return next((stay for stay in stays if stay.end > machine.time), stays[-1]).symbol
+        if loads := self.loads_of(name):
+            return next((load for load in loads if load.end > machine.time), loads[-1]).symbol
         rest = f", and {self._obstacle}" if self._obstacle else ", and nor has any module"
         raise ArgumentError(f"{symbols.path} has no symbol {name!r}{rest}")
 
-    def stays_of(self, name: str) -> list[Stay]:
+    def loads_of(self, name: str) -> list[LoadedSymbol]:
         """When and where a module has this name. It is empty for a name of the kernel's own."""
         if not self._is_linux or self.needed_symbols("a name").find(name):
             return []
         self._store.refresh()
         span = self._store.start, self._store.end
 
-        def find(_program: "drgn.Program") -> list[Stay]:
-            return self._modules.stays_of(name, self._scout, *span)
+        def find(_program: "drgn.Program") -> list[LoadedSymbol]:
+            return self._modules.loads_of(name, self._scout, *span)
 
         return self._in_modules(self._scout, find) or []
 
 
-def _of_the_cpu(machine: Machine, symbols: Symbols, symbol: Symbol) -> Symbol:
+def _of_the_cpu(machine: KernelReplay, symbols: Symbols, symbol: Symbol) -> Symbol:
     """The one CPU's copy. GS would do only in kernel mode."""
     base = isolation.peek(machine, symbols.address_of("__per_cpu_offset"), 8)
     if len(base) < 8:

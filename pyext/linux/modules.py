@@ -7,10 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..machine import Machine, StopReason, Trigger
+from ..engine.protocol import StopReason
 from ..symbols.table import Symbol
 from ..text.notation import printable
+from ..triggers import Trigger
 from .program import import_drgn
+from .views import KernelReplay
 
 if TYPE_CHECKING:
     import drgn
@@ -23,7 +25,7 @@ _FOR_EVER = 2**63
 
 
 @dataclass
-class Stay:
+class LoadedSymbol:
     """A module's symbol is at its address from `start` until before `end`."""
 
     symbol: Symbol
@@ -43,12 +45,14 @@ class ModuleHistory:
     """It replays only the intervals in which a module comes or goes."""
 
     def __init__(self) -> None:
-        self._stays: defaultdict[str, list[Stay]] = defaultdict(list)
+        self._loads: defaultdict[str, list[LoadedSymbol]] = defaultdict(list)
         # By the address of its `struct module`: those of its init sections, and the rest.
-        self._loaded: dict[int, tuple[list[Stay], list[Stay]]] = {}
+        self._loaded: dict[int, tuple[list[LoadedSymbol], list[LoadedSymbol]]] = {}
         self._reached: int | None = None
 
-    def stays_of(self, name: str, machine: Machine, start: int, end: int) -> list[Stay]:
+    def loads_of(
+        self, name: str, machine: KernelReplay, start: int, end: int
+    ) -> list[LoadedSymbol]:
         """Oldest first. `machine` is moved about, from the recording's `start` to its `end`."""
         hooks = {
             symbol.address: symbol.name
@@ -64,12 +68,12 @@ class ModuleHistory:
             if machine.run(end, triggers).reason is StopReason.BREAKPOINT:
                 self._note(machine, hooks[machine.regs.pc])
             self._reached = machine.time
-        return self._stays.get(name, [])
+        return self._loads.get(name, [])
 
-    def _begin(self, machine: Machine, start: int) -> None:
+    def _begin(self, machine: KernelReplay, start: int) -> None:
         from drgn.helpers.linux.module import for_each_module
 
-        self._stays.clear()
+        self._loads.clear()
         self._loaded.clear()
         machine.seek(start)
         with suppress(import_drgn().FaultError, LookupError):  # the kernel may be yet to start
@@ -82,10 +86,10 @@ class ModuleHistory:
             core = set(_symbols_in(module.core_kallsyms))
             parts = self._loaded[module.value_()] = [], []
             for symbol in _symbols_in(module.kallsyms):
-                self._stays[symbol.name].append(stay := Stay(symbol, time))
-                parts[symbol in core].append(stay)
+                self._loads[symbol.name].append(load := LoadedSymbol(symbol, time))
+                parts[symbol in core].append(load)
 
-    def _note(self, machine: Machine, hook: str) -> None:
+    def _note(self, machine: KernelReplay, hook: str) -> None:
         regs = machine.regs
         if hook == _LOADED:
             self._add(
@@ -93,5 +97,5 @@ class ModuleHistory:
             )
             return
         init, core = self._loaded.get(regs.rdi, ([], []))
-        for stay in init + core * (hook == _FREED):
-            stay.end = min(stay.end, machine.time)
+        for load in init + core * (hook == _FREED):
+            load.end = min(load.end, machine.time)

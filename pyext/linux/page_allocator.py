@@ -4,10 +4,10 @@ import warnings
 from contextlib import suppress
 
 from ..errors import AddressError, Error, SymbolWarning
-from ..machine import Machine
 from ..symbols import isolation
 from ..x86.entries import PAGE_SIZE
 from .program import import_drgn
+from .views import KernelReplay
 
 # free_pages_prepare() stores to the flags of each page, and these are the functions that hold it
 # from Linux 4.15 on. The reference count would not do: reclaim sets it to 0 before its flush.
@@ -21,7 +21,7 @@ _FREEING_FUNCTIONS = frozenset(
 class PageAllocator:
     """The machine must stand where the kernel has its memory map. With None, nothing is known."""
 
-    def __init__(self, machine: Machine | None) -> None:
+    def __init__(self, machine: KernelReplay | None) -> None:
         self.freeing_code: list[tuple[int, int]] = []
         self._machine = machine
         self._frames: dict[int, int | None] = {}
@@ -31,7 +31,7 @@ class PageAllocator:
             first = machine.program["vmemmap"]
             self._vmemmap, self._size = first.value_(), import_drgn().sizeof(first.type_.type)
         except (Error, LookupError) as error:
-            warnings.warn(f"frames that were freed are not seen: {error}", SymbolWarning, 5)
+            warnings.warn(f"frames that were freed are not seen: {error}", SymbolWarning, 6)
             return
         self.freeing_code = [
             (symbol.address, symbol.address + symbol.size)

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from ..analysis.paging.scope import ALWAYS, Scope
 from ..errors import ArgumentError
-from ..machine import Machine
 from ..symbols import isolation
 from ..symbols.table import Symbols
+from ..symbols.views import MachineState
 from ..x86.entries import PAGE_SIZE
-from .task_events import Kind, Sighting
+from .task_events import Kind, TaskEvent
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +44,7 @@ class Process:
 
 
 @dataclass
-class _Tenure:
+class _OpenSpace:
     """An AddressSpace in the making."""
 
     name: bytes
@@ -58,74 +57,74 @@ class _Tenure:
 class _Mm:
     allocated: int
     users: int = 0
-    last_left: _Tenure | None = None
+    last_left: _OpenSpace | None = None
 
 
 @dataclass
-class _Life:
+class _OpenProcess:
     """A Process in the making."""
 
-    fork: Sighting
+    fork: TaskEvent
     name: bytes
     end: int | None = None
     tasks: set[int] = field(default_factory=set)
-    tenures: list[_Tenure] = field(default_factory=list)
+    spaces: list[_OpenSpace] = field(default_factory=list)
     mm: _Mm | None = None
 
-    def enter(self, mm: _Mm, at: Sighting) -> None:
+    def enter(self, mm: _Mm, at: TaskEvent) -> None:
         self.leave(at.time)
         # After vfork it is a guest in its parent's space, whose past is not its own.
         start = at.time if mm.users else mm.allocated
-        self.tenures.append(_Tenure(at.name, at.root, start))
+        self.spaces.append(_OpenSpace(at.name, at.root, start))
         self.mm = mm
         mm.users += 1
 
     def leave(self, time: int) -> None:
         if self.mm:
             self.mm.users -= 1
-            self.mm.last_left = self.tenures[-1]
-            self.tenures[-1].end = time
+            self.mm.last_left = self.spaces[-1]
+            self.spaces[-1].end = time
         self.mm = None
 
     def rename(self, name: bytes) -> None:
         self.name = name
         if self.mm:
-            self.tenures[-1].name = name
+            self.spaces[-1].name = name
 
 
-def _lives(sightings: Iterable[Sighting]) -> list[_Life]:
-    lives: list[_Life] = []
-    living: dict[int, _Life] = {}
+def _lives(events: Iterable[TaskEvent]) -> list[_OpenProcess]:
+    lives: list[_OpenProcess] = []
+    living: dict[int, _OpenProcess] = {}
     mms: dict[int, _Mm] = {}
-    for seen in sightings:
-        life = living.get(seen.pid)
-        if seen.kind is Kind.ALLOC:
-            mms[seen.mm] = _Mm(seen.time)
-        elif seen.kind is Kind.FREE:
-            if (freed := mms.pop(seen.mm, None)) and freed.last_left:
-                freed.last_left.end = seen.time
-        elif seen.kind is Kind.FORK:
+    for event in events:
+        life = living.get(event.pid)
+        if event.kind is Kind.ALLOC:
+            mms[event.mm] = _Mm(event.time)
+        elif event.kind is Kind.FREE:
+            if (freed := mms.pop(event.mm, None)) and freed.last_left:
+                freed.last_left.end = event.time
+        elif event.kind is Kind.FORK:
             if not life:
-                lives.append(life := _Life(seen, seen.name))
-                living[seen.pid] = life
-                if seen.mm:
-                    life.enter(mms.setdefault(seen.mm, _Mm(seen.time)), seen)
-            life.tasks.add(seen.task)
-        elif life and seen.task in life.tasks:
-            if seen.kind is Kind.EXEC and mms.get(seen.mm) is not life.mm:
-                life.enter(mms.setdefault(seen.mm, _Mm(seen.time)), seen)
-            if seen.kind is Kind.EXIT:
-                life.tasks.remove(seen.task)
-            elif seen.tid == seen.pid:
-                life.rename(seen.name)
+                lives.append(life := _OpenProcess(event, event.name))
+                living[event.pid] = life
+                if event.mm:
+                    life.enter(mms.setdefault(event.mm, _Mm(event.time)), event)
+            life.tasks.add(event.task)
+        elif life and event.task in life.tasks:
+            if event.kind is Kind.EXEC and mms.get(event.mm) is not life.mm:
+                life.enter(mms.setdefault(event.mm, _Mm(event.time)), event)
+            if event.kind is Kind.EXIT:
+                life.tasks.remove(event.task)
+            elif event.tid == event.pid:
+                life.rename(event.name)
             if not life.tasks:
-                life.leave(seen.time)
-                life.end = seen.time
-                del living[seen.pid]
+                life.leave(event.time)
+                life.end = event.time
+                del living[event.pid]
     return lives
 
 
-def is_isolated(machine: Machine, symbols: Symbols) -> bool:
+def is_isolated(machine: MachineState, symbols: Symbols) -> bool:
     """Whether the kernel has filled the user's copy of its own first root."""
     with suppress(ArgumentError):  # built without isolation, so what follows the root is no copy
         symbols.address_of("pti_init")
@@ -139,14 +138,14 @@ def _text(name: bytes) -> str:
     return name.decode(errors="backslashreplace")
 
 
-def processes_in(sightings: Iterable[Sighting], isolated: bool) -> list[Process]:
+def processes_in(events: Iterable[TaskEvent], isolated: bool) -> list[Process]:
     processes = []
-    for life in _lives(sightings):
+    for life in _lives(events):
         spaces = tuple(
             AddressSpace(
                 _text(t.name), (t.root, t.root + PAGE_SIZE)[: 1 + isolated], t.start, t.end
             )
-            for t in life.tenures
+            for t in life.spaces
         )
         roots = tuple(dict.fromkeys(root for space in spaces for root in space.roots))
         fork, name = life.fork, _text(life.name)
@@ -191,14 +190,9 @@ def life_of(processes: Sequence[Process], pid: int | str) -> str:
     return f"it lives {' and '.join(spans)}"
 
 
-def scope_of(processes: Sequence[Process], pid: int | str) -> Scope:
+def spaces_of(processes: Sequence[Process], pid: int | str) -> list[AddressSpace]:
     found, what = _chosen(processes, pid)
-    roots = tuple(
-        (root, range(space.start, ALWAYS.stop if space.end is None else space.end))
-        for process in found
-        for space in process.spaces
-        for root in space.roots
-    )
-    if not roots:
+    spaces = [space for process in found for space in process.spaces]
+    if not spaces:
         raise ArgumentError(f"{what} is that of a kernel thread, which has no pages of its own")
-    return Scope(roots)
+    return spaces

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from elftools.elf.elffile import ELFFile
 
 from ..errors import ArgumentError, Error, ReplayError
-from ..machine import Machine
 from ..registers import Registers
 from ..store import signed
 from ..symbols import isolation
 from ..symbols.table import Symbol, Symbols
+from ..symbols.views import MachineState, Replay
 from ..text.notation import printable
 from ..x86.control import CR4_LA57
 from ..x86.entries import PAGE_SIZE
@@ -45,7 +45,7 @@ def _new_program(bits: int) -> "drgn.Program":
     return Program(Platform(Architecture.X86_64 if bits == 64 else Architecture.I386))
 
 
-def _add_memory(program: "drgn.Program", machine: Machine, bits: int) -> None:
+def _add_memory(program: "drgn.Program", machine: MachineState, bits: int) -> None:
     from drgn import FaultError
 
     def read(address: int, size: int, _offset: int, physical: bool) -> bytes:
@@ -72,7 +72,7 @@ def _load(module: "drgn.Module", symbols: Symbols) -> None:
         )
 
 
-def plain_program(machine: Machine, symbols: Symbols) -> "drgn.Program":
+def plain_program(machine: MachineState, symbols: Symbols) -> "drgn.Program":
     """One with the file's types and variables, which knows nothing of Linux."""
     program = _new_program(symbols.bits)
     _add_memory(program, machine, symbols.bits)
@@ -84,7 +84,7 @@ def plain_program(machine: Machine, symbols: Symbols) -> "drgn.Program":
     return program
 
 
-def stand_in_kernel(machine: Machine, symbols: Symbols, checkpoints: Sequence[int]) -> None:
+def stand_in_kernel(machine: Replay, symbols: Symbols, checkpoints: Sequence[int]) -> None:
     """Go to the last checkpoint at which the kernel is mapped."""
     banner = symbols.address_of("linux_banner")
     for time in reversed(checkpoints):
@@ -95,7 +95,7 @@ def stand_in_kernel(machine: Machine, symbols: Symbols, checkpoints: Sequence[in
     raise ArgumentError(f"the kernel in {symbols.path} does not run in this recording")
 
 
-def vmcoreinfo(machine: Machine, symbols: Symbols) -> bytes:
+def vmcoreinfo(machine: MachineState, symbols: Symbols) -> bytes:
     """What drgn must know of a kernel, which writes it down itself only late in its boot."""
 
     def number(name: str) -> int:
@@ -128,7 +128,7 @@ def _module_symbols(
     return []
 
 
-def linux_program(machine: Machine, symbols: Symbols, core_info: bytes) -> "drgn.Program":
+def linux_program(machine: MachineState, symbols: Symbols, core_info: bytes) -> "drgn.Program":
     program = _new_program(64)
     program.set_linux_kernel_custom(core_info, False)
     # After that, so that it replaces drgn's own walk, which knows only the kernel's root.

@@ -1,21 +1,23 @@
 """Replays a recording with breakpoints where Linux makes, names and ends tasks and their roots."""
 
-import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from enum import StrEnum
 from functools import partial
-from queue import SimpleQueue
 from typing import Any, NamedTuple
 
+from ..engine.client import Engine
+from ..engine.pool import EnginePool
+from ..engine.protocol import StopReason
 from ..errors import AddressError, ArgumentError, Error, FileDamageError
-from ..machine import Machine, StopReason, Trigger
+from ..navigation.cursor import Cursor
 from ..store import Store, process_events, signed, unsigned
 from ..store.files import is_writable
 from ..symbols import isolation
 from ..symbols.table import Symbols
+from ..symbols.views import MachineState
 from ..text.progress import progress_bar
+from ..triggers import Trigger
 from .program import import_drgn, plain_program
 
 
@@ -44,8 +46,8 @@ _MEMBERS = {
 }
 
 
-class Sighting(NamedTuple):
-    """A row of process_events."""
+class TaskEvent(NamedTuple):
+    """Something that Linux did to a task or to an mm. It is a row of the table process_events."""
 
     time: int
     kind: Kind
@@ -62,7 +64,7 @@ class Sighting(NamedTuple):
 _Layout = dict[str, tuple[int, int]]
 
 
-def _layout(machine: Machine, symbols: Symbols) -> _Layout:
+def _layout(machine: MachineState, symbols: Symbols) -> _Layout:
     """drgn is asked once, since one program cannot serve several replays at a time."""
     drgn, program = import_drgn(), plain_program(machine, symbols)
     layout = {}
@@ -78,23 +80,23 @@ def _layout(machine: Machine, symbols: Symbols) -> _Layout:
     return layout
 
 
-def _raw(machine: Machine, layout: _Layout, address: int, member: str) -> bytes:
+def _raw(machine: MachineState, layout: _Layout, address: int, member: str) -> bytes:
     offset, size = layout[member]
     found = isolation.peek(machine, address + offset, size)
     return found if len(found) == size else machine.read(address + offset, size)
 
 
-def _number(machine: Machine, layout: _Layout, address: int, member: str) -> int:
+def _number(machine: MachineState, layout: _Layout, address: int, member: str) -> int:
     return int.from_bytes(_raw(machine, layout, address, member)[:8], "little")
 
 
-def _sight(machine: Machine, kind: Kind, subject: int, layout: _Layout) -> Sighting:
+def _read_event(machine: MachineState, kind: Kind, subject: int, layout: _Layout) -> TaskEvent:
     number = partial(_number, machine, layout)
     if kind in (Kind.ALLOC, Kind.FREE):
-        return Sighting(machine.time, kind, mm=subject)
+        return TaskEvent(machine.time, kind, mm=subject)
     mm = number(subject, "mm")
     root = mm and number(mm, "pgd")
-    return Sighting(
+    return TaskEvent(
         machine.time,
         Kind.EXEC if kind is Kind.RENAME and machine.regs.rsi & 1 else kind,
         subject,
@@ -107,7 +109,7 @@ def _sight(machine: Machine, kind: Kind, subject: int, layout: _Layout) -> Sight
     )
 
 
-def _living(machine: Machine, symbols: Symbols, layout: _Layout) -> list[Sighting]:
+def _living(machine: MachineState, symbols: Symbols, layout: _Layout) -> list[TaskEvent]:
     """The tasks that are there when the recording starts, as if they were forked then."""
 
     def listed(owner: int, head: str, link: str) -> Iterator[int]:
@@ -125,58 +127,48 @@ def _living(machine: Machine, symbols: Symbols, layout: _Layout) -> list[Sightin
                 _number(machine, layout, leader, "signal"), "thread_head", "thread_node"
             ):
                 if not _number(machine, layout, task, "exit_state"):
-                    found.append(_sight(machine, Kind.FORK, task, layout))
+                    found.append(_read_event(machine, Kind.FORK, task, layout))
     return found
 
 
-def _replay(
-    store: Store, symbols: Symbols, hooks: dict[int, Kind], replay: Callable[[], Machine]
-) -> list[Sighting]:
-    triggers = [Trigger(StopReason.BREAKPOINT, address) for address in hooks]
-    idle: SimpleQueue[Machine] = SimpleQueue()
+def _in_interval(
+    engine: Engine, store: Store, span: range, hooks: dict[int, Kind], layout: _Layout
+) -> list[TaskEvent]:
+    triggers, found = [Trigger(StopReason.BREAKPOINT, address) for address in hooks], []
+    with closing(Cursor(store, engine)) as cursor:
+        cursor.seek(span.start)
+        while cursor.time < span.stop:
+            if cursor.regs.rip in hooks:
+                found.append(_read_event(cursor, hooks[cursor.regs.rip], cursor.regs.rdi, layout))
+            cursor.run(span.stop, triggers)
+    return found
 
-    def in_interval(span: range) -> list[Sighting]:
-        machine, found = idle.get(), []
-        try:
-            machine.seek(span.start)
-            while machine.time < span.stop:
-                if machine.regs.rip in hooks:
-                    found.append(_sight(machine, hooks[machine.regs.rip], machine.regs.rdi, layout))
-                machine.run(span.stop, triggers)
-        finally:
-            idle.put(machine)
-        return found
 
-    jobs = len(os.sched_getaffinity(0))
+def _replay(store: Store, symbols: Symbols, hooks: dict[int, Kind]) -> list[TaskEvent]:
     spans = [store.span_of(interval) for interval in store.intervals]
-    sightings = []
-    with ExitStack() as stack:
-        machines = [stack.enter_context(replay()) for _ in range(jobs)]
-        layout = _layout(machines[0], symbols)
-        sightings += _living(machines[0], symbols, layout)
-        for machine in machines:
-            idle.put(machine)
-        executor = ThreadPoolExecutor(jobs)
-        stack.callback(executor.shutdown, cancel_futures=True)
-        advance = stack.enter_context(progress_bar("Finding processes", len(spans)))
-        for found in executor.map(in_interval, spans):
-            sightings += found
+    with closing(Engine(store.path)) as engine:
+        at_start = Cursor(store, engine)
+        layout = _layout(at_start, symbols)
+        events = _living(at_start, symbols, layout)
+    with EnginePool(store.path) as pool, progress_bar("Finding processes", len(spans)) as advance:
+        for job in [pool.submit(_in_interval, store, span, hooks, layout) for span in spans]:
+            events += job.result()
             advance(1)
-    return sightings
+    return events
 
 
-def _as_row(sighting: Sighting) -> tuple[Any, ...]:
-    time, kind, *numbers, name = sighting
+def _as_row(event: TaskEvent) -> tuple[Any, ...]:
+    time, kind, *numbers, name = event
     return time, str(kind), *map(signed, numbers), name
 
 
-def _from_row(row: tuple[Any, ...]) -> Sighting:
+def _from_row(row: tuple[Any, ...]) -> TaskEvent:
     time, kind, task, tid, pid, parent, mm, root, name = row
-    return Sighting(time, Kind(kind), unsigned(task), tid, pid, parent, unsigned(mm), root, name)
+    return TaskEvent(time, Kind(kind), unsigned(task), tid, pid, parent, unsigned(mm), root, name)
 
 
-def sightings(store: Store, symbols: Symbols, replay: Callable[[], Machine]) -> list[Sighting]:
-    """From the file, if an earlier call could leave them there."""
+def task_events(store: Store, symbols: Symbols) -> list[TaskEvent]:
+    """Read them from the file if an earlier call kept them there, or else find them by replay."""
     hooks = {symbols.address_of(name): kind for name, kind in _FUNCTIONS.items()}
     key = " ".join([str(store.end), *map(hex, hooks)])
     may_keep = not store.live and is_writable(store.path)
@@ -185,7 +177,7 @@ def sightings(store: Store, symbols: Symbols, replay: Callable[[], Machine]) -> 
             return list(map(_from_row, rows))
     except FileDamageError:
         may_keep = False  # the pages of a damaged table may be another's
-    found = _replay(store, symbols, hooks, replay)
+    found = _replay(store, symbols, hooks)
     if may_keep:
         with suppress(Error):
             process_events.keep(store, key, list(map(_as_row, found)))

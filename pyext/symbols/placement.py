@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
@@ -10,11 +11,13 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
+from ..engine.protocol import StopReason
 from ..errors import ArgumentError, ReplayError, SymbolWarning, TimeError
-from ..machine import Machine, StopReason, Trigger
 from ..store import Store
+from ..triggers import Trigger
 from . import isolation
 from .table import Symbols
+from .views import Replay
 
 # Linux moves its image by a multiple of 2 MiB, within 1 GiB.
 _OFFSETS = range(0, 1 << 30, 2 << 20)
@@ -54,7 +57,7 @@ def _code(elf: ELFFile) -> Iterator[_Piece]:
                 yield _Piece(section["sh_addr"], paddr, section.data())
 
 
-def visit(machine: Machine, checkpoints: Sequence[int]) -> Iterator[None]:
+def visit(machine: Replay, checkpoints: Sequence[int]) -> Iterator[None]:
     """Stand at checkpoints all over the recording, the last one first. None needs a replay."""
     for time in checkpoints[:: -1 - len(checkpoints) // _MOST_SAMPLES]:
         try:
@@ -65,7 +68,7 @@ def visit(machine: Machine, checkpoints: Sequence[int]) -> Iterator[None]:
 
 
 def _find_linux(
-    machine: Machine, checkpoints: Sequence[int], text: int, build_id: list[_Piece]
+    machine: Replay, checkpoints: Sequence[int], text: int, build_id: list[_Piece]
 ) -> tuple[_Finding, int]:
     guess = None
     for _ in visit(machine, checkpoints):
@@ -81,7 +84,7 @@ def _find_linux(
     return (_Finding.NOTHING, 0) if guess is None else (_Finding.ANOTHER_KERNEL, guess)
 
 
-def _holds(machine: Machine, code: list[_Piece]) -> bool:
+def _holds(machine: Replay, code: list[_Piece]) -> bool:
     return all(
         data in (machine.peek(vaddr, len(data)), machine.peek(paddr, len(data), physical=True))
         for vaddr, paddr, data in code
@@ -89,7 +92,7 @@ def _holds(machine: Machine, code: list[_Piece]) -> bool:
 
 
 def _find_other(
-    machine: Machine, checkpoints: Sequence[int], until: int, entry: int, code: list[_Piece]
+    machine: Replay, checkpoints: Sequence[int], until: int, entry: int, code: list[_Piece]
 ) -> _Finding:
     """A kernel that has not reached its entry by the time `until` never will."""
     if any(_holds(machine, code) for _ in visit(machine, checkpoints)):
@@ -115,7 +118,7 @@ class Placement:
     linked, and each use looks through what has been recorded since the last.
     """
 
-    def __init__(self, linked: Symbols, store: Store, replay: Callable[[], Machine]) -> None:
+    def __init__(self, linked: Symbols, store: Store, replay: Callable[[], Replay]) -> None:
         self._symbols = linked
         self._store = store
         self._replay = replay
@@ -152,7 +155,7 @@ class Placement:
     def _search(self) -> _Finding:
         entry, pieces = self._signs
         times = [time for time in self._store.checkpoints if time >= self._searched_until]
-        with self._replay() as machine:
+        with closing(self._replay()) as machine:
             if not self._symbols.linux_text:
                 until = self._store.start + _STEPS_TO_ENTRY
                 return _find_other(machine, times, until, entry, pieces)

@@ -10,8 +10,8 @@ from elftools.common.exceptions import DWARFError, ELFError
 from elftools.dwarf.callframe import FDE
 from elftools.elf.elffile import ELFFile
 
-from ..machine import Machine
 from .table import Symbols
+from .views import MachineState
 
 # The registers in the order of DWARF's numbers.
 _REGISTERS = {
@@ -46,7 +46,7 @@ class Unwinder:
         *_earlier, row = (row for row in function.get_decoded().table if row["pc"] <= pc)
         return row, function.cie["return_address_register"]
 
-    def return_addresses(self, machine: Machine) -> Iterator[int]:
+    def return_addresses(self, machine: MachineState) -> Iterator[int]:
         """Innermost first. It ends at the first function that the tables do not describe."""
         names, size = _REGISTERS[self._symbols.bits], self._symbols.bits // 8
         values = {number: getattr(machine.regs, name) for number, name in enumerate(names)}

@@ -1,17 +1,34 @@
 """Why a store set a bit: to put back what the entry had, or to serve a page fault."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from ...engine.protocol import StopReason
 from ...events import Event, EventKind
 from ...linux.absent import AbsentEntries, AbsentKind
-from ...machine import Machine, StopReason, Trigger
-from ...recording import Recording
+from ...symbols.table import Symbols
+from ...symbols.views import Replay
+from ...triggers import Stop, Trigger
 from ...x86.entries import PAGE_SIZE, PRESENT_BIT, PteChange, Writer, frame_in, page_of
+from ...x86.modes import Paging
 
 _PAGE_FAULT = 14
 # How far back a fault is looked for. It allows for a handler that sleeps while a disk is read.
 _LONGEST_FAULT = 50_000_000
+
+
+class _Recording(Protocol):
+    @property
+    def symbols(self) -> Symbols | None: ...
+
+    @property
+    def paging_modes(self) -> set[Paging]: ...
+
+    def events(self, kinds: str, start: int, end: int) -> Iterator[Event]: ...
+
+
+class _Machine(Replay, Protocol):
+    def stride(self) -> Stop: ...
 
 
 class Restoration(NamedTuple):
@@ -27,7 +44,7 @@ class Restoration(NamedTuple):
 class Causes:
     """For the changes of one address. `machine` is moved."""
 
-    def __init__(self, recording: Recording, machine: Machine, vaddr: int) -> None:
+    def __init__(self, recording: _Recording, machine: _Machine, vaddr: int) -> None:
         self._recording, self._machine, self._vaddr = recording, machine, vaddr
         self._absent = AbsentEntries(recording.symbols)
 

@@ -49,7 +49,7 @@ def make(
         tracks += data.tracks(vaddr, changes, place, authors, absent)
         if not changes:
             message = f"no page-table entry of {vaddr:#x} ever changes{whose}, so it has no lanes"
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=5)
     columns = {
         "start": span.start,
         "end": span.stop,

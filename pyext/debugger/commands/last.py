@@ -1,9 +1,10 @@
 """`last`: the last write of some bytes."""
 
 from ...errors import ArgumentError
-from ...machine import LARGEST_WATCH, Machine
+from ...machine import Machine
 from ...symbols import isolation
 from ...text.notation import code_address, parse_address, parse_size
+from ...triggers import LARGEST_WATCH
 from ...x86.entries import split_at_pages
 from .table import Session, command, since_start
 

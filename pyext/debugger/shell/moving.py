@@ -3,10 +3,11 @@
 import select
 from collections.abc import Callable
 
+from ...engine.protocol import StopReason
 from ...errors import ArgumentError
 from ...listings.places import next_step
-from ...machine import Stop, StopReason, Trigger
 from ...text.notation import code_address, parse_address, parse_count, parse_size
+from ...triggers import Stop, Trigger
 from .. import calls
 from .session import ShellSession, command, interruption
 

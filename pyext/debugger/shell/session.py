@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ...machine import Trigger
+from ...triggers import Trigger
 from ..commands import Command, Session
 
 OWN_COMMANDS: list[Command] = []

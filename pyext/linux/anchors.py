@@ -1,0 +1,45 @@
+"""Triggers on the symbols of modules, which move each time that Linux loads the module."""
+
+from dataclasses import replace
+
+from ..engine.protocol import StopReason
+from ..navigation.cursor import Placements, fixed_placement
+from ..triggers import Trigger
+from .kernel import Kernel
+from .views import KernelReplay
+
+
+def placements(kernel: Kernel, trigger: Trigger) -> Placements:
+    if not (anchor := trigger.anchor):
+        return fixed_placement(trigger)
+    offset = trigger.address - anchor.address
+    return [
+        (
+            replace(trigger, address=load.symbol.address + offset, anchor=load.symbol),
+            range(load.start, load.end),
+        )
+        for load in kernel.loads_of(anchor.name)
+    ]
+
+
+def placed_at(kernel: Kernel, trigger: Trigger, time: int) -> Trigger | None:
+    found = [one for one, times in placements(kernel, trigger) if time in times]
+    return found[0] if found else None
+
+
+def anchored(kernel: Kernel, machine: KernelReplay, trigger: Trigger, name: str) -> Trigger:
+    if kernel.loads_of(name):
+        symbol = kernel.symbol(machine, name)
+        if trigger.address - symbol.address in range(symbol.size or 1):
+            return replace(trigger, anchor=symbol)
+    return trigger
+
+
+def trigger_at(
+    kernel: Kernel, machine: KernelReplay, reason: StopReason, place: int | str, size: int = 1
+) -> Trigger:
+    """`place` is an address or the name of a symbol."""
+    if not isinstance(place, str):
+        return Trigger(reason, place, size)
+    trigger = Trigger(reason, kernel.symbol(machine, place).address, size)
+    return anchored(kernel, machine, trigger, place)

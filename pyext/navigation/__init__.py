@@ -1,0 +1,1 @@
+"""Moving a replay through time, and reading the machine at the time where it stands."""

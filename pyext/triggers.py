@@ -1,0 +1,82 @@
+"""Breakpoints and watchpoints, and what a run or a search finds with them."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from .engine.conditions import Condition
+from .engine.protocol import StopReason
+from .errors import ArgumentError
+from .text.ranges import checked_address
+from .x86.entries import Writer
+
+LARGEST_WATCH = 1 << 20
+
+
+class Anchor(Protocol):
+    """The symbol of a Linux module that a trigger moves with."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def address(self) -> int: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Trigger:
+    """A breakpoint or a watchpoint, to give to `Machine.run`.
+
+    With the reason `BREAKPOINT`, `address` is the linear address of an instruction. With `WRITE`,
+    `READ` or `ACCESS`, the trigger watches `size` bytes from the virtual address `address`. If
+    `physical` is true, the address is physical, and an access through any mapping hits it.
+
+    Only a breakpoint can have a `condition`, which is how gdb's conditions reach the engine.
+    `anchor` is set by `Machine.anchored`.
+
+    >>> machine.run(rec.end, Trigger(StopReason.WRITE, 0x40000000, 8))
+    """
+
+    reason: StopReason
+    address: int
+    size: int = 1
+    physical: bool = False
+    condition: Condition | None = None
+    anchor: Anchor | None = None
+
+    def __post_init__(self) -> None:
+        checked_address(self.address)
+        if self.reason in (StopReason.LIMIT, StopReason.INTERRUPTED):
+            raise ArgumentError(f"{self.reason} is neither a breakpoint nor a watchpoint")
+        if not 1 <= self.size <= min(LARGEST_WATCH, 2**64 - self.address):
+            raise ArgumentError(f"a watchpoint covers 1 to {LARGEST_WATCH} bytes of memory")
+        if self.physical if self.reason is StopReason.BREAKPOINT else self.condition:
+            raise ArgumentError("a breakpoint cannot be physical, nor a watchpoint conditional")
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """Where a run ended, and why.
+
+    `address` is the address of the breakpoint, or of the first watched byte that was accessed. It
+    is None if no trigger was hit.
+    """
+
+    reason: StopReason
+    time: int
+    address: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """A write that `Machine.last_write` found.
+
+    At `time` the write has not happened yet, and `rip` is the instruction that is about to run.
+    `old` and `new` hold all the bytes that you asked about, as a little-endian number. `by` says
+    whether the CPU, the MMU or a device wrote.
+    """
+
+    time: int
+    rip: int
+    old: int
+    new: int
+    by: Writer

@@ -16,7 +16,7 @@ from machines import BACKWALK, TITLES, Guest, record
 from measuring import Samples, phases_of, print_table
 
 import backwalk
-from backwalk.analysis.index import building
+from backwalk.analysis.index import location
 from backwalk.jobs.following import await_recording
 from backwalk.store import Store
 
@@ -60,7 +60,7 @@ class Lag:
 
     def seconds(self, store: Store) -> float:
         store.read_index_from(store.cached_index)
-        reached = self._verified if self._name == "verify" else building.reach(store) or 0
+        reached = self._verified if self._name == "verify" else location.reach(store) or 0
         query = "SELECT elapsed_ns FROM checkpoints WHERE time <= ? ORDER BY time DESC LIMIT 1"
         [(then,)], [(now,)] = store.rows(query, reached), store.rows(query, 2**62)
         return float(now - then) / 1e9

@@ -26,8 +26,9 @@ from .linux.kernel import Kernel
 from .linux.processes import Process
 from .machine import Machine
 from .recorder import timing
-from .store import Store, trim
+from .store import Store
 from .store.bookmarks import Bookmarks
+from .store.copying import trim
 from .symbols import placement
 from .symbols.table import Symbols
 from .text.notation import code_address

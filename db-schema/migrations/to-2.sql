@@ -1,5 +1,5 @@
 -- From format 1 to format 2. A table that changes is made anew, so that its definition is that of
--- recording.sql. pyext/store/migration.py then fills in the seals and the checksums.
+-- recording.sql. pyext/store/repair/migration.py then fills in the seals and the checksums.
 
 ALTER TABLE summaries RENAME TO old_summaries;
 CREATE TABLE summaries (

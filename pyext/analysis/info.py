@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import FileDamageError
 from ..store import Store
-from .index import building
+from .index import location
 
 
 def loss_of(store: Store) -> str | None:
@@ -28,7 +28,7 @@ def info_of(store: Store) -> dict[str, Any]:
     elapsed_ns -= number("SELECT elapsed_ns FROM checkpoints ORDER BY id LIMIT 1")
     events = number("SELECT total(events) FROM event_chunks")
     console_bytes = number("SELECT count(byte) FROM console")
-    follower_facts = ("patched_bytes", "diverged_intervals") * (store.fact("accel") == "kvm")
+    timing_facts = ("patched_bytes", "diverged_intervals") * (store.fact("accel") == "kvm")
     return {
         "start": store.start,
         "end": store.end,
@@ -41,8 +41,8 @@ def info_of(store: Store) -> dict[str, Any]:
         "checkpoints": len(store.checkpoints),
         "events": events,
         "console_bytes": console_bytes,
-        **{name: store.fact(name) for name in follower_facts},
-        "indexed": building.is_current(store),
+        **{name: store.fact(name) for name in timing_facts},
+        "indexed": location.is_current(store),
         "seconds": round(elapsed_ns / 1e9, 3),
         "file_bytes": store.original.stat().st_size,
         "created": store.fact("created"),

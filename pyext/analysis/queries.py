@@ -19,7 +19,7 @@ from ..text.ranges import checked_address, checked_span, checked_time, checked_v
 from ..x86.control import CR0_PG
 from ..x86.entries import PteChange, bit_name, check_level, check_physical
 from ..x86.modes import Paging
-from .index import building
+from .index import location
 from .index.indexer import Indexer
 from .index.soundness import trusts_index
 from .paging import history, mappings, space, working_set
@@ -76,7 +76,7 @@ class Queries:
 
     def _indexed(self, span: range) -> Store:
         store = self._indexer.indexed(min(span.stop, self._store.end))
-        building.check_covers(store, span)
+        location.check_covers(store, span)
         return store
 
     def _history(self, span: range) -> Store:
@@ -133,7 +133,7 @@ class Queries:
         self.check_vaddr(vaddr)
         store = self._indexer.indexed(span.stop)
         found = history.last_flip(store, vaddr, scope, name, to_set, span.stop)
-        building.check_covers(store, range(found.time, span.stop) if found else span)
+        location.check_covers(store, range(found.time, span.stop) if found else span)
         if not found:
             _warn_of_cut("PTE history", store, 5)
         return found

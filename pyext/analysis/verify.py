@@ -11,7 +11,7 @@ from ..errors import ArgumentError, DroppedError, FileDamageError, ReplayError
 from ..jobs.following import pool_beside, rounds
 from ..jobs.scheduling import NO_FOLLOWING, Pool, batches, open_pool
 from ..store import Store, process_events
-from ..store.checksums import RECORDED
+from ..store.tables.checksums import RECORDED
 from ..text.progress import no_progress_bar, progress_bar
 from .index import soundness
 

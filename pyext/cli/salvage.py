@@ -10,10 +10,10 @@ import click
 from ..errors import ArgumentError, Error
 from ..recorder import timing
 from ..store import SIDE_FILES, Store, writing
-from ..store.files import RawFile
-from ..store.layout import copy_in_order
-from ..store.reading import recognise
-from ..store.salvage import salvage as salvage_file
+from ..store.copying.layout import copy_in_order
+from ..store.opening import recognise
+from ..store.repair.salvage import salvage as salvage_file
+from ..store.sqlite.files import RawFile
 from .options import recording_argument
 from .output import say
 

@@ -1,11 +1,9 @@
 """Runs jobs on intervals in parallel. An interval replays by itself, so any engine can take it.
 
-A KeyboardInterrupt inside `threading.Condition` can leave its lock held, or turn into a
-RuntimeError. `Thread.start`, `Future.result` and `ThreadPoolExecutor` all wait on one. So here the
-caller waits only on bare locks, and never for a thread that such a held lock may have stopped.
+The caller never waits on a lock that Ctrl-C can upset (see threads.py), nor for a thread that such
+a lock may have stopped.
 """
 
-import _thread
 import os
 import threading
 from collections.abc import Callable
@@ -16,33 +14,27 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ..errors import ArgumentError, EngineError
 from .client import Engine
+from .threads import Latch, start_thread
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-class _Job(Future[Result]):
+class Job(Future[Result]):
     def __init__(self, work: Callable[[Engine], Result]) -> None:
         super().__init__()
         self.work = work
-        self._is_over = False
-        self._until_over = threading.Lock()
-        self._until_over.acquire()
-        self.add_done_callback(_Job._end)
-
-    def _end(self: Any) -> None:
-        self._is_over = True
-        self._until_over.release()
+        self.ended = ended = Latch()
+        self.add_done_callback(lambda _job: ended.set())
 
     def result(self, timeout: float | None = None) -> Result:
-        if timeout is None and not self._is_over:
-            self._until_over.acquire()
-            self._until_over.release()
+        if timeout is None:
+            self.ended.wait()
         return super().result(timeout)
 
 
 class _Worker:
-    """What a thread has. It holds `busy` while it uses the engine."""
+    """A thread's engine. The thread holds `busy` while it uses it."""
 
     def __init__(self) -> None:
         self.busy = threading.RLock()
@@ -66,13 +58,13 @@ class EnginePool:
         self._path = path
         self._niceness = niceness
         # None comes last, and ends the threads.
-        self._waiting: SimpleQueue[_Job[Any] | None] = SimpleQueue()
-        self._unfinished: set[_Job[Any]] = set()
+        self._waiting: SimpleQueue[Job[Any] | None] = SimpleQueue()
+        self._unfinished: set[Job[Any]] = set()
         self._workers: list[_Worker] = []
         self._threads = 0
         self._closed = False
 
-    def _run(self, worker: _Worker, job: _Job[Result]) -> Result:
+    def _run(self, worker: _Worker, job: Job[Result]) -> Result:
         with worker.busy:
             if not self._closed:
                 worker.engine = worker.engine or Engine(self._path)
@@ -86,13 +78,13 @@ class EnginePool:
                 worker.engine = None
                 raise
 
-    def _settle(self, worker: _Worker, job: _Job[Result]) -> None:
+    def _settle(self, worker: _Worker, job: Job[Result]) -> None:
         try:
             result = self._run(worker, job)
         except BaseException as error:
             job.set_exception(error)
         else:
-            # First, so that a job that follows on this one starts no further thread.
+            # First, so that a job that comes after this one starts no further thread.
             self._unfinished.discard(job)
             job.set_result(result)
 
@@ -115,12 +107,12 @@ class EnginePool:
         job: Callable[Concatenate[Engine, Arguments], Result],
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
-    ) -> Future[Result]:
-        future = _Job(lambda engine: job(engine, *args, **kwargs))
+    ) -> Job[Result]:
+        future = Job(lambda engine: job(engine, *args, **kwargs))
         self._unfinished.add(future)
         self._waiting.put(future)
         if self._threads < min(len(self._unfinished), self.jobs):
-            _thread.start_new_thread(self._serve, ())
+            start_thread(self._serve)
             self._threads += 1
         # Last, since no thread takes a job that comes after the end of the queue.
         if self._closed:
@@ -134,7 +126,7 @@ class EnginePool:
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Future[Result]:
-        """As a cluster needs it. Here every engine has the whole file."""
+        """Only a cluster needs to know the intervals. Here every engine has the whole file."""
         return self.submit(job, *args, **kwargs)
 
     def __enter__(self) -> Self:

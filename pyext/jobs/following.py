@@ -10,7 +10,7 @@ from ..engine.pool import EnginePool
 from ..errors import Error
 from ..recorder import timing
 from ..store import Store
-from ..store.files import RawFile
+from ..store.sqlite.files import RawFile
 
 _POLL_SECONDS = 0.1
 # A recorder that was started at the same moment makes its file in well under this.

@@ -16,7 +16,7 @@ NO_FOLLOWING = "a cluster cannot follow a recorder: give --follow or --scheduler
 class Pool(Protocol):
     # How many jobs run at once.
     jobs: int
-    # Cut into runs of this many intervals, a recording is cheapest with one job for each run.
+    # Jobs cost least if each covers one batch of this many intervals.
     batch_size: int
 
     def submit_on(
@@ -30,7 +30,7 @@ class Pool(Protocol):
 
 
 def batches(store: Store, intervals: range, size: int) -> Iterator[range]:
-    """Cut where the whole recording would be, so that a batch needs only one of its runs."""
+    """Cut at multiples of `size` from the recording's start, so that no batch needs two parcels."""
     first = intervals.start - (intervals.start - store.intervals.start) % size
     for at in range(first, intervals.stop, size):
         if batch := range(max(at, intervals.start), min(at + size, intervals.stop)):

@@ -12,7 +12,7 @@ from ..engine.protocol import StopReason
 from ..errors import AddressError, ArgumentError, Error, FileDamageError
 from ..navigation.cursor import Cursor
 from ..store import Store, process_events, signed, unsigned
-from ..store.files import is_writable
+from ..store.sqlite.files import is_writable
 from ..symbols import isolation
 from ..symbols.table import Symbols
 from ..symbols.views import MachineState

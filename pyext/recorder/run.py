@@ -23,8 +23,8 @@ from ..engine.memory_budget import cache_megabytes
 from ..engine.process import exit_description
 from ..errors import ArgumentError, EngineError, Error
 from ..host.installed import ENGINE
-from ..store.connection import note_end
-from ..store.files import check_overwrite, lock_as_recorder
+from ..store.sqlite.connection import note_end
+from ..store.sqlite.files import check_overwrite, lock_as_recorder
 from . import timing
 from .advice import with_advice
 from .arguments import Plan, plan
@@ -63,7 +63,7 @@ def record(
         raise ArgumentError("--checkpoint-steps needs --accel tcg: nothing counts steps under KVM")
     limits = {} if keep is None else keep_facts(keep)
     if limits and planned.accel == "kvm" and not follow:
-        raise ArgumentError("--keep drops only what the follower has timed: leave out --no-follow")
+        raise ArgumentError("--keep drops only what has been timed: leave out --no-follow")
     _check_output(output, planned, force)
     cache = cache_megabytes()
     control, theirs = socket.socketpair()
@@ -96,11 +96,11 @@ def record(
             notify(notice)
         with suppress(BrokenPipeError):
             control.send(b"G")
-        lacks_follower = follow and planned.accel == "kvm"
+        starts_timing = follow and planned.accel == "kvm"
         for _ in _relay_messages(engine.stderr, control, timeout, notify):
-            if lacks_follower and _is_named(lock, output):
-                stack.enter_context(timing.following(output))
-                lacks_follower = False
+            if starts_timing and _is_named(lock, output):
+                stack.enter_context(timing.beside_recorder(output))
+                starts_timing = False
         last_word = b""
         with suppress(ConnectionResetError):  # it died before it had read the go-ahead
             last_word = control.recv(1 << 16)

@@ -1,4 +1,4 @@
-"""Gives the events of a recording made under KVM their times.
+"""The timing pass, which gives the events of a recording made under KVM their times.
 
 Each interval is timed by itself, in parallel, and counts from its own start. The results are
 committed in order, so the timed part of a file is always a whole, shorter recording. While the
@@ -6,33 +6,32 @@ recorder runs, it commits them itself.
 """
 
 import sqlite3
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from ..engine.client import Engine
 from ..engine.messages import TimedInterval
-from ..engine.pool import EnginePool
+from ..engine.pool import EnginePool, Job
+from ..engine.threads import Latch, start_thread
 from ..errors import DamageError, DroppedError, Error
 from ..store import Store, writing_beside_readers
-from ..store.checksums import RECORDED
-from ..store.connection import NOTE_END, move_wal_in, run_script, transaction
-from ..store.inbox import Inbox
+from ..store.sqlite.connection import NOTE_END, move_wal_in, run_script, transaction
+from ..store.sqlite.inbox import Inbox
+from ..store.tables.checksums import RECORDED
 from ..text.progress import progress_bar
 
 _POLL_SECONDS = 0.2
 _LOWEST_PRIORITY = 19
-# Of SQL, between two moves of the WAL into the file.
+# The WAL is moved into the file after this much SQL. Each commit counts for some more.
 _BYTES_PER_MOVE = 1 << 24
 _BYTES_PER_COMMIT = 1 << 16
 
 
 def _script(interval: int, timed: TimedInterval) -> str:
-    """It does nothing if the interval has its time: another follower has had the same results."""
+    """It does nothing if the interval has its time: another timing pass has stored the same."""
     steps, events, patched, diverged, console, roots, summary, log = timed
     start = f"(SELECT time FROM checkpoints WHERE id = {interval})"
     is_due = f"EXISTS (SELECT 1 FROM checkpoints WHERE id = {interval + 1} AND time IS NULL)"
@@ -60,8 +59,8 @@ def _script(interval: int, timed: TimedInterval) -> str:
     )
 
 
-def _has_result(future: Future[TimedInterval]) -> bool:
-    return future.done() and not future.exception()
+def _has_result(future: Job[TimedInterval]) -> bool:
+    return future.ended.is_set and not future.exception()
 
 
 def _time_intervals(
@@ -69,16 +68,16 @@ def _time_intervals(
     pool: EnginePool,
     commit: Callable[[str], object],
     advance: Callable[[int], None] = lambda _amount: None,
-    stop: threading.Event | None = None,
+    stop: Latch | None = None,
 ) -> None:
     """Time the intervals that the file has now."""
     untimed = store.rows("SELECT id - 1 FROM checkpoints WHERE time IS NULL ORDER BY id")
     waiting = deque(interval for (interval,) in untimed)
-    running: deque[tuple[int, Future[TimedInterval]]] = deque()
-    while (waiting or running) and not (stop and stop.is_set()):
+    running: deque[tuple[int, Job[TimedInterval]]] = deque()
+    while (waiting or running) and not (stop and stop.is_set):
         while waiting and len(running) < 4 * pool.jobs:
             running.append((waiting[0], pool.submit(Engine.time_interval, waiting.popleft())))
-        if wait([running[0][1]], _POLL_SECONDS).done:
+        if running[0][1].ended.wait(_POLL_SECONDS):
             ready = [running.popleft()]
             while running and _has_result(ready[0][1]) and _has_result(running[0][1]):
                 ready.append(running.popleft())
@@ -93,7 +92,7 @@ def _committing(store: Store) -> Iterator[Callable[[str], None]]:
 
     def open_for_writing() -> sqlite3.Connection:
         opened = stack.enter_context(writing_beside_readers(store.path))
-        RECORDED.follow_changes(opened)
+        RECORDED.track_changes(opened)
         if not store.intervals:  # nothing is derived yet, so there is no damage to hide
             with transaction(opened):
                 RECORDED.recount(opened)
@@ -131,32 +130,31 @@ def catch_up(store: Store, jobs: int | None = None) -> None:
         except DamageError as damage:
             store.fault = f"an interval cannot be timed, since {damage.detail}"
         except DroppedError:
-            pass  # the recorder's own follower was faster
+            pass  # the recorder's own timing pass was faster
         else:
             commit(NOTE_END)
     store.read_checkpoints()
 
 
 @contextmanager
-def following(path: Path) -> Iterator[None]:
+def beside_recorder(path: Path) -> Iterator[None]:
     """Time intervals as the recorder writes them, on processor time that nobody else wants."""
-    stop, inbox = threading.Event(), Inbox(path)
+    stop, inbox = Latch(), Inbox(path)
 
-    def follow() -> None:
+    def keep_up() -> None:
         # The next open meets the same failure, and reports it.
         with (
             suppress(Error),
             closing(Store(path)) as store,
             EnginePool(store.path, None, _LOWEST_PRIORITY) as pool,
         ):
-            send = partial(inbox.send, is_live=lambda: not stop.is_set(), is_quiet=True)
+            send = partial(inbox.send, is_live=lambda: not stop.is_set, is_quiet=True)
             while not stop.wait(_POLL_SECONDS):
                 _time_intervals(store, pool, send, stop=stop)
 
-    thread = threading.Thread(target=follow)
-    thread.start()
+    ended = start_thread(keep_up)
     try:
         yield
     finally:
         stop.set()
-        thread.join()
+        ended.wait()

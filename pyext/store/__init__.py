@@ -1,9 +1,9 @@
 """The SQLite file of a recording. db-schema/ describes it."""
 
-from .connection import connect, create, signed, unsigned, writing, writing_beside_readers
-from .files import SIDE_FILES
 from .reading import Store
-from .schema import FORMAT_VERSION
+from .sqlite.connection import connect, create, signed, unsigned, writing, writing_beside_readers
+from .sqlite.files import SIDE_FILES
+from .tables.schema import FORMAT_VERSION
 
 __all__ = [
     "FORMAT_VERSION",

@@ -6,7 +6,7 @@ from collections.abc import Iterator, MutableMapping
 from ..errors import ArgumentError
 from ..host.installed import SCHEMA
 from ..text.ranges import checked_time
-from . import Store
+from .reading import Store
 
 _LONGEST_NAME = 200
 # What `seek` would not take for a name.

@@ -5,8 +5,8 @@ from typing import Any
 
 from ..errors import FileDamageError
 from ..host.installed import SCHEMA
-from .connection import run_script, transaction, writing
 from .reading import Store
+from .sqlite.connection import run_script, transaction, writing
 
 
 def _sealed(key: str, rows: list[Any]) -> str:

@@ -30,7 +30,7 @@ def _run(folder, name, kernel):
 
 
 def small_guests(folder, cpu, guests, more_lines=()):
-    """The firmware, with the follower beside it, and each (name, paging) without. Runs by name."""
+    """The firmware, timed while it is recorded, and each (name, paging) untimed. Runs by name."""
     lines, kernels = [record_line("firmware", firmware_machine(folder))], {"firmware": None}
     for name, paging in guests:
         kernel = kernels[f"{name}{paging}"] = compiled(name, paging, folder)

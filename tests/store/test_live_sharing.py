@@ -86,7 +86,7 @@ def test_only_the_recorder_writes_a_live_file(endless, tmp_path, cache):
 
 
 def test_the_recorder_takes_changes_and_drops_their_counts_with_the_interval(endless, tmp_path):
-    """The changes stand in for those of a follower under KVM."""
+    """The changes stand in for those of the timing pass under KVM."""
     path = tmp_path / "flight.db"
     with flying(endless, path, "--keep", "300ms") as flight, closing(Store(path)) as store:
         with pytest.raises(api.Error, match="has refused a change"):

@@ -1,19 +1,20 @@
 """Sees to it that a recording has its index: now, or in the background until someone asks."""
 
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from ...engine.pool import EnginePool
+from ...engine.threads import Latch, start_thread
 from ...errors import ArgumentError, Error
 from ...jobs import following
 from ...jobs.scheduling import open_pool
-from ...store import Store, trim
+from ...store import Store
+from ...store.copying import trim
 from ...text.progress import no_progress_bar, progress_bar
-from . import building
+from . import building, location
 
 # The debugger goes first, but a question that waits for the index is not starved.
 _NICENESS = 10
@@ -23,14 +24,14 @@ _POLL_SECONDS = 0.05
 class Indexer:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._background: tuple[threading.Thread, EnginePool] | None = None
+        self._background: tuple[Latch, EnginePool] | None = None
         self._percent = 0.0
         self._copy: Store | None = None
         self._with_copy = ExitStack()
 
     def start(self) -> None:
         """Begin in the background, unless there is no need, or a guest has use for the cores."""
-        if self._background or self._store.live or building.is_current(self._store):
+        if self._background or self._store.live or location.is_current(self._store):
             return
         pool = EnginePool(self._store.path, None, _NICENESS)
 
@@ -43,8 +44,7 @@ class Indexer:
             ):
                 building.build(store, pool, self._note_progress)
 
-        self._background = threading.Thread(target=build), pool
-        self._background[0].start()
+        self._background = start_thread(build), pool
 
     @contextmanager
     def _note_progress(self, _description: str, total: int) -> Iterator[Callable[[int], None]]:
@@ -57,20 +57,20 @@ class Indexer:
         """Return once the recording has a sound index, in the file itself if that can be."""
         self._refuse_if_dropping()
         self._await_background()
-        building.forget_if_damaged(self._store)
+        location.forget_if_damaged(self._store)
         self._build(jobs, scheduler)
 
     def _await_background(self) -> None:
-        if self._background and self._background[0].is_alive():
+        if self._background and not self._background[0].is_set:
             with progress_bar("Indexing", 100) as advance:
                 shown = 0
-                while self._background[0].is_alive():
+                while not self._background[0].is_set:
                     advance(gained := int(self._percent) - shown)
                     shown += gained
-                    self._background[0].join(_POLL_SECONDS)
+                    self._background[0].wait(_POLL_SECONDS)
 
     def _build(self, jobs: int | None = None, scheduler: str | None = None) -> None:
-        if not building.is_ready(self._store):
+        if not location.is_ready(self._store):
             with open_pool(self._store, jobs, scheduler) as pool:
                 building.build(self._store, pool, progress_bar)
 
@@ -93,7 +93,7 @@ class Indexer:
         """The store in which to ask about the times before one."""
         if not self._store.is_dropping:
             self._await_background()
-            if not building.is_ready(self._store, until if self._store.live else None):
+            if not location.is_ready(self._store, until if self._store.live else None):
                 self._build()
             return self._store
         # The flight recorder would drop the oldest intervals before the indexer was through them.
@@ -111,6 +111,6 @@ class Indexer:
     def close(self) -> None:
         self._with_copy.close()
         if self._background:
-            thread, pool = self._background
+            ended, pool = self._background
             pool.close()
-            thread.join()
+            ended.wait()

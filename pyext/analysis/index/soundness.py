@@ -1,4 +1,4 @@
-"""Holds the index against its checksums, before the first question and in `verify`.
+"""Checks the index against its checksums, before the first question and in `verify`.
 
 That reads every row. For a large index, the cache remembers a hash of the pages that have passed,
 which is much quicker to take.
@@ -13,9 +13,9 @@ from typing import Any, ParamSpec, TypeVar
 from ...errors import Error, FileDamageError
 from ...host import cache
 from ...store import Store
-from ...store.btree import Pages
-from ...store.checksums import INDEX
-from ...store.files import RawFile
+from ...store.repair.btree import Pages
+from ...store.sqlite.files import RawFile
+from ...store.tables.checksums import INDEX
 
 _Arguments = ParamSpec("_Arguments")
 _Answer = TypeVar("_Answer")

@@ -52,27 +52,27 @@ def _survey_batch(engine: Engine, batch: range, idle: IdleRoots) -> list[Survey]
 
 
 def _guess(store: Store, known: IdleRoots, between: range) -> IdleRoots:
-    """Carry known idle roots over some intervals, supposing that none dies."""
-    sighted = store.rows(
+    """Guess the idle roots after some intervals: the known ones, and all that were seen since."""
+    seen = store.rows(
         "SELECT CAST(address AS INTEGER), CAST(paging AS INTEGER), CAST(exit_page AS INTEGER) "
         "FROM root_sightings WHERE address + paging + exit_page NOT NULL "
         "AND interval >= ? AND interval < ? ORDER BY interval",
         between.start,
         between.stop,
     )
-    return frozenset({root[0]: root for root in (*known, *sighted)}.values())
+    return frozenset({root[0]: root for root in (*known, *seen)}.values())
 
 
 def idle_at_start(store: Store) -> IdleRoots:
     """The roots that may be idle when the recording starts. The engine knows which cannot be."""
     first = store.intervals.start
-    sighted = _guess(store, frozenset(), range(first)) | _guess(
+    seen = _guess(store, frozenset(), range(first)) | _guess(
         store, frozenset(), range(first, first + 1)
     )
-    # A root that is in CR3 when an interval ends is sighted with whatever code runs then. Nearly
-    # all others were left by the scheduler.
-    usual = Counter(exit_page for *_, exit_page in sighted).most_common(1)
-    return sighted | {(*root[:2], exit_page) for root in sighted for exit_page, _ in usual}
+    # The exit page of a root that is still in CR3 when an interval ends is just the code that ran
+    # then. So also try the most common exit page, which is the scheduler's.
+    usual = Counter(exit_page for *_, exit_page in seen).most_common(1)
+    return seen | {(*root[:2], exit_page) for root in seen for exit_page, _ in usual}
 
 
 def _starts_right(store: Store, interval: int, survey: Survey, idle: IdleRoots) -> bool:

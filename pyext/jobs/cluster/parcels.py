@@ -14,40 +14,11 @@ from typing import TypeVar
 from ...engine.client import Engine
 from ...errors import Error, FileDamageError
 from ...host.installed import SCHEMA
-from ...store import Store, connect, versions
-from ...store.connection import uri
+from ...store import Store, connect
+from ...store.copying import intervals
+from ...store.tables import versions
 
 _Result = TypeVar("_Result")
-
-# Intervals :first up to :last run from checkpoint :first to checkpoint :last.
-_COPYING = """
-    INSERT INTO facts SELECT * FROM whole.facts;
-    INSERT INTO checkpoints SELECT * FROM whole.checkpoints WHERE id BETWEEN :first AND :last;
-    INSERT INTO checkpoints (id, time, elapsed_ns, pause_ns, cpu, tlb, memory_map, pages)
-        SELECT id, time, 0, 0, x'', x'', x'', x'' FROM whole.checkpoints
-        WHERE time NOT NULL AND id NOT BETWEEN :first AND :last;
-    INSERT INTO event_chunks
-        SELECT * FROM whole.event_chunks WHERE interval >= :first AND interval < :last;
-    INSERT INTO summaries
-        SELECT * FROM whole.summaries WHERE interval >= :first AND interval < :last;
-    INSERT INTO console SELECT * FROM whole.console
-        WHERE time >= (SELECT time FROM checkpoints WHERE id = :first)
-        AND time < (SELECT time FROM checkpoints WHERE id = :last);
-    WITH RECURSIVE pages (number) AS (
-        SELECT min(page) FROM whole.page_versions UNION ALL
-        SELECT (SELECT min(page) FROM whole.page_versions WHERE page > number)
-        FROM pages WHERE number NOT NULL)
-    INSERT INTO page_versions
-        SELECT versions.* FROM pages CROSS JOIN whole.page_versions AS versions
-        WHERE page = number AND checkpoint BETWEEN
-            coalesce((SELECT max(checkpoint) FROM whole.page_versions
-                WHERE page = number AND checkpoint <= :first), :first) AND
-            coalesce((SELECT min(checkpoint) FROM whole.page_versions
-                WHERE page = number AND checkpoint > :last), :last);
-    CREATE TEMP TABLE used AS SELECT DISTINCT content FROM page_versions WHERE checkpoint <= :last;
-    INSERT INTO page_contents SELECT * FROM whole.page_contents WHERE id IN (
-        SELECT content FROM used UNION SELECT base FROM whole.page_contents WHERE id IN used)
-"""
 
 
 def check_versions(store: Store) -> None:
@@ -55,18 +26,14 @@ def check_versions(store: Store) -> None:
     versions.check_all(store.rows)
 
 
-def pack(store: Store, intervals: range) -> bytes:
-    bounds = {"first": intervals.start, "last": intervals.stop}
+def pack(store: Store, wanted: range) -> bytes:
     try:
         with tempfile.NamedTemporaryFile(prefix="backwalk-") as file:
             with closing(connect(Path(file.name), "rw")) as db:
                 db.executescript((SCHEMA / "recording.sql").read_text())
-                db.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
-                db.execute("ATTACH ? AS whole", [uri(store.path, "ro")])
-                db.execute("BEGIN")
-                for statement in _COPYING.split(";"):
-                    db.execute(statement, bounds)
-                versions.reseal(db)
+                db.execute("PRAGMA journal_mode = OFF").fetchall()
+                intervals.begin(db, store.path)
+                intervals.add(db, wanted, intervals.SURROUNDINGS)
                 db.commit()
             return file.read()
     except (OSError, sqlite3.OperationalError) as error:

@@ -55,7 +55,7 @@ def unplaced(runs, request):
     return runs[request.param]
 
 
-def test_the_follower_times_the_firmware_from_real_mode_on(runs):
+def test_the_timing_pass_times_the_firmware_from_real_mode_on(runs):
     path = runs["firmware"].path
     with closing(sqlite3.connect(path)) as db:
         assert db.execute("SELECT count(*) FROM checkpoints WHERE time IS NULL").fetchone() == (0,)

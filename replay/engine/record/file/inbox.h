@@ -1,6 +1,6 @@
 /*
  * The folder PATH-inbox, through which others change a live file without ever holding its lock.
- * pyext/store/inbox.py is the other end.
+ * pyext/store/sqlite/inbox.py is the other end.
  *
  * A sender renames a file of SQL to NAME.sql there. The writer runs it as one transaction and
  * deletes it, or renames it to NAME.refused. The file `host` names this host and its boot, and is

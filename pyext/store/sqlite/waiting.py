@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from ..text.notation import printable
+from ...text.notation import printable
 
 _Result = TypeVar("_Result")
 

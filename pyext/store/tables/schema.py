@@ -1,4 +1,4 @@
-"""Holds a file's schema against db-schema/, since SQLite runs whatever SQL a schema has."""
+"""Compares a file's schema with db-schema/, since SQLite runs whatever SQL a schema has."""
 
 import re
 import sqlite3
@@ -7,8 +7,8 @@ from contextlib import closing
 from functools import cache
 from typing import Any
 
-from ..errors import FormatError
-from ..host.installed import SCHEMA
+from ...errors import FormatError
+from ...host.installed import SCHEMA
 
 FORMAT_VERSION = 2
 LISTING = "SELECT type, name, tbl_name, sql FROM sqlite_master"

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from ..errors import ArgumentError, Error, FormatError
+from ...errors import ArgumentError, Error, FormatError
 from .connection import BEHIND_WAL, MIXED_WITH_WAL, writing
 from .inbox import Inbox
 

@@ -3,10 +3,10 @@
 from contextlib import closing, suppress
 from pathlib import Path
 
-from ..engine.client import Engine
-from ..errors import ReplayError
-from ..events import EventKind
-from .connection import writing
+from ...engine.client import Engine
+from ...errors import ReplayError
+from ...events import EventKind
+from ..sqlite.connection import writing
 
 
 def recount(path: Path) -> None:

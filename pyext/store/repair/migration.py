@@ -10,10 +10,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import Error, FileDamageError
-from ..host.installed import SCHEMA
-from . import checksums, schema, versions
-from .connection import connect, run_script
+from ...errors import Error, FileDamageError
+from ...host.installed import SCHEMA
+from ..sqlite.connection import connect, run_script
+from ..tables import checksums, schema, versions
 
 DERIVED_FACTS = ("indexed_until", "processes_key")
 

@@ -8,12 +8,13 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
-from ..errors import FileDamageError
+from ...errors import FileDamageError
 
 _MODULUS = 8388593
 _BEST_RATIO = 64  # as in replay/engine/format/page_versions.c
 _LISTED = struct.Struct("<2q")
 
+# A row's seal is the sum of its own part and the next row's link, modulo _MODULUS.
 _OWN_PART = "8191 * page + 131071 * checkpoint + 524287 * content + 1"
 _LINK = "65537 * page + 257 * checkpoint"
 _DUE_SEALS = f"""
@@ -27,7 +28,7 @@ _BROKEN = {
     2: f"SELECT 1 FROM ({_DUE_SEALS}) WHERE stored IS NOT due LIMIT 1",
 }
 
-_ROWS = "SELECT * FROM (SELECT * FROM page_versions"
+_ROWS = f"SELECT * FROM (SELECT *, {_OWN_PART}, {_LINK} FROM page_versions"
 _DOWN, _UP = "ORDER BY page DESC, checkpoint DESC LIMIT 1)", "ORDER BY page, checkpoint LIMIT 1)"
 # In one statement, since a recorder changes the seals.
 _SPAN_AND_NEIGHBOURS = f"""
@@ -57,10 +58,9 @@ def check_all(rows: Rows, version: int = 2) -> None:
         )
 
 
-def _follows(row: tuple[int, ...], after: tuple[int, ...]) -> bool:
-    page, checkpoint, content, seal = row
-    own = 8191 * page + 131071 * checkpoint + 524287 * content + 1
-    return seal == (own + 65537 * after[0] + 257 * after[1]) % _MODULUS
+def _is_sealed_to(row: tuple[int, ...], after: tuple[int, ...]) -> bool:
+    (*_, seal, own_part, _link), link = row, after[-1]
+    return seal == (own_part + link) % _MODULUS
 
 
 def _lies_between(key: tuple[int, int], before: tuple[int, ...], after: tuple[int, ...]) -> bool:
@@ -73,13 +73,13 @@ def of_page(rows: Rows, page: int, first: int, last: int) -> list[tuple[int, int
     if not (
         len(found) > 1
         and all(type(field) is int for row in found for field in row)
-        and all(_follows(*pair) for pair in pairwise(found))
+        and all(_is_sealed_to(*pair) for pair in pairwise(found))
         and _lies_between((page, first), *found[:2])
         and _lies_between((page, last), *found[-2:])
     ):
         raise FileDamageError(f"a version of page {page} is missing or fails its checksum")
     in_force = found[0][0] == page and found[0][1] <= first
-    return [(checkpoint, content) for _, checkpoint, content, _ in found[not in_force : -1]]
+    return [(checkpoint, content) for _, checkpoint, content, *_ in found[not in_force : -1]]
 
 
 def pack_list(versions: Iterable[tuple[int, int]]) -> bytes:

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..errors import Error
-from .schema import FORMAT_VERSION, recording_script
+from ...errors import Error
+from ..tables.schema import FORMAT_VERSION, recording_script
 from .waiting import TRY_SECONDS, patiently
 
 # The marks of replay/engine/record/file/wal.h: so many bytes past a file's last page.

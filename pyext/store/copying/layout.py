@@ -6,9 +6,9 @@ A recorder's file is laid out that way by itself: see replay/engine/record/file/
 import sqlite3
 from pathlib import Path
 
-from ..host.installed import SCHEMA
-from . import checksums, versions
-from .connection import create, run_script, uri, writing
+from ...host.installed import SCHEMA
+from ..sqlite.connection import create, run_script, uri, writing
+from ..tables import checksums, versions
 
 # Two fillers overflow a page. SQLite does not join pages again when rows only shrink.
 _FILLER = "zeroblob(9000)"

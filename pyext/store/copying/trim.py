@@ -9,40 +9,27 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from ..engine.client import Engine
-from ..engine.messages import CutCheckpoint
-from ..errors import ArgumentError, DroppedError, Error, FileDamageError
-from ..host.installed import SCHEMA
-from . import SIDE_FILES, Store, connect, create, follower_counts, versions, writing
-from .checksums import RECORDED
-from .connection import note_end
-from .files import check_overwrite
+from ...engine.client import Engine
+from ...engine.messages import CutCheckpoint
+from ...errors import ArgumentError, DroppedError, Error, FileDamageError
+from ...host.installed import SCHEMA
+from ..reading import Store
+from ..repair import timing_counts
+from ..sqlite.connection import create, note_end, writing
+from ..sqlite.files import SIDE_FILES, check_overwrite
+from ..tables import versions
+from ..tables.checksums import RECORDED
+from . import intervals
 from .layout import copy_in_order
 
-# The others are about derived tables, or about the recorder's own file.
+# These facts are about derived tables, or about the recorder's own file.
 _LEFT_OUT_FACTS = "'indexed_until', 'processes_key', 'keep_ns', 'keep_bytes'"
-# What is copied of each table, for the checkpoints from :first to :last.
-_ROWS = {
-    "facts": f"SELECT * FROM facts WHERE name NOT IN ({_LEFT_OUT_FACTS})",
-    "checkpoints": "SELECT * FROM checkpoints WHERE id BETWEEN :first AND :last",
-    "event_chunks": "SELECT * FROM event_chunks WHERE interval >= :first AND interval < :last",
-    "summaries": "SELECT * FROM summaries WHERE interval >= :first AND interval < :last",
-    "console": "SELECT * FROM console WHERE time >= :since AND time < :until",
-    "page_versions": """
-        SELECT page, max(checkpoint), content, seal FROM page_versions WHERE checkpoint <= :first
-            GROUP BY page
-        UNION ALL SELECT * FROM page_versions WHERE checkpoint > :first AND checkpoint <= :last""",
-    "root_sightings": """
-        SELECT max(interval), address, paging, exit_page FROM root_sightings
-        WHERE interval < :first GROUP BY address
-        UNION ALL SELECT * FROM root_sightings WHERE interval >= :first AND interval < :last""",
-}
 _EDGES = """
     SELECT first.id, last.id, first.time, last.time FROM
-        (SELECT id, time FROM checkpoints
-            WHERE time <= coalesce(?1, (SELECT min(time) FROM checkpoints))
+        (SELECT id, time FROM whole.checkpoints
+            WHERE time <= coalesce(?1, (SELECT min(time) FROM whole.checkpoints))
             ORDER BY time DESC LIMIT 1) AS first,
-        (SELECT id, time FROM checkpoints WHERE time >= ?2 ORDER BY time LIMIT 1) AS last
+        (SELECT id, time FROM whole.checkpoints WHERE time >= ?2 ORDER BY time LIMIT 1) AS last
 """
 # It says why the recorder ended, which is not why a copy of an earlier span does.
 _FORGET_ENDING = """
@@ -51,32 +38,19 @@ _FORGET_ENDING = """
 """
 
 
-def _copy_rows(
-    source: sqlite3.Connection, target: sqlite3.Connection, start: int | None, end: int
-) -> None:
-    source.execute("BEGIN")
-    edges = source.execute(_EDGES, (start, end)).fetchone()
+def _copy_rows(target: sqlite3.Connection, source: Path, start: int | None, end: int) -> None:
+    intervals.begin(target, source)
+    edges = target.execute(_EDGES, (start, end)).fetchone()
     if not edges or edges[0] > edges[1] or (start is None and edges[2] > end):
         raise DroppedError(
             f"time {start or end} has been dropped: the recorder keeps only the recent past"
         )
-    named = dict(zip(("first", "last", "since", "until"), edges, strict=True))
-    versions.check_all(lambda query: source.execute(query).fetchall())
-    target.execute("BEGIN")
-    for table, query in _ROWS.items():
-        rows = source.execute(query, named)
-        marks = ", ".join("?" * len(rows.description))
-        target.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
-    for wanted in ("content FROM page_versions", "base FROM page_contents WHERE base"):
-        for numbered in target.execute(f"SELECT DISTINCT {wanted} ORDER BY 1").fetchall():
-            target.executemany(
-                "INSERT OR IGNORE INTO page_contents VALUES (?, ?, ?, ?)",
-                source.execute("SELECT * FROM page_contents WHERE id = ?", numbered),
-            )
-    target.execute("DELETE FROM facts WHERE name = 'end' AND value > :until", named)
-    facts = {"complete": 1, "first_checkpoint": named["first"]}
+    first, last, _since, until = edges
+    intervals.add(target, range(first, last), intervals.ROOTS_SEEN)
+    target.execute(f"DELETE FROM facts WHERE name IN ({_LEFT_OUT_FACTS})")
+    target.execute("DELETE FROM facts WHERE name = 'end' AND value > ?", [until])
+    facts = {"complete": 1, "first_checkpoint": first}
     target.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", facts.items())
-    versions.reseal(target)
     RECORDED.recount(target)
     target.commit()
 
@@ -85,11 +59,11 @@ def copy_intervals(store: Store, path: Path, start: int | None, end: int) -> Non
     """Make a recording of the intervals that hold a span. None is the start as it is by then."""
     for table in RECORDED.tables:
         store.check_table(table)
+    versions.check_all(store.rows)
     create(path, {})
-    with closing(connect(store.path, "ro")) as source, writing(path) as target:
-        target.execute("PRAGMA synchronous = OFF")
+    with writing(path) as target:
         try:
-            _copy_rows(source, target, start, end)
+            _copy_rows(target, store.path, start, end)
         except sqlite3.OperationalError:
             raise
         except sqlite3.DatabaseError as error:
@@ -177,7 +151,7 @@ def trim(
                     f"WHERE ?2 BETWEEN (SELECT min(time) FROM checkpoints) AND {end}",
                     marks.items(),
                 )
-            follower_counts.recount(draft)
+            timing_counts.recount(draft)
             copy_in_order(draft, result)
             for suffix in SIDE_FILES:
                 Path(f"{output}{suffix}").unlink(missing_ok=True)

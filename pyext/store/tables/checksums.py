@@ -1,6 +1,6 @@
 """Checksums of whole tables, which show a row that has changed, moved, come or gone.
 
-A table's checksum is a sum over its rows, so it follows each change at the cost of that change.
+A table's checksum is a sum over its rows, so updating it costs no more than the change does.
 db-schema/README.md has the formula, and replay/engine/record/file/checksums.c the recorder's copy.
 """
 
@@ -47,7 +47,7 @@ class Ledger:
         for table in tables or self.tables:
             db.execute(f"INSERT OR REPLACE INTO {self.name} SELECT '{table}', ({_sum(table)})")
 
-    def follow_changes(self, db: sqlite3.Connection) -> None:
+    def track_changes(self, db: sqlite3.Connection) -> None:
         """From now on, whatever this connection inserts or deletes changes the checksums too."""
         db.execute("PRAGMA recursive_triggers = ON")  # for the rows that a REPLACE deletes
         for table in self.tables:

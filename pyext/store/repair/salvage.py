@@ -11,16 +11,17 @@ from pathlib import Path
 from types import NoneType
 from typing import Any
 
-from ..engine.client import Engine
-from ..errors import Error, FileDamageError, ReplayError
-from ..events import EventKind
-from ..host.installed import SCHEMA
-from . import checksums, follower_counts, versions
+from ...engine.client import Engine
+from ...errors import Error, FileDamageError, ReplayError
+from ...events import EventKind
+from ...host.installed import SCHEMA
+from ..sqlite.connection import create, writing
+from ..sqlite.files import RawFile
+from ..tables import checksums, versions
+from ..tables.schema import FORMAT_VERSION, usual_roots
+from . import timing_counts
 from .btree import Pages, Row
-from .connection import create, writing
-from .files import RawFile
 from .migration import DERIVED_FACTS, migrate
-from .schema import FORMAT_VERSION, usual_roots
 
 _NUMBER_OR_NULL = (int, NoneType)
 _CHUNK = (int, int, int, bytes)
@@ -234,9 +235,9 @@ class _Salvage:
         self._db.execute("DELETE FROM bookmarks WHERE time > ?", (end,))
 
     def _untime(self) -> None:
-        """Under KVM, have the follower make again the timed logs that are lost.
+        """Under KVM, have the timing pass make the lost timed logs again.
 
-        It goes on to the end, so it begins only past the last untimed log that is lost.
+        That pass runs to the end, so it starts after the last untimed log that is lost.
         """
         [(interval, time)] = self._db.execute(
             """
@@ -304,4 +305,4 @@ def _salvage_single_file(file: RawFile, output: Path) -> None:
     if work.version < FORMAT_VERSION:
         migrate(output, file.name, work.version, is_salvaged=True)
     _mend_console(output)
-    follower_counts.recount(output)
+    timing_counts.recount(output)

@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ..errors import Error
+from ...errors import Error
 from .waiting import notify
 
 _POLL_SECONDS = 0.01

@@ -1,0 +1,1 @@
+"""Copies a part of a recording into a new file."""

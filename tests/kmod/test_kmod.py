@@ -72,7 +72,11 @@ WARNINGS_OF_THE_CASES = [
 
 def texts_in(folder):
     return SimpleNamespace(
-        **{path.stem: path.read_text(errors="replace") for path in folder.iterdir()}
+        **{
+            path.stem: path.read_text(errors="replace")
+            for path in folder.iterdir()
+            if path.is_file()
+        }
     )
 
 

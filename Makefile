@@ -13,7 +13,7 @@ C_FILES = $(shell find replay bench examples tests -name '*.[ch]')
 SHELL_FILES = .ci/run $(shell find replay bench examples pyext tests -name '*.sh')
 
 .PHONY: demo install tools linux test test-long test-hardware kept-recording fuzz lint format \
-	bench bench-long soak bench-kvm clean
+	python-reference bench bench-long soak bench-kvm clean
 
 demo: install
 	@$(BIN)/backwalk demo
@@ -52,6 +52,10 @@ test-hardware: tools
 kept-recording: tools
 	PYTHONPATH=tests:replay $(BIN)/python -m rig.kept
 
+# Writes docs/python-reference.md from the docstrings.
+python-reference: tools
+	PYTHONPATH=tests:replay $(BIN)/python -m rig.reference
+
 lint: tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -59,6 +63,7 @@ lint: tools
 	cp -r pyext build/typed/backwalk && cp -r gdbstub build/typed/backwalk/
 	MYPYPATH=build/typed:replay:examples/linux:tests $(BIN)/mypy \
 		build/typed/backwalk replay/builder setup.py examples/linux examples/working-set bench
+	PYTHONPATH=build/typed $(BIN)/lint-imports --no-cache
 	shellcheck $(SHELL_FILES)
 	@clang-format --dry-run --Werror $(C_FILES)
 	cd replay && $(BIN)/python -m builder.layers

@@ -92,8 +92,11 @@ __all__ = [
 
 
 def open(path: str | os.PathLike[str], symbols: str | os.PathLike[str] | None = None) -> Recording:
-    """Open a recording. Use it in a `with` block, or call its `close`.
+    """Open a recording. Use the result in a `with` block, or call its `close`.
 
-    `symbols` is the kernel's ELF file, such as vmlinux.
+    `symbols` is the kernel's ELF file, such as vmlinux. Without it, you get addresses but no names.
+
+    >>> with backwalk.open("run.db", symbols="vmlinux") as rec, rec.replay() as machine:
+    ...     machine.seek(rec.end)
     """
     return Recording(path, symbols)

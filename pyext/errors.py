@@ -2,31 +2,31 @@
 
 
 class Error(Exception):
-    """The base of all of Backwalk's errors. The message names the cause."""
+    """The base class of all of Backwalk's errors. The message names the cause."""
 
 
 class ArgumentError(Error, ValueError):
-    """A request that makes no sense, or a machine that cannot be recorded."""
+    """An argument is not valid, or the guest is of a kind that cannot be recorded."""
 
 
 class TimeError(ArgumentError):
-    """A time outside the recording."""
+    """A time lies outside the recording."""
 
 
 class DroppedError(TimeError):
-    """A time that a flight recorder has dropped since the recording was opened."""
+    """A flight recorder has dropped this time since the recording was opened."""
 
 
 class AddressError(ArgumentError):
-    """An address that is not canonical, not mapped, or not in RAM."""
+    """An address is not canonical, is not mapped, or is not in RAM."""
 
 
 class FormatError(Error):
-    """The file is no recording, or one of a newer format."""
+    """The file is not a recording, or its format is newer than this version of Backwalk."""
 
 
 class EngineError(Error):
-    """The engine did not start, or it died."""
+    """The engine, which is the process that records or replays, did not start or has died."""
 
 
 class ClusterError(Error):
@@ -42,9 +42,10 @@ class LabError(Error):
 
 
 class ReplayError(Error):
-    """A stretch of the recording cannot be replayed. `time` is where that showed.
+    """A part of the recording cannot be replayed.
 
-    In what `verify` returns, `affected` has the times from the start to the end of that stretch.
+    `time` is the time at which the failure showed, and `detail` says what went wrong. In the errors
+    that `Recording.verify` returns, `affected` is the range of times that cannot be replayed.
     """
 
     def __init__(self, time: int, detail: str) -> None:
@@ -81,7 +82,7 @@ class FileDamageError(DamageError):
 
 
 class DamageWarning(UserWarning):
-    """A recording opens, but some of it is lost."""
+    """The recording opens, but a part of it is lost."""
 
 
 class CutOffWarning(UserWarning):

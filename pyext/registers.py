@@ -22,7 +22,9 @@ def fields_of(layout: str) -> dict[str, slice]:
 
 
 class Registers:
-    """Each register is an attribute with an unsigned integer. `dir()` lists them all.
+    """The CPU's registers at one time.
+
+    Each register is an attribute that holds an unsigned integer. `dir(machine.regs)` lists them.
 
     >>> hex(machine.regs.rip), hex(machine.regs.cr3), machine.regs.cs
     ('0xffffffff81a2e1c4', '0x2a10000', 16)
@@ -53,7 +55,7 @@ class Registers:
 
     @property
     def code_bits(self) -> int:
-        """16, 32 or 64: how the CPU decodes the next instruction."""
+        """Whether the CPU decodes the next instruction as 16-, 32- or 64-bit code."""
         if self.efer & EFER_LMA and self.cs_flags & _SEGMENT_64_BIT:
             return 64
         return 32 if self.cs_flags & _SEGMENT_32_BIT else 16

@@ -8,7 +8,7 @@ from ..text.notation import printable
 
 @click.command()
 def doctor() -> None:
-    """Say what this host can do, and give the command that mends each lack.
+    """Say what this host can do, and give the command that fixes each problem.
 
     It changes nothing, and its status is 0 whatever it finds.
     """

@@ -19,7 +19,7 @@ from .options import recording_argument, symbols_option
 )
 @symbols_option
 @click.option(
-    "--at", default="end", metavar="TIME|start|end", help="Where to stand. [default: end]"
+    "--at", default="end", metavar="TIME|start|end", help="The time to look at. [default: end]"
 )
 def drgn(path: str, words: tuple[str, ...], symbols: Path | None, at: str) -> None:
     """Run a drgn script, or drgn's prompt, on a moment of a recording.

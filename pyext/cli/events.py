@@ -62,13 +62,19 @@ def _details(event: Event) -> str:
 
 @click.command(epilog=f"The kinds are {', '.join(EventKind)}.")
 @recording_argument
-@click.option("--kind", "kinds", multiple=True, metavar="KIND", help="Only these; may be repeated.")
+@click.option(
+    "--kind",
+    "kinds",
+    multiple=True,
+    metavar="KIND",
+    help="List only events of this kind; may be repeated.",
+)
 @click.option(
     "--vector",
     "vectors",
     multiple=True,
     metavar="N|NAME",
-    help="Only these, such as 13, GP or '#PF'. Without --kind, only exceptions.",
+    help="List only this vector, such as 13, GP or '#PF'. Without --kind, only exceptions.",
 )
 @click.option("--from", "start", default="start", metavar="T", help="From this time on.")
 @click.option("--to", "end", default="end", metavar="T", help="Before this time.")

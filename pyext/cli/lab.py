@@ -14,7 +14,10 @@ from .output import say
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option(
-    "--cpu", type=click.Choice(["amd", "intel"]), default="amd", help="amd is several times faster."
+    "--cpu",
+    type=click.Choice(["amd", "intel"]),
+    default="amd",
+    help="The emulated CPU. amd is several times faster.",
 )
 @click.option(
     "--share",
@@ -30,9 +33,12 @@ from .output import say
     help="Give up this long after power-on. The default is 1800.",
 )
 @click.option(
-    "--kernel", type=click.Choice(["6.1", "6.12"]), default="6.1", help="The host's Linux."
+    "--kernel",
+    type=click.Choice(["6.1", "6.12"]),
+    default="6.1",
+    help="The version of Linux on the emulated host.",
 )
-@click.option("--nested-paging", is_flag=True, help="Leave it on, as a stock host does.")
+@click.option("--nested-paging", is_flag=True, help="Leave nested paging on, as a stock host does.")
 @click.option("--no-module", is_flag=True, help="Neither build nor load backwalk.ko.")
 @click.option(
     "--module-source", type=Path, metavar="DIR", help="Build backwalk.ko from this folder."

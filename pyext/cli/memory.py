@@ -57,7 +57,9 @@ def mappings(
 @click.option("--from", "start", default="start", metavar="T", help="From this time on.")
 @click.option("--to", "end", default="end", metavar="T", help="Before this time.")
 @space_options("all")
-@click.option("--exact", is_flag=True, help="Replay, to see pages whose bits were set already.")
+@click.option(
+    "--exact", is_flag=True, help="Replay the span, to also find pages whose bits were already set."
+)
 @json_option
 def working_set(
     path: str,

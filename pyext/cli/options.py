@@ -52,17 +52,19 @@ symbols_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 at_option = click.option(
-    "--at", metavar="TIME|start|end", help="Where to stand. [default: start, or end if that moves]"
+    "--at",
+    metavar="TIME|start|end",
+    help="The time to go to first. [default: start, or end if that moves]",
 )
 follow_option = click.option(
-    "--follow", is_flag=True, help="Go on beside the recorder, until it ends."
+    "--follow", is_flag=True, help="Keep working beside a running recorder, until it ends."
 )
 jobs_option = click.option(
     "-j",
     "--jobs",
     type=Count(1),
     metavar="N",
-    help="Replays at once. [default: all cores]",
+    help="How many replays to run at once. [default: all cores]",
 )
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Replay on this Dask cluster, such as tcp://HOST:8786."
@@ -140,12 +142,12 @@ def space_options(default: str, positional: bool = True) -> Callable[[_Command],
         "--cr3",
         callback=lambda _context, _option, text: None if text is None else parse_address(text),
         metavar="X",
-        help=f"This address space. [default: {default}]",
+        help=f"Look at the address space with this CR3. [default: {default}]",
     )
     pid = click.option(
         "--pid",
         callback=lambda _context, _option, text: None if text is None else _pid(text),
         metavar="PID|NAME",
-        help="This Linux process; needs --symbols.",
+        help="Look at this Linux process; needs --symbols.",
     )
     return lambda command: cr3(pid(symbols(command)))

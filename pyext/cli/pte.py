@@ -47,9 +47,14 @@ def _json_objects(
 @click.argument("address", metavar="VADDR", type=check_is_no_file)
 @space_options("all")
 @click.option(
-    "--level", type=click.IntRange(1, 5), metavar="N", help="1 is the PTE. [default: leaf]"
+    "--level",
+    type=click.IntRange(1, 5),
+    metavar="N",
+    help="The level of the entry, where 1 is the PTE. [default: leaf]",
 )
-@click.option("--bit", metavar="NAME", help="Only changes that set or clear it, such as dirty.")
+@click.option(
+    "--bit", metavar="NAME", help="Show only changes that set or clear this bit, such as dirty."
+)
 @click.option("--entry", is_flag=True, help="VADDR is the physical address of an entry.")
 @click.option("--from", "start", default="start", metavar="T", help="From this time on.")
 @click.option("--to", "end", default="end", metavar="T", help="Before this time.")

@@ -36,31 +36,36 @@ class _HintsAtDashes(click.Command):
     type=click.Choice(["tcg", "kvm"]),
     help="tcg is software, and kvm needs the module. [default: as in QEMU_ARGS, or tcg]",
 )
-@click.option("--no-follow", is_flag=True, help="Under KVM, time the events at the first open.")
+@click.option(
+    "--no-follow",
+    is_flag=True,
+    help="Under KVM, leave the timing pass until the recording is first opened.",
+)
 @click.option(
     "--timeout",
     type=Seconds(),
     metavar="SECONDS",
     help="End the recording after this long.",
 )
-@click.option("--from-console", metavar="TEXT", help="Record only from where the guest prints it.")
-@click.option("--until-console", metavar="TEXT", help="End a second after the guest prints it.")
+@click.option("--from-console", metavar="TEXT", help="Start to record when the guest prints TEXT.")
+@click.option("--until-console", metavar="TEXT", help="End one second after the guest prints TEXT.")
 @click.option(
     "--pass",
     "passes",
     multiple=True,
     metavar="TEXT",
-    help="End likewise, with status 0. If the guest ends without it, the status is 1.",
+    help="End with status 0 once the guest prints TEXT. If the guest ends first, the status is 1.",
 )
 @click.option(
     "--fail",
     "fails",
     multiple=True,
     metavar="TEXT",
-    help="End likewise, with status 1; may be repeated. With either, a timeout gives 124.",
+    help="End with status 1 once the guest prints TEXT; may be repeated. "
+    "With this option or the one above, a timeout gives status 124.",
 )
 @click.option(
-    "--keep", metavar="60s|2G", help="Keep only the recent past: that long, or that large."
+    "--keep", metavar="60s|2G", help="Keep only the recent past, up to this duration or this size."
 )
 @click.option("--force", is_flag=True, help="Replace FILE, once the new recording has begun.")
 @click.option(

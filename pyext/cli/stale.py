@@ -13,7 +13,12 @@ from .output import EXIT_UNSOUND, print_listing
 @click.command()
 @recording_argument
 @symbols_argument
-@click.option("--all", "in_flight", is_flag=True, help="Also list the uses that are in flight.")
+@click.option(
+    "--all",
+    "in_flight",
+    is_flag=True,
+    help="Also list the uses that are in flight: those made while a flush could still come.",
+)
 @click.option("--check", is_flag=True, help="Exit with status 1 if there is a finding.")
 @jobs_option
 @json_option

@@ -18,17 +18,24 @@ from .output import say
 @click.option("--from", "start", default="start", metavar="T", help="From this time on.")
 @click.option("--to", "end", default="end", metavar="T", help="Before this time.")
 @click.option(
-    "--access", default="rw", metavar="r|w|rw|x", help="Reads, writes, fetches. [default: rw]"
+    "--access",
+    default="rw",
+    metavar="r|w|rw|x",
+    help="r is reads, w is writes, and x is instruction fetches. [default: rw]",
 )
 @click.option(
-    "--range", "ranges", multiple=True, metavar="VADDR+SIZE", help="These bytes; may be repeated."
+    "--range",
+    "ranges",
+    multiple=True,
+    metavar="VADDR+SIZE",
+    help="Trace only these bytes; may be repeated.",
 )
 @click.option("--physical", is_flag=True, help="The ranges are of physical addresses.")
 @click.option(
     "--by",
     multiple=True,
     metavar="WHO",
-    help="cpu, mmu, dma, patch, several or all. [default: cpu]",
+    help="Whose accesses: cpu, mmu, dma, patch, several of those, or all. [default: cpu]",
 )
 @space_options("all")
 @jobs_option

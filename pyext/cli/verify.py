@@ -48,7 +48,7 @@ class _Tally:
 @scheduler_option
 @follow_option
 def verify(path: str, jobs: int | None, scheduler: str | None, follow: bool) -> int:
-    """Replay all of a recording against its landmarks."""
+    """Replay a whole recording, and check that it does what the guest did."""
     failures: list[ReplayError]
     warnings.simplefilter("ignore", DamageWarning)
     tally = _Tally()

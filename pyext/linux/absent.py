@@ -24,14 +24,19 @@ _MIGRATION_FLAGS_END = 1 << 42
 
 
 class AbsentKind(StrEnum):
+    """What Linux means by an entry that is not present.
+
+    `SWAP` is a page in swap, `MIGRATION` one that is being moved, and `POISONED` one with a memory
+    error. `SPECIAL` is a marker, or a page in a device's memory. `PROT_NONE` is a page that
+    mprotect or NUMA balancing has hidden. `INVALIDATED` is a huge page that is being split or
+    protected, or one of the kernel's own pages.
+    """
+
     SWAP = "swap"
     MIGRATION = "migration"
     POISONED = "poisoned"
-    # A marker, or a page in a device's memory.
     SPECIAL = "special"
-    # NUMA balancing hides a page in the same way as mprotect does.
     PROT_NONE = "prot-none"
-    # For a moment, a huge page that is being split or protected; or a page of the kernel's own.
     INVALIDATED = "invalidated"
 
 
@@ -47,7 +52,11 @@ _WORDS = {
 
 @dataclass(frozen=True, slots=True)
 class AbsentEntry:
-    """It has a swap `type` and an `offset` in pages, or else the physical address of a `frame`."""
+    """What Linux keeps in an entry that is not present. See `Recording.absent_entry`.
+
+    A swap entry or a special one has a `type` and an `offset`, which counts pages. The other kinds
+    have the physical address of a `frame`.
+    """
 
     kind: AbsentKind
     type: int | None = None

@@ -137,7 +137,7 @@ class Kernel:
         return name
 
     def symbol(self, machine: KernelReplay, name: str) -> Symbol:
-        """A module's is where it is now, or else where it will be next, or where it was last."""
+        """For a module that is not loaded now, it gives the address of the next load, or the last."""
         symbols = self.needed_symbols("a name")
         if found := symbols.find(name):
             return _of_the_cpu(machine, symbols, found) if symbols.is_per_cpu(found) else found
@@ -151,7 +151,7 @@ class Kernel:
         raise ArgumentError(f"{symbols.path} has no symbol {name!r}{rest}")
 
     def loads_of(self, name: str) -> list[LoadedSymbol]:
-        """When and where a module has this name. It is empty for a name of the kernel's own."""
+        """Each load of a module with a symbol of this name. It is empty for the kernel's own."""
         if not self._is_linux or self.needed_symbols("a name").find(name):
             return []
         self._store.refresh()

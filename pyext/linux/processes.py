@@ -15,10 +15,13 @@ from .task_events import Kind, TaskEvent
 
 @dataclass(frozen=True, slots=True)
 class AddressSpace:
-    """A process has one for each program that it runs. `name` is its last name in this one.
+    """One address space of a Linux process. A process gets a new one at each exec.
 
-    It lasts from the root's allocation to its release, so it takes in the filling by fork or exec
-    and the teardown. Under page-table isolation `roots` has the kernel's and then the user's.
+    `name` is the last name that the process had in this space. `roots` has the physical address of
+    the top page table. Under page-table isolation it has two: the kernel's and then the user's.
+
+    The space lasts from the allocation of that table at `start` to its release at `end`, so it
+    includes the setup by fork or exec, and the teardown. `end` is None if it is never released.
     """
 
     name: str
@@ -29,9 +32,11 @@ class AddressSpace:
 
 @dataclass(frozen=True, slots=True)
 class Process:
-    """It lives from its first wake-up to the exit of its last thread; `end` is None if never.
+    """A Linux process, from `Recording.processes`.
 
-    `name` is its last one, and `parent` its first. A kernel thread has no spaces and no roots.
+    `start` is the time of its first wake-up. `end` is the time at which its last thread exits, or
+    None if it outlives the recording. `name` is its last name, and `parent` is the pid of its first
+    parent. `roots` gathers the roots of all of its `spaces`. A kernel thread has neither.
     """
 
     pid: int

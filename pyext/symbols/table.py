@@ -17,15 +17,18 @@ _LABEL, _OBJECT, _FUNCTION = 0, 1, 2
 
 
 class Symbol(NamedTuple):
+    """A function, a variable or a label, with its address and its size in bytes."""
+
     address: int
     size: int
     name: str
 
 
 class Symbols:
-    """The symbol table of a file. It is read when it is first needed.
+    """The symbol table of a kernel's ELF file. Get it from `Recording.symbols`.
 
-    `offset` is how far KASLR moved the kernel. `Recording.symbols` has the recording's.
+    `path` is the file, `bits` is 32 or 64, and `offset` is how far KASLR moved the kernel. The
+    addresses of the symbols include that offset. Iterating gives each `Symbol`, by address.
     """
 
     def __init__(self, path: Path, offset: int = 0) -> None:
@@ -51,24 +54,26 @@ class Symbols:
 
     @cached_property
     def debug_path(self) -> Path:
-        """The file with the symbol table and the DWARF, which a stripped `path` links to."""
+        """The file with the debug information: `path`, or the one that a stripped `path` names."""
         return debug_file_of(self.path)
 
     @property
     def linux_text(self) -> int:
-        """Where a vmlinux was linked, and 0 for any other file."""
+        """The address at which a vmlinux's code was linked, or 0 if the file is not Linux."""
         is_linux = {".init.text", "__ex_table"} <= self._sections.keys()
         return self._sections.get(".text", 0) if is_linux else 0
 
     @property
     def unmoved_sections(self) -> dict[str, int]:
-        """Those that KASLR leaves alone: a per-CPU variable's address is an offset from GS."""
+        """The sections that KASLR does not move, such as the per-CPU data, with their addresses."""
         return {name: at for name, at in self._sections.items() if at < self.linux_text}
 
     def is_per_cpu(self, symbol: Symbol) -> bool:
+        """Whether a symbol is a per-CPU variable, whose address is only an offset from GS."""
         return self.bits == 64 and symbol.address < self.linux_text
 
     def is_code(self, address: int) -> bool:
+        """Whether an address lies in one of the executable sections."""
         return any(address - self.offset in section for section in self._code)
 
     def _read(self) -> Iterator[Symbol]:
@@ -104,27 +109,31 @@ class Symbols:
         return iter(self._sorted)
 
     def names(self) -> Iterator[str]:
+        """Yield the name of each symbol."""
         return (symbol.name for symbol in self._sorted)
 
     def find(self, name: str) -> Symbol | None:
+        """Return the symbol with this name, or None."""
         return next((symbol for symbol in self._sorted if symbol.name == name), None)
 
     def named(self, name: str) -> Symbol:
+        """Return the symbol with this name, or raise `ArgumentError`."""
         if symbol := self.find(name):
             return symbol
         raise ArgumentError(f"{self.path} has no symbol {name!r}")
 
     def address_of(self, name: str) -> int:
+        """Return the address of the symbol with this name, or raise `ArgumentError`."""
         return self.named(name).address
 
     def entry_stubs(self) -> list[tuple[int, int]]:
-        """Where Linux's stubs for exceptions and interrupts start and end."""
+        """List the start and the end of each of Linux's stubs for exceptions and interrupts."""
         prefixes = ("asm_exc_", "asm_sysvec_", "asm_common_interrupt", "asm_spurious_interrupt")
         found = self._sorted if self.linux_text and self.bits == 64 else []
         return [(at, at + size) for at, size, name in found if name.startswith(prefixes)]
 
     def name_at(self, address: int) -> str | None:
-        """Such as "write_back+0x2c"."""
+        """Return the symbol and the offset of an address, such as "write_back+0x2c", or None."""
         index = bisect_right(self._sorted, address, key=lambda symbol: symbol.address) - 1
         if index < 0 or address - self._sorted[index].address >= self._sorted[index].size:
             return None

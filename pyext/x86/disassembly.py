@@ -10,7 +10,7 @@ LONGEST_INSTRUCTION = 15
 
 @dataclass(frozen=True, slots=True)
 class Instruction:
-    """`address` is linear, and `text` is in Intel's syntax."""
+    """One instruction: its linear `address`, its bytes as `code`, and its `text` in Intel syntax."""
 
     address: int
     code: bytes

@@ -139,8 +139,9 @@ def in_bit_order(names: frozenset[str]) -> list[str]:
     return sorted(names, key=_ORDER.index)
 
 
+# The order is that of their numbers in a recording.
 class Writer(StrEnum):
-    """Who changed an entry, in the order of their numbers in the file."""
+    """Who wrote to memory: an instruction, the MMU when it set an A or D bit, or a device."""
 
     CPU = "cpu"
     MMU = "mmu"
@@ -149,7 +150,11 @@ class Writer(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class PageTableEntry:
-    """One entry of a walk. `entry` is its guest-physical address, and level 1 is the PTE."""
+    """One entry of a page-table walk.
+
+    `entry` is the guest-physical address of the entry, and `value` is what it holds. `level` is 1
+    for a PTE, 2 for a PDE, and so on up to 5.
+    """
 
     entry: int
     value: int
@@ -157,16 +162,21 @@ class PageTableEntry:
 
     @property
     def bits(self) -> frozenset[str]:
+        """The names of the bits that are set, such as "RW". It is empty if P is clear."""
         return bits_of_entry(self.value, self.level)
 
 
 @dataclass(frozen=True, slots=True)
 class PteChange:
-    """One change to an entry. At `time` RIP is on the instruction, and memory holds `old`.
+    """One change to a page-table entry, from the value `old` to the value `new`.
 
-    `cr3` is the address space that was active, which is not always the entry's own. An `origin`
-    filled the entry before its frame was a table, so whatever bits `old` has meant nothing.
-    A value that is not present has no bits, so clearing P clears them all.
+    If you seek to `time`, the instruction at `rip` is about to run, and memory still holds `old`.
+    `entry` is the guest-physical address of the entry, and `level` is 1 for a PTE. `cr3` is the
+    address space that was active, which need not be the one that the entry belongs to.
+
+    `origin` is true if the entry was written before its frame became a page table. The bits of
+    `old` then meant nothing. An entry that is not present counts as having no bits, so a change
+    that clears P clears them all.
     """
 
     time: int
@@ -192,22 +202,27 @@ class PteChange:
 
     @property
     def set(self) -> frozenset[str]:
+        """The names of the bits that this change set, such as "A" and "D"."""
         return bits_of_entry(self.new, self.level) - self._bits_before
 
     @property
     def cleared(self) -> frozenset[str]:
+        """The names of the bits that this change cleared."""
         return self._bits_before - bits_of_entry(self.new, self.level)
 
 
 def flips_in_leaf(change: PteChange, bit: str, to_set: bool) -> bool:
-    """When a large page is split, the bits of the link that replaces it are no page's."""
+    """Whether a change sets or clears a bit of a page.
+
+    When a large page is split, its entry comes to point to a table. That counts only as clearing PS.
+    """
     if change.level > 1 and change.new & (PRESENT_BIT | PAGE_SIZE_BIT) == PRESENT_BIT:
         return bit == "PS" and not to_set
     return bit in (change.set if to_set else change.cleared)
 
 
 def frame_moves(changes: Iterable[PteChange]) -> list[PteChange]:
-    """Those that make an entry point elsewhere than it last did, even if it was cleared between."""
+    """The changes that point an entry at a new frame, even if the entry was cleared in between."""
     last: dict[int, int | None] = {}
     moves = []
     for change in changes:

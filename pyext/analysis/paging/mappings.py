@@ -14,9 +14,11 @@ from .upwards import Ascent, Place
 
 @dataclass(frozen=True, slots=True)
 class Mapping:
-    """From `start` until before `end`, `vaddr` led to the address, in the spaces of `roots`.
+    """A virtual address that mapped the physical address given to `Recording.mappings`.
 
-    `size` is the page's. `end` is None if the mapping is still there when the recording ends.
+    The mapping held for `start <= time < end`, in the address spaces whose top tables are `roots`.
+    `end` is None if it still holds when the recording ends. `size` is the size of the page, and
+    `entry` and `level` are the physical address and the level of its leaf entry.
     """
 
     vaddr: int

@@ -33,9 +33,10 @@ _LAST_CHANGES = """
 
 @dataclass(frozen=True, slots=True)
 class Region:
-    """Neighbouring pages with the same rights over all levels, whatever their A and D bits.
+    """Neighbouring pages with the same bits, from `Recording.address_space`.
 
-    `paddr` is where it starts in physical memory, or None if its frames are scattered.
+    `bits` are the rights that result from all levels of the tables, without A and D. `paddr` is
+    where the region starts in physical memory, or None if its frames are not contiguous.
     """
 
     vaddr: int
@@ -45,6 +46,8 @@ class Region:
 
 
 class Shift(StrEnum):
+    """How pages differ between two times. `MOVED` means new frames, and `CHANGED` new bits."""
+
     MAPPED = "mapped"
     UNMAPPED = "unmapped"
     MOVED = "moved"
@@ -53,7 +56,10 @@ class Shift(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    """Neighbouring pages that differ alike. Moved ones have new frames, changed ones new bits."""
+    """Neighbouring pages that differ in the same way, from `Recording.space_diff`.
+
+    `old_bits` are their bits at the first time, and `new_bits` are those at the second.
+    """
 
     vaddr: int
     size: int

@@ -18,9 +18,10 @@ from .upwards import Ascent
 
 @dataclass(frozen=True, slots=True)
 class UsedPage:
-    """`accessed` is the time of the first use in the span, and `dirtied` that of the first write.
+    """A page that was used, from `Recording.working_set`.
 
-    `roots` are the address spaces in which it was used, or which shared its entry then.
+    `accessed` is the time of its first use in the span. `dirtied` is the time of its first write,
+    or None. `roots` are the address spaces in which it was used, or which shared its entry then.
     """
 
     vaddr: int

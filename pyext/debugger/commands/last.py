@@ -24,7 +24,7 @@ def _last(session: Session, address: str, size: str = "1") -> str:
     """Go to the last write of a variable, or of the byte at an address.
 
     A write through another mapping of the frame counts, and so does one by DMA or by the MMU.
-    The machine stops before the write, so another `last` goes on to the one before that.
+    The machine stops just before the write, so running `last` again finds the previous write.
     """
     vaddr, count = parse_address(address), parse_size(size)
     what = f"the {count} bytes at {vaddr:#x}" if count > 1 else f"the byte at {vaddr:#x}"

@@ -9,7 +9,7 @@ from .table import Session, command
 def _console(session: Session, text: str = "") -> str:
     """Show the guest's output so far, or go to where it printed some text.
 
-    Of several lines with that text, it takes the last before now, or else the first.
+    If several lines have that text, it goes to the last one before now, or else to the first one.
     """
     now = session.machine.time
     if not text:

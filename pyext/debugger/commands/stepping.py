@@ -8,7 +8,8 @@ from .table import Session, command
 def _enter_handlers(session: Session, setting: str = "") -> str:
     """Set whether single steps enter interrupt and fault handlers.
 
-    While it is off, a step passes over any handler that returns. Breakpoints in it still hit.
+    While it is off, a step passes over any handler that returns. A breakpoint in the handler still
+    stops the step.
     """
     if setting.lower() not in ("", "on", "off"):
         raise ArgumentError("usage: enter-handlers [on|off]")

@@ -1,4 +1,4 @@
-"""What fingers that know gdb or the command line type, and what it comes to in the shell."""
+"""Accepts gdb's spellings in the shell, and points out commands that only exist elsewhere."""
 
 import re
 
@@ -12,7 +12,7 @@ _OF_THE_COMMAND_LINE = "mappings working-set diff timeline trace events verify d
 
 
 def translated(line: str) -> str:
-    """Such as `words $rsp 8 8` for `x/8gx $rsp`."""
+    """Turn gdb's spelling of a command into the shell's: `x/8gx $rsp` is `words $rsp 8 8`."""
     if not (examine := _EXAMINE.fullmatch(line)):
         return re.sub(r"^(p|print) */[xdu]\b", "print", line)
     count, letters, address = examine[1] or "1", examine[2].lower(), examine[3]
@@ -27,7 +27,7 @@ def translated(line: str) -> str:
 
 
 def advice(word: str) -> str:
-    """For a word that is no command."""
+    """Say what to do instead, for a word that is not a command of the shell."""
     if word.lower() in _OF_GDB:
         return "`backwalk gdb` has it, and here are `next`, `break` and `backtrace`"
     if word.lower() in _OF_THE_COMMAND_LINE:

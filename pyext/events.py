@@ -7,8 +7,9 @@ from enum import StrEnum
 from .errors import ArgumentError
 
 
+# The order is that of their numbers in the log, from 1.
 class EventKind(StrEnum):
-    """In the order of their numbers in the log, from 1."""
+    """The kind of an `Event`. Each member equals its name as a string, such as "interrupt"."""
 
     PORT = "port"
     MMIO = "mmio"
@@ -43,7 +44,11 @@ _WITH_ERROR_CODE = {_VECTORS[name] for name in "DF TS NP SS GP PF AC CP".split()
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """db-schema/README.md says what `address`, `value` and `size` mean for each kind."""
+    """Something that entered the machine from outside, a write by the MMU, or an exception.
+
+    `time` is the step in which it happened, and `rip` is where the CPU was then. The meaning of
+    `address`, `value` and `size` depends on `kind`: db-schema/README.md has the table.
+    """
 
     time: int
     kind: EventKind
@@ -54,18 +59,18 @@ class Event:
 
     @property
     def vector(self) -> int | None:
-        """That of an exception, an interrupt, an NMI or a trap."""
+        """The vector of an exception, an interrupt, an NMI or a trap, and otherwise None."""
         return self.value % 2**32 if self.kind in WITH_VECTOR else None
 
     @property
     def error_code(self) -> int | None:
-        """That of an exception which has one."""
+        """The error code of an exception that has one, and otherwise None."""
         has_one = self.kind is EventKind.EXCEPTION and self.vector in _WITH_ERROR_CODE
         return self.value >> 32 if has_one else None
 
     @property
     def cr2(self) -> int | None:
-        """The address that caused a page fault. No other exception sets CR2."""
+        """The address that caused a page fault, or None for any other event."""
         is_page_fault = self.kind is EventKind.EXCEPTION and self.vector == _VECTORS["PF"]
         return self.address if is_page_fault else None
 

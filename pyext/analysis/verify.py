@@ -18,7 +18,10 @@ from .index import soundness
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """How the interval from `start` to `end` replayed. `failure` is None if it did as recorded."""
+    """The result of replaying the interval from `start` to `end`, in `Recording.verify`.
+
+    `failure` is None if the replay did what the guest did.
+    """
 
     start: int
     end: int

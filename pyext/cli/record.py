@@ -62,7 +62,7 @@ class _HintsAtDashes(click.Command):
     multiple=True,
     metavar="TEXT",
     help="End with status 1 once the guest prints TEXT; may be repeated. "
-    "With this option or the one above, a timeout gives status 124.",
+    "With --pass or --fail, a timeout gives status 124.",
 )
 @click.option(
     "--keep", metavar="60s|2G", help="Keep only the recent past, up to this duration or this size."

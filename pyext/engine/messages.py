@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, NewType
 
-from ..x86.entries import PteChange, Writer
+from ..x86.entries import GLOBAL_BIT, PteChange, Writer
 from ..x86.tlb import Loss
 from . import protocol
 from .conditions import Condition
 from .protocol import Access, Actor, StaleVerdict, StopReason
-
-_GLOBAL_BIT = 1 << 8
 
 
 class TriggerSpec(NamedTuple):
@@ -85,7 +83,7 @@ class Suspect(bytes):
     @property
     def translation(self) -> tuple[int, bool]:
         """The key of its translation in the TLB, and whether that is global."""
-        is_global = int.from_bytes(self[_RIGHTS], "little") & _GLOBAL_BIT
+        is_global = int.from_bytes(self[_RIGHTS], "little") & GLOBAL_BIT
         return int.from_bytes(self[_CACHED_PAGE], "little"), bool(is_global)
 
     @property

@@ -172,7 +172,11 @@ class Status(IntEnum):
 
 
 class StopReason(Enum):
-    """Why a run ended."""
+    """Why a run ended, or what a `Trigger` waits for.
+
+    `LIMIT` means that no trigger was hit, and `INTERRUPTED` that input came on `stop_on`. `ACCESS`
+    is a watchpoint on both reads and writes.
+    """
 
     LIMIT = 0
     BREAKPOINT = 1
@@ -200,7 +204,14 @@ class Actor(StrEnum):
 
 
 class StaleVerdict(StrEnum):
-    """Why a use shows a missing flush, or `IN_FLIGHT` if it does not."""
+    """Why a use of a stale TLB entry shows a missing flush.
+
+    - `OWN`: the code that changed the entry used the old translation itself.
+    - `LATE`: the use came after that code had finished.
+    - `FREED`: the use came after Linux had freed the frame.
+    - `UNFLUSHED`: the use came after that code had gone back to waiting, and it never flushes.
+    - `IN_FLIGHT`: that code could still flush, so the use is not a bug.
+    """
 
     OWN = "own"
     LATE = "late"

@@ -137,7 +137,7 @@ class Kernel:
         return name
 
     def symbol(self, machine: KernelReplay, name: str) -> Symbol:
-        """For a module that is not loaded now, it gives the address of the next load, or the last."""
+        """If its module is not loaded now, the address is from the next load, or else the last."""
         symbols = self.needed_symbols("a name")
         if found := symbols.find(name):
             return _of_the_cpu(machine, symbols, found) if symbols.is_per_cpu(found) else found

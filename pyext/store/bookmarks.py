@@ -21,7 +21,9 @@ def _check_name(name: str) -> None:
 
 
 class Bookmarks(MutableMapping[str, int]):
-    """From names to times, in order of time. In a read-only file, changes last while it is open.
+    """A dictionary from names to times, ordered by time. Get it from `Recording.bookmarks`.
+
+    Changes are saved in the recording. If the file is read-only, they last until it is closed.
 
     >>> rec.bookmarks["before the oops"] = machine.time
     """

@@ -10,7 +10,7 @@ LONGEST_INSTRUCTION = 15
 
 @dataclass(frozen=True, slots=True)
 class Instruction:
-    """One instruction: its linear `address`, its bytes as `code`, and its `text` in Intel syntax."""
+    """An instruction. `address` is linear, `code` is its bytes, and `text` is in Intel syntax."""
 
     address: int
     code: bytes

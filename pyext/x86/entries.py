@@ -214,7 +214,7 @@ class PteChange:
 def flips_in_leaf(change: PteChange, bit: str, to_set: bool) -> bool:
     """Whether a change sets or clears a bit of a page.
 
-    When a large page is split, its entry comes to point to a table. That counts only as clearing PS.
+    When a large page is split, its entry then points to a table. That counts only as clearing PS.
     """
     if change.level > 1 and change.new & (PRESENT_BIT | PAGE_SIZE_BIT) == PRESENT_BIT:
         return bit == "PS" and not to_set

@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from .entries import bits_in
+from .entries import GLOBAL_BIT, NO_EXECUTE_BIT, PAGE_SIZE, USER_BIT, WRITABLE_BIT, bits_in, page_of
 
-_RIGHTS = 1 << 1 | 1 << 2 | 1 << 8 | 1 << 63  # RW, US, G and NX
+_RIGHTS = WRITABLE_BIT | USER_BIT | GLOBAL_BIT | NO_EXECUTE_BIT
 
 
 class Loss(StrEnum):
-    """What the tables took from a cached translation."""
+    """Why a TLB entry is stale: what the page tables have taken away since it was cached.
+
+    The page is no longer present, has another frame, has lost a permission, or is no longer dirty.
+    """
 
     PRESENCE = "presence"
     FRAME = "frame"
@@ -19,9 +22,11 @@ class Loss(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class TlbEntry:
-    """A cached translation. `cached` is the leaf as it was walked, and `entry` its address.
+    """A translation that the TLB holds, from `Machine.tlb`.
 
-    `current` is the last entry of a walk now, and `lost` is None while that walk upholds it.
+    It maps `size` bytes at `vaddr` to `frame`. `cached` is the value that the leaf entry had when
+    it was cached, and `entry` is the physical address of that entry. `current` is the last value
+    that a walk finds now. `lost` says why the translation is stale, or is None if it is not.
     """
 
     vaddr: int
@@ -37,6 +42,6 @@ class TlbEntry:
 def cached_entry(*fields: int, lost: Loss | None) -> TlbEntry:
     """From the fields of the engine's TLB model. `page` has the logarithm of its size added."""
     page, leaf, entry, rights, frame, current = fields
-    vaddr, size = page & ~0xFFF, 1 << (page & 0xFFF)
-    bits = bits_in(leaf & ~_RIGHTS | rights, 1 if size == 4096 else 2)
+    vaddr, size = page_of(page), 1 << page % PAGE_SIZE
+    bits = bits_in(leaf & ~_RIGHTS | rights, 1 if size == PAGE_SIZE else 2)
     return TlbEntry(vaddr, size, frame, bits, entry, leaf, current, lost)

@@ -10,14 +10,13 @@ from typing import NamedTuple
 from ...engine.client import Engine
 from ...jobs.scheduling import Pool
 from ...store import Store
-from ...x86.entries import Writer
+from ...x86.entries import PAGE_SIZE, Writer
 from ...x86.modes import Paging
 from .partial import PartialResults
 
 # The time of the birth, and then a change: entry, time, turn, level, old, new, writer, rip, cr3.
 Origins = list[tuple[int, ...]]
 _UNKNOWN_WRITER = len(Writer)
-_PAGE = 4096
 
 
 class Birth(NamedTuple):
@@ -67,7 +66,7 @@ def _begin(
 def _values_at(engine: Engine, start: int, birth: Birth, slots: int) -> Origins:
     """Origins that stand for stores from before the recording's start."""
     size = Paging(birth.paging).entry_size
-    table = engine.read(start, birth.address, _PAGE - birth.address % _PAGE, True)
+    table = engine.read(start, birth.address, PAGE_SIZE - birth.address % PAGE_SIZE, True)
     values = struct.iter_unpack("<q" if size == 8 else "<I", table)
     unknown = _UNKNOWN_WRITER, 0, 0
     return [
@@ -93,14 +92,14 @@ class Search:
         self.intervals: defaultdict[int, list[Birth]] = defaultdict(list)
         for birth in births:
             self._missing[birth] = int.from_bytes(birth.filled, "little")
-            self._in_frame[birth.address & -_PAGE, birth.time].append(birth)
+            self._in_frame[birth.address & -PAGE_SIZE, birth.time].append(birth)
             for interval in _intervals_writing(store, birth):
                 if interval not in gaps:
                     self.intervals[interval].append(birth)
 
     def _tick_off(self, origins: Origins) -> None:
         for born, entry, *_change in origins:
-            for birth in self._in_frame[entry & -_PAGE, born]:
+            for birth in self._in_frame[entry & -PAGE_SIZE, born]:
                 if entry >= birth.address:
                     slot = (entry - birth.address) // Paging(birth.paging).entry_size
                     self._missing[birth] &= ~(1 << slot)

@@ -19,11 +19,13 @@ from .first_uses import FirstUse
 
 @dataclass(frozen=True, slots=True)
 class StaleUse:
-    """An access through a cached translation that the page tables no longer uphold.
+    """An access through a TLB entry that no longer agrees with the page tables.
 
-    `cached` is the leaf entry as the TLB held it, and `current` is the last entry of a walk at
-    `time`. `change` is the store that made the translation stale. `flushed` is the time at which
-    the translation then left the TLB, or None if it never did.
+    At `time`, the instruction at `rip` accessed `vaddr`. `cached` is the leaf entry as the TLB held
+    it, and `current` is the last value that a walk finds at that time. `change` is the store that
+    made the translation stale. `flushed` is the time at which the translation then left the TLB, or
+    None if it never did. `stack_words` are words from the stack at that store, which Backwalk uses
+    to group the uses by the code that caused them.
     """
 
     time: int

@@ -50,7 +50,11 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 class Trace:
-    """Get one from `Recording.trace`. It yields Arrow batches, oldest first, and keeps none."""
+    """The memory accesses that `Recording.trace` selected. Nothing is replayed until you use it.
+
+    Iterating yields Arrow record batches, oldest first, and keeps none of them in memory. `schema`
+    describes the columns. You can also give a trace directly to pyarrow, DuckDB or Polars.
+    """
 
     schema = SCHEMA
 
@@ -59,7 +63,7 @@ class Trace:
         self._query = query
 
     def pieces(self) -> list[Piece]:
-        """What has to be replayed."""
+        """List the parts of the recording that must be replayed to make this trace."""
         return self._query.pieces(self._store)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
@@ -74,11 +78,11 @@ class Trace:
         return reader.__arrow_c_stream__(requested_schema)
 
     def read_all(self) -> pa.Table:
-        """All rows in memory, at 51 bytes each."""
+        """Return all rows as one Arrow table in memory. Each row takes 51 bytes."""
         return pa.Table.from_batches(self, SCHEMA)
 
     def count(self, jobs: int | None = None, scheduler: str | None = None) -> int:
-        """How many rows there are. It replays too, but is much quicker than `write`."""
+        """Count the rows. This replays too, but is much quicker than `write`."""
         return sum(self._results(count_rows, jobs, scheduler))
 
     def write(

@@ -8,10 +8,10 @@ import textwrap
 from pathlib import Path
 
 import click
-import platformdirs
 
 from ..engine.protocol import StopReason
 from ..errors import Error
+from ..host.cache import top_folder
 from ..host.installed import EXAMPLES
 from ..listings import places
 from ..listings.changes import history_table, walk_table
@@ -115,7 +115,7 @@ def _instructions(output: Path, elf: Path, address: int) -> str:
 @click.command()
 def demo() -> None:
     """Record a real kernel bug, and find it by going backwards and by PTE history."""
-    folder = platformdirs.user_cache_path("backwalk") / "demo"
+    folder = top_folder().absolute() / "demo"
     output, kernel = folder / "run.db", folder / "kernel.elf"
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -19,7 +19,11 @@ from .output import EXIT_UNSOUND, print_listing
     is_flag=True,
     help="Also list the uses that are in flight: those made while a flush could still come.",
 )
-@click.option("--check", is_flag=True, help="Exit with status 1 if there is a finding.")
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Exit with status 1 if there is a finding, or if a part of the recording is lost.",
+)
 @jobs_option
 @json_option
 def stale(
@@ -40,4 +44,4 @@ def stale(
             lambda listed: stale_report(listed, recording),
             no_finding(uses, recording),
         )
-    return EXIT_UNSOUND if check and findings else 0
+        return EXIT_UNSOUND if check and (findings or recording.loss) else 0

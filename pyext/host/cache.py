@@ -17,11 +17,15 @@ from .installed import ENGINE
 _KEPT_SECONDS = 14 * 24 * 3600
 
 
+def top_folder() -> Path:
+    """All of Backwalk's caches are below this one."""
+    return Path(os.environ.get("BACKWALK_CACHE") or platformdirs.user_cache_path("backwalk"))
+
+
 def folder_for(*identity: object) -> Path:
     """It may not exist yet. Put the recording's path in `identity`: the rest can be forged."""
-    base = os.environ.get("BACKWALK_CACHE") or platformdirs.user_cache_path("backwalk")
     key = hashlib.sha256(ascii((ENGINE.stat().st_mtime_ns, identity)).encode()).hexdigest()
-    folder = Path(base).resolve() / "recordings" / key[:32]
+    folder = top_folder().resolve() / "recordings" / key[:32]
     with suppress(OSError):
         os.utime(folder)
     return folder

@@ -8,15 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import platformdirs
+from ..host.cache import top_folder
 
 # Of things that are rebuilt whenever their source changes, this many stay.
 _KEPT_VERSIONS = 8
 
 
 def folder() -> Path:
-    base = os.environ.get("BACKWALK_CACHE") or platformdirs.user_cache_path("backwalk")
-    return Path(base).resolve() / "lab"
+    return top_folder().resolve() / "lab"
 
 
 @contextmanager

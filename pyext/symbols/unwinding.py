@@ -32,10 +32,12 @@ class Unwinder:
     @cached_property
     def _functions(self) -> list[FDE]:
         entries: list[object] = []
-        with suppress(ELFError, DWARFError), self._symbols.debug_path.open("rb") as file:
-            dwarf = ELFFile(file).get_dwarf_info(follow_links=False)
-            entries += dwarf.CFI_entries() if dwarf.has_CFI() else []
-            entries += dwarf.EH_CFI_entries() if dwarf.has_EH_CFI() else []
+        # When the debug information is split off, .eh_frame stays in the stripped file.
+        for path in dict.fromkeys([self._symbols.debug_path, self._symbols.path]):
+            with suppress(ELFError, DWARFError), path.open("rb") as file:
+                dwarf = ELFFile(file).get_dwarf_info(follow_links=False)
+                entries += dwarf.CFI_entries() if dwarf.has_CFI() else []
+                entries += dwarf.EH_CFI_entries() if dwarf.has_EH_CFI() else []
         return sorted((entry for entry in entries if isinstance(entry, FDE)), key=_start)
 
     def _rules(self, pc: int) -> tuple[dict[Any, Any], int] | None:

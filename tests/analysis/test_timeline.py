@@ -9,6 +9,7 @@ from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 import backwalk
 from backwalk.analysis.paging.working_set import Touch
 from backwalk.analysis.timeline import data
+from backwalk.linux.absent import AbsentEntries
 from rig.browser import chromium
 from rig.command import backwalk as command
 from rig.command import output_of, wait_until
@@ -137,7 +138,7 @@ def test_a_click_copies_the_seek_to_that_change(page, recording):
     dirtied = recording.when_set(OTHER, "D", before=recording.when_set(OTHER, "PCD").time)
     page.show(dirtied.time - 500, dirtied.time + 500)
     page.pointing_at(OTHER, "D", dirtied.time).move_by_offset(3, 0).perform()
-    assert f"time {dirtied.time}: +A +D by mmu\nnow accessed, dirty" in page.element("tip").text
+    assert f"time {dirtied.time}: +A +D by mmu\nnow accessed and dirty" in page.element("tip").text
     ActionChains(page.driver).click().perform()
     assert page.value("document.querySelector('.current').textContent") == "half way"
     assert page.pasted() == f"seek {dirtied.time}"
@@ -325,3 +326,9 @@ def test_a_page_goes_to_standard_output_with_a_word_on_what_it_lacks(run, record
         assert done.stdout == recording.timeline(UNUSED)
     assert "ever changes" in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_two_cleared_bits_both_read_as_cleared():
+    change = backwalk.PteChange(1, 0, 0, 0x5000, 1, 0x6063, 0x6003, backwalk.Writer.CPU)
+    [track] = data.tracks(PAGE, [change], lambda _rip, _time: "", {}, AbsentEntries(None))
+    assert track["kinds"][0]["meaning"] == "no longer accessed or dirty"

@@ -6,6 +6,7 @@ import pytest
 
 import backwalk
 from backwalk import StopReason, Trigger
+from backwalk.debugger.commands import Session, execute
 from rig.command import BACKWALK
 from rig.command import backwalk as run_backwalk
 from rig.debugger import backwalk_gdb, plain_gdb, value_in
@@ -107,3 +108,14 @@ def test_plain_gdb_takes_a_32_bit_file_before_or_after_it_connects(tmp_path, mac
     after = plain_gdb(run, f"symbol-file {kernel}", *session, target=target, symbols=False)[-1]
     for frames in (before, after):
         assert re.search(r"#0  square \(n=2\).*\n#1 .* accumulate .*\n#2 .* guest_main ", frames)
+
+
+def test_last_gives_the_linear_address_of_a_write_under_a_base(sector):
+    with backwalk.open(sector.path) as recording, recording.replay() as machine:
+        machine.seek(recording.end)
+        machine.run_to(LOOPS["real"][0], backwards=True)
+        # The firmware's own stack, just below the boot sector.
+        answer = execute(Session(recording, machine), "last 0x6000 0x1c00")
+        regs = machine.regs
+    assert regs.cs_base
+    assert f"RIP {regs.cs_base + regs.rip:#x}\n" in answer

@@ -65,13 +65,13 @@ def test_a_missing_build_dependency_is_named_with_its_package(repository, tmp_pa
 
 
 def test_the_demos_commands_find_the_bug_by_hand(tmp_path):
-    demo = backwalk("demo", env=os.environ | {"XDG_CACHE_HOME": str(tmp_path)})
+    demo = backwalk("demo", env=os.environ | {"BACKWALK_CACHE": str(tmp_path)})
     assert "panic: a deposit is lost" in demo.stdout
     query, debugger, *typed = demo.stdout.partition("by hand:\n")[2].strip().splitlines()
     assert re.search(r"cpu +-D .* write_back\+", succeed(*shlex.split(query)))
     path, kernel, _, at = shlex.split(debugger)[2:]
     folder = Path(demo.stdout.partition("The files are in:")[2].split()[0])
-    assert Path(path).parent == Path(kernel).parent == folder
+    assert Path(path).parent == Path(kernel).parent == folder == tmp_path / "demo"
     assert "*balance + amount" in succeed(
         "gdb", "-batch", kernel, "-ex", "list deposit", cwd=folder
     )

@@ -9,10 +9,12 @@ import subprocess
 import pytest
 
 import backwalk
+from backwalk.symbols.unwinding import Unwinder
+from builder import guests
 from rig.command import backwalk as run_backwalk
 from rig.command import output_of
 from rig.debugger import backwalk_gdb, time_in
-from rig.kernels import Run, compiled
+from rig.kernels import Run, compiled, recorded
 
 pytestmark = pytest.mark.filterwarnings("error::backwalk.SymbolWarning")
 
@@ -114,6 +116,21 @@ def test_a_debug_link_is_followed(calls, tmp_path):
         backwalk.open(split.path, symbols=split.kernel) as recording,
     ):
         assert recording.symbols.find("guest_main") is None
+
+
+def test_a_split_kernel_unwinds_by_the_eh_frame_of_its_stripped_file(tmp_path, monkeypatch):
+    script = guests.LINKER_SCRIPT.read_text().replace(" *(.eh_frame)", "")
+    (tmp_path / "kernel.ld").write_text(
+        script.replace(".data :", ".eh_frame : { *(.eh_frame) } .data :")
+    )
+    monkeypatch.setattr(guests, "LINKER_SCRIPT", tmp_path / "kernel.ld")
+    monkeypatch.setattr(guests, "_FLAGS", guests._FLAGS + " -fasynchronous-unwind-tables")
+    run = recorded("calls", 4, tmp_path)
+    split, _debug = split_off(run, tmp_path)
+    with backwalk.open(run.path, symbols=split.kernel) as recording, recording.replay() as machine:
+        machine.run_to("guest_main")
+        pushed = int.from_bytes(machine.read(machine.regs.rsp, 8), "little")
+        assert next(Unwinder(recording.symbols).return_addresses(machine), None) == pushed
 
 
 @pytest.fixture

@@ -51,12 +51,15 @@ def _lanes(changes: Sequence[PteChange]) -> list[Columns]:
 
 
 def _meaning(change: PteChange) -> str:
-    """Such as "now accessed, dirty"."""
+    """Such as "now accessed and dirty"."""
     if "P" in change.cleared:
         return "no longer present"
     return "; ".join(
-        f"{how} {', '.join(dict.fromkeys(map(meaning_of, in_bit_order(names))))}"
-        for how, names in (("now", change.set), ("no longer", change.cleared))
+        f"{how} {joiner.join(dict.fromkeys(map(meaning_of, in_bit_order(names))))}"
+        for how, joiner, names in (
+            ("now", " and ", change.set),
+            ("no longer", " or ", change.cleared),
+        )
         if names
     )
 

@@ -33,5 +33,6 @@ def _last(session: Session, address: str, size: str = "1") -> str:
         raise ArgumentError(f"nothing has written {what} before now{since_start(session)}")
     session.travel(write.time)
     values = f": {write.old:#x} -> {write.new:#x}" if count <= 16 else ""
-    where = code_address(write.rip, session.machine.name_at(session.machine.regs.pc))
+    pc = session.machine.regs.pc
+    where = code_address(pc, session.machine.name_at(pc))
     return f"last write at time {write.time} by {write.by}, RIP {where}\n{what}{values}"

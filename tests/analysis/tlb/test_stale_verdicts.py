@@ -2,7 +2,9 @@
 
 import json
 import re
+import sqlite3
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
@@ -173,3 +175,14 @@ def test_a_module_that_is_loaded_only_briefly_is_found_by_name(flaws):
     hits = re.findall(r"breakpoint 1: (\w+) <brief_hello>\ntime", shown)
     assert [int(at, 16) for at in hits] == printed
     assert "this is the end of the recording" in shown
+
+
+def test_a_check_does_not_pass_a_file_that_has_lost_its_end(tmp_path):
+    path = recorded("calls", 4, tmp_path, checkpoint_steps=1_000_000).path
+    assert command("stale", path, "--check").returncode == 0
+    with closing(sqlite3.connect(path)) as file, file:
+        file.execute("DELETE FROM checkpoints WHERE id = (SELECT max(id) FROM checkpoints)")
+    assert command("stale", path).returncode == 0
+    done = command("stale", path, "--check")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "are lost" in done.stderr

@@ -38,7 +38,7 @@ from .protocol import (
     Request,
     StaleVerdict,
     StopReason,
-    Twist,
+    ClueKind,
     mask_of,
     members,
     number_of,
@@ -154,14 +154,13 @@ class Engine:
 
     def translate(self, time: int, vaddr: int, root: int | None = None) -> int | None:
         """`root` is the address of a top table to use in place of CR3's."""
-        records = b"" if root is None else NUMBER.pack(root)
-        reply = self._ask(Request.TRANSLATE, time, vaddr, records=records)
+        reply = self._ask(Request.TRANSLATE, time, vaddr, root is not None, root or 0)
         return NUMBER.unpack(reply)[0] if reply else None
 
     def tlb(self, time: int, vaddr: int | None = None) -> list[TlbEntry]:
         """All entries, or only the one that serves `vaddr`."""
-        records = b"" if vaddr is None else NUMBER.pack(vaddr)
-        rows = protocol.CACHED_PAGE.iter_unpack(self._ask(Request.TLB, time, records=records))
+        reply = self._ask(Request.TLB, time, vaddr is not None, vaddr or 0)
+        rows = protocol.CACHED_PAGE.iter_unpack(reply)
         return [cached_entry(*row[:-1], lost=members(Loss).get(row[-1])) for row in rows]
 
     def digest(self, time: int) -> bytes:
@@ -207,7 +206,7 @@ class Engine:
 
     def watched_frames(self, time: int, triggers: Triggers) -> list[int]:
         """Where each watched page leads. Every part of a run that starts then needs these."""
-        reply = self._ask(Request.WATCHED_FRAMES, time, 0, records=triggers)
+        reply = self._ask(Request.WATCHED_FRAMES, time, records=triggers)
         return [frame for (frame,) in NUMBER.iter_unpack(reply)]
 
     def stop_candidates(
@@ -247,8 +246,8 @@ class Engine:
         self, interval: int, idle: Iterable[tuple[int, ...]], replay: bool = True
     ) -> TableSurvey:
         """Without a replay, the tables come and go at the interval's end and never change."""
-        request = Request.SURVEY if replay else Request.SURVEY_WITHOUT_REPLAY
-        parts = _sections(self._ask(request, interval, records=_pack(protocol.IDLE_ROOT, idle)))
+        records = _pack(protocol.IDLE_ROOT, idle)
+        parts = _sections(self._ask(Request.SURVEY, interval, replay, records=records))
         at_start, at_end = (frozenset(protocol.IDLE_ROOT.iter_unpack(one)) for one in parts[:2])
         return TableSurvey(at_start, at_end, tuple(parts[2:]))
 
@@ -275,12 +274,12 @@ class Engine:
         clues: list[list[Clue]] = [[] for _suspect in suspects]
         writers = members(Writer)
         for row in protocol.CLUE.iter_unpack(reply):
-            number, twist, entry, time, _turn, level, old, new, writer, rip, cr3 = row[:11]
+            number, kind, entry, time, _turn, level, old, new, writer, rip, cr3 = row[:11]
             culprit = None
-            if twist != Twist.CACHED:
+            if kind != ClueKind.CACHED:
                 change = PteChange(time, rip, cr3, entry, level, old, new, writers[writer])
                 culprit = Culprit(change, row[11:])
-            clues[number].append(Clue(time, twist, culprit))
+            clues[number].append(Clue(time, kind, culprit))
         return clues
 
     def stale_verdicts(self, question: VerdictQuestion) -> Verdicts:

@@ -110,15 +110,15 @@ class Culprit(NamedTuple):
 
 
 class Clue(NamedTuple):
-    """A `Twist` in the life of a suspect. Only a spoiling has a culprit."""
+    """Something that happened to a suspect. `kind` is a `ClueKind`. Only a change has a culprit."""
 
     time: int
-    twist: int
+    kind: int
     culprit: Culprit | None
 
 
 class Case(NamedTuple):
-    """A store, one translation that it spoiled, and where the kernel describes that frame."""
+    """A store, one translation that it made stale, and where the kernel describes that frame."""
 
     time: int
     writer: Writer

@@ -41,7 +41,7 @@ class _Exchange:
 
 
 def _filled(channel: socket.socket, parts: list[bytes], size: int) -> bytes:
-    """Most often one part is all of it, and then not even a trace's megabytes are copied."""
+    """Receive until `parts` holds `size` bytes. Usually one part has them all, and is not copied."""
     while lacking := size - sum(map(len, parts)):
         parts.extend(map(channel.recv, [lacking], [socket.MSG_WAITALL]))
         if not parts[-1]:
@@ -63,15 +63,16 @@ class EngineProcess:
         self.exit_was_reported = False
         self._exchange: _Exchange | None = None
         self._socket, theirs = socket.socketpair()
-        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115 - closed in close()
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed in close()
         try:
             with theirs:
                 # In a session of its own, so that Ctrl-C in a terminal reaches only its client.
+                # Its sandbox allows one exact path, which must have no symbolic link in it.
                 self._child = subprocess.Popen(
-                    [ENGINE, "play", path, str(theirs.fileno()), str(cache)],
+                    [ENGINE, "play", path.resolve(), str(theirs.fileno()), str(cache)],
                     stdin=subprocess.DEVNULL,
-                    stdout=self._complaints,
-                    stderr=self._complaints,
+                    stdout=self._output,
+                    stderr=self._output,
                     pass_fds=[theirs.fileno()],
                     start_new_session=True,
                 )
@@ -92,7 +93,7 @@ class EngineProcess:
         self._child.wait()
         self._child.__class__ = _Reaped
         self._socket.close()
-        self._complaints.close()
+        self._output.close()
 
     def interrupt(self) -> None:
         if self._exchange:
@@ -131,9 +132,9 @@ class EngineProcess:
     def _exit_error(self) -> EngineError:
         ending = exit_description(self._child.wait())
         self.exit_was_reported = True
-        self._complaints.seek(0)
-        last_words = self._complaints.read().decode(errors="replace").strip().splitlines()[-1:]
-        return EngineError(": ".join([f"the replay engine {ending}", *last_words]))
+        self._output.seek(0)
+        last_line = self._output.read().decode(errors="replace").strip().splitlines()[-1:]
+        return EngineError(": ".join([f"the replay engine {ending}", *last_line]))
 
 
 def _failure(status: int, payload: bytes) -> Error:

@@ -4,7 +4,8 @@ This is the only definition. replay/builder/protocol.py makes the engine's heade
 engine does not compile if one of its structs or enums differs from what stands here.
 
 To add a request, add a line to `Request`, a method to `Engine` in client.py, and a handler to
-replay/engine/server/requests.c.
+replay/engine/server/requests.c. The build imports this module, so it may use nothing that needs
+more than the standard library.
 """
 
 import struct
@@ -54,37 +55,45 @@ class Request(Enum):
     The method of `Engine` with the same name says what the request does.
     """
 
+    # It cuts a run short, and has no reply. If it comes too late, it is ignored.
     INTERRUPT = ""
+    # Its reply has a line "name size" for each field of the CPU's state.
     OPEN = ""
+
     SEEK = "at"
-    RUN = "at limit"
     STATE = "at"
+    HAS_LONG_MODE = ""
     READ = "at address size physical"
     WALK = "at vaddr"
+    TRANSLATE = "at vaddr has_root root"
+    TLB = "at has_vaddr vaddr"
     DIGEST = "at"
-    SCRAMBLE = "seed"
-    VERIFY = "interval"
     EVENTS = "interval kinds start end with_exceptions"
-    SURVEY = "interval"
-    ORIGINS = "interval"
-    TIME_INTERVAL = "interval"
-    STEP_OVER = "at backwards"
-    TLB = "at"
-    STALE_USES = "interval most_repeats"
-    STALE_BLAME = "interval until"
-    TOUCHES = "at until"
-    WATCHED_FRAMES = "at unused"
-    STOP_CANDIDATES = "start limit most frame_count"
-    SEARCH = "start limit start_counts frame_count"
+
+    RUN = "at limit"  # then triggers
+    STEP_OVER = "at backwards"  # then triggers
+    WATCHED_FRAMES = "at"  # then triggers
+    STOP_CANDIDATES = "start limit most frame_count"  # then frames and triggers
+    SEARCH = "start limit start_counts frame_count"  # then frames and triggers
+
+    VERIFY = "interval"
+    SCRAMBLE = "seed"
     KEEP_SNAPSHOTS = "keep"
-    SURVEY_WITHOUT_REPLAY = "interval"
-    TRACE = "at until enough_rows with_columns"
-    TRACE_CANDIDATES = "start until"
+
+    SURVEY = "interval replay"  # then rows of IDLE_ROOT
+    ORIGINS = "interval"  # then rows of BIRTH
+    TOUCHES = "at until"
+
+    STALE_USES = "interval most_repeats"
+    STALE_BLAME = "interval until"  # then rows of SUSPECT
+    STALE_VERDICTS = ""  # then a VERDICT_REQUEST and its rows
+
+    TRACE_CANDIDATES = "start until"  # then a FILTER, its roots and its ranges
+    TRACE = "at until enough_rows with_columns"  # then the same
+
+    TIME_INTERVAL = "interval"
     CUT_CHECKPOINT = "at"
     CUT_LOG = "start end"
-    TRANSLATE = "at vaddr"
-    HAS_LONG_MODE = ""
-    STALE_VERDICTS = ""
 
     def __new__(cls, *_arguments: str) -> "Request":
         request = object.__new__(cls)
@@ -135,7 +144,7 @@ _SUSPECT = f"suspect:{SUSPECT.size}s"
 FLUSHES = Row("BwFlushes", "local_cleared all_cleared dropped_count")
 DROPPED_PAGE = Row("BwDroppedPage", "page time")
 FIRST_USE = Row("BwFirstUse", f"{_SUSPECT} time novelty flushed")
-CLUE = Row("BwClue", f"suspect twist {_within('change', _CHANGE)} callers:2Q")
+CLUE = Row("BwClue", f"suspect kind {_within('change', _CHANGE)} callers:2Q")
 VERDICT_REQUEST = Row(
     "BwVerdictRequest",
     "interval is_first has_skipped is_last guest_ended most code_count case_count binding_count",
@@ -224,16 +233,16 @@ class Novelty(IntEnum):
     """Why the engine reports a stale use. See passes/stale/first_uses.h."""
 
     NEW_SUSPECT = 0
-    SPOILED_AGAIN = 1
-    SPOILED_TOO_OFTEN = 2
+    STALE_AGAIN = 1
+    STALE_TOO_OFTEN = 2
 
 
-class Twist(IntEnum):
+class ClueKind(IntEnum):
     """What happened to a cached translation. See passes/stale/blame.h."""
 
     CACHED = 0
-    WALK_SPOILED = 1
-    LEAF_SPOILED = 2
+    WALK_CHANGED = 1
+    LEAF_CHANGED = 2
 
 
 # The prefix of each enum's names in C, and the number of its first member. The others count on.
@@ -244,7 +253,7 @@ ENUMS: dict[type[Enum], tuple[str, int]] = {
     Actor: ("BW_ACTOR_", 0),
     StaleVerdict: ("BW_", 0),
     Novelty: ("BW_", 0),
-    Twist: ("BW_TWIST_", 0),
+    ClueKind: ("BW_CLUE_", 0),
     Writer: ("BW_BY_", 0),
     Loss: ("BW_LOST_", 1),
     EventKind: ("BW_", 1),

@@ -87,7 +87,7 @@ def _time_intervals(
 
 @contextmanager
 def _committing(store: Store) -> Iterator[Callable[[str], None]]:
-    """Through the recorder for as long as that runs, and then straight into the file."""
+    """Yield a function that commits SQL: through the recorder while it runs, and then directly."""
     db, unmoved = None, 0
 
     def open_for_writing() -> sqlite3.Connection:
@@ -110,7 +110,7 @@ def _committing(store: Store) -> Iterator[Callable[[str], None]]:
 
     with ExitStack() as stack:
         if not store.live:
-            db = open_for_writing()  # before there are engines, which would hold WAL mode up
+            db = open_for_writing()  # first, since open engines would block the change to WAL mode
         yield commit
 
 

@@ -22,7 +22,7 @@ _LARGEST_SILENTLY_MIGRATED = 1 << 28
 
 
 def recognise(file: RawFile) -> None:
-    """Refuse what is no recording for this host to read. SQLite would touch its side files."""
+    """Refuse a file that this host cannot read as a recording, before SQLite touches it."""
     if not file.has_header():
         if not {"accel", "cpu_model"} <= facts_in(file).keys():
             raise FormatError(f"{file.name} is not a Backwalk recording")
@@ -120,7 +120,7 @@ class RecordingFile(ABC):
         migrate(copy, self.name, self.format_version)
 
     def _is_parted_from_wal(self) -> bool:
-        """Otherwise a missing -wal is one that some program's SQLite has taken in."""
+        """Whether its -wal is missing and held data. SQLite also removes one after merging it."""
         file = self._file
         if not file.lacks_wal():
             return False

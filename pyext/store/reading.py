@@ -104,7 +104,7 @@ class Store(RecordingFile):
             raise FileDamageError(f"SQLite says: {verdict.splitlines()[-1]}")
 
     def read_checkpoints(self) -> None:
-        """Take stock of the checkpoints that have a time, and count those that have none yet."""
+        """Read the checkpoints that have a time, and count those that have none yet."""
         self._reader.measure()
         found = self.rows(f"{_TIMES} ORDER BY time LIMIT ?", MOST_CHECKPOINTS + 1)
         if len(found) > MOST_CHECKPOINTS:
@@ -162,7 +162,7 @@ class Store(RecordingFile):
 
     @property
     def damage(self) -> FileDamageError | None:
-        """What is known without replaying."""
+        """The damage that shows without a replay, if there is any."""
         lost = range(self.end, self.fact("end") or 0)
         if self.lacks_wal:
             return FileDamageError(
@@ -188,9 +188,9 @@ class Store(RecordingFile):
         return self.cache_folder() / "index.db"
 
     def read_index_from(self, index: Path | None) -> bool:
-        """From a file in the cache, whose tables hide the recording's, or with None from that.
+        """Read the index from a file in the cache, or with None from the recording itself.
 
-        Return whether it is there.
+        Return whether that file is there.
         """
         try:
             # Another process may have put a new file under the same name.

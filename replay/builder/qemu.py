@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from . import BuildError, cache_folder
+from . import BuildError, cache_folder, protocol
 from .source import qemu_tarball
 
 REPLAY = Path(__file__).resolve().parent.parent
@@ -50,6 +50,7 @@ def built_engine() -> Iterator[Path]:
             if path.is_file():
                 _update(tree / "source" / path.relative_to(REPLAY), _as_built(path))
         _update(tree / "source" / MODULE_HEADER, (REPLAY.parent / MODULE_HEADER).read_bytes())
+        _update(tree / "source" / protocol.HEADER, protocol.header())
         yield _compile(tree)
 
 

@@ -14,6 +14,7 @@ from backwalk import StopReason, Trigger
 from backwalk.debugger.commands import Session, execute
 from backwalk.engine.conditions import Condition
 from backwalk.engine.pool import EnginePool
+from backwalk.engine.threads import start_thread
 from rig.command import BACKWALK
 from rig.debugger import serving, time_in
 from rig.packets import Client
@@ -161,6 +162,19 @@ def test_a_pool_survives_an_interrupt_at_any_bytecode(busy):
             assert pool.submit(state_at, 5).result() == expected
 
         at_every_bytecode(lambda: pool.submit(state_at, 6).result(), check)
+
+
+def test_a_wait_for_a_thread_survives_an_interrupt_at_any_bytecode():
+    def start():
+        return start_thread(lambda: select.select([], [], [], 0.002))
+
+    latches = [start()]
+
+    def check():
+        assert latches[-1].wait()
+        latches.append(start())
+
+    at_every_bytecode(lambda: [latches[-1].wait(limit) for limit in (0, 0.0001, -1)], check)
 
 
 @pytest.mark.long

@@ -1,4 +1,4 @@
-"""Sees to it that a recording has its index: now, or in the background until someone asks."""
+"""Makes sure that a recording has its index, by building it now or in the background."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -30,7 +30,7 @@ class Indexer:
         self._with_copy = ExitStack()
 
     def start(self) -> None:
-        """Begin in the background, unless there is no need, or a guest has use for the cores."""
+        """Begin in the background, unless there is no need, or the guest is still being recorded."""
         if self._background or self._store.live or location.is_current(self._store):
             return
         pool = EnginePool(self._store.path, None, _NICENESS)

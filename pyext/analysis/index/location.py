@@ -36,7 +36,7 @@ def belongs_in_file(store: Store) -> bool:
 
 
 def is_sound(store: Store) -> bool:
-    """A damaged index in the cache goes. One in the recording is never written to again."""
+    """A damaged index in the cache is deleted. One in the recording is never written to again."""
     try:
         soundness.check(store)
     except FileDamageError:
@@ -82,7 +82,7 @@ def is_ready(store: Store, until: int | None = None) -> bool:
 
 
 def forget_if_damaged(store: Store) -> None:
-    """So that the next build replaces it. That is safe only if SQLite finds its own pages sound."""
+    """Have the next build replace a damaged index. That is safe only if SQLite's pages are sound."""
     if store.live or not is_writable(store.path):
         return
     store.read_index_from(None)

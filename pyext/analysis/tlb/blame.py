@@ -10,7 +10,7 @@ from functools import cache
 from ...engine.client import Engine
 from ...engine.messages import Clue, Culprit, Suspect
 from ...engine.pool import EnginePool
-from ...engine.protocol import Twist
+from ...engine.protocol import ClueKind
 from ...store import Store
 from ...text.progress import progress_bar
 from .first_uses import FirstUse
@@ -28,7 +28,7 @@ def _clues_in(engine: Engine, interval: int, until: int, suspects: list[Suspect]
     }
 
 
-class _Inquiry:
+class _Search:
     """Goes back from a use through the clues, an interval at a time, until one settles it."""
 
     def __init__(self, use: FirstUse) -> None:
@@ -38,21 +38,21 @@ class _Inquiry:
 
     def is_settled_by(self, clues: list[Clue]) -> bool:
         for at in reversed(range(bisect_left(clues, self.use.time, key=lambda clue: clue.time))):
-            if clues[at].twist == Twist.CACHED:
+            if clues[at].kind == ClueKind.CACHED:
                 return True
-            if clues[at].twist == Twist.WALK_SPOILED:
+            if clues[at].kind == ClueKind.WALK_CHANGED:
                 self.culprit = clues[at].culprit
                 return True
             self.culprit = self.culprit or clues[at].culprit
         return False
 
 
-def _gather(pool: EnginePool, inquiries: list[_Inquiry]) -> _Clues:
+def _gather(pool: EnginePool, searches: list[_Search]) -> _Clues:
     suspects: defaultdict[int, set[Suspect]] = defaultdict(set)
     until = {}
-    for inquiry in inquiries:
-        suspects[inquiry.interval].add(inquiry.use.suspect)
-        until[inquiry.interval] = inquiry.use.time
+    for search in searches:
+        suspects[search.interval].add(search.use.suspect)
+        until[search.interval] = search.use.time
     futures = [pool.submit(_clues_in, at, until[at], list(suspects[at])) for at in sorted(suspects)]
     clues: _Clues = {}
     with progress_bar("Looking for the stores", len(futures)) as advance:
@@ -63,20 +63,20 @@ def _gather(pool: EnginePool, inquiries: list[_Inquiry]) -> _Clues:
 
 
 def find_culprits(store: Store, pool: EnginePool, uses: list[FirstUse]) -> list[Culprit | None]:
-    """A global page that outlives its address space disagrees with the next, and has no culprit."""
+    """A use has no culprit if no store is to blame, as when a global page outlives its tables."""
 
     @cache
     def last_written(page: int, before: int) -> int:
         versions = store.page_versions(page, before, before)
         return max((stored for stored, _content in versions), default=0) - 1
 
-    everything = [_Inquiry(use) for use in uses]
-    inquiries = [inquiry for inquiry in everything if not inquiry.use.is_left_out]
-    while inquiries:
-        clues = _gather(pool, inquiries)
-        inquiries = [i for i in inquiries if not i.is_settled_by(clues[i.use.suspect, i.interval])]
-        for inquiry in inquiries:
-            pages = inquiry.use.suspect.table_pages
-            inquiry.interval = max(last_written(page, inquiry.interval) for page in pages)
-        inquiries = [inquiry for inquiry in inquiries if inquiry.interval >= store.intervals.start]
-    return [inquiry.culprit for inquiry in everything]
+    everything = [_Search(use) for use in uses]
+    searches = [search for search in everything if not search.use.is_left_out]
+    while searches:
+        clues = _gather(pool, searches)
+        searches = [i for i in searches if not i.is_settled_by(clues[i.use.suspect, i.interval])]
+        for search in searches:
+            pages = search.use.suspect.table_pages
+            search.interval = max(last_written(page, search.interval) for page in pages)
+        searches = [search for search in searches if search.interval >= store.intervals.start]
+    return [search.culprit for search in everything]

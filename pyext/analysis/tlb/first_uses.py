@@ -22,7 +22,7 @@ class FirstUse:
     time: int
     interval: int
     flushed: int | None
-    # Past the limit, a translation that is spoiled over and over with no flush is left alone.
+    # Past the limit, a translation that goes stale over and over with no flush is left out.
     is_left_out: bool
 
 
@@ -53,12 +53,12 @@ def find_first_uses(store: Store, pool: EnginePool, most: int) -> list[FirstUse]
             reply, left_out = future.result(), set()
             _note_flushes(reply, cached)
             for suspect, time, novelty, flushed in reply.uses:
-                room_for_again -= novelty == Novelty.SPOILED_AGAIN
+                room_for_again -= novelty == Novelty.STALE_AGAIN
                 if novelty == Novelty.NEW_SUSPECT:
                     left_out.discard(suspect)
                 elif suspect in left_out:
                     continue
-                elif novelty == Novelty.SPOILED_TOO_OFTEN or room_for_again < 0:
+                elif novelty == Novelty.STALE_TOO_OFTEN or room_for_again < 0:
                     left_out.add(suspect)
                 use = FirstUse(Suspect(suspect), time, interval, flushed, suspect in left_out)
                 if flushed == NEVER:

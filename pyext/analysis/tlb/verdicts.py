@@ -123,7 +123,7 @@ def judge(
     found: list[StaleUse] = []
     code = allocator.freeing_code
     previous, interval = None, plan.next_needed(-1)
-    with progress_bar("Following the writers", len(store.intervals)) as advance:
+    with progress_bar("Judging the stores", len(store.intervals)) as advance:
         while interval is not None:
             is_last = interval == store.intervals[-1]
             question = VerdictQuestion(

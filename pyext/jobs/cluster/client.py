@@ -46,7 +46,7 @@ def parcel_length(intervals: int, threads: int) -> int:
 def _connect(address: str) -> Any:
     if not isinstance(address, str) or not re.search(r":[0-9]+/?\s*$", address):
         raise ArgumentError("a scheduler's address is such as tcp://127.0.0.1:8786")
-    # Whatever ends the work is raised, with one message.
+    # We raise one error for whatever ends the work, so Dask need not log it too.
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
         return distributed.Client(address.strip(), timeout=CONNECT_SECONDS, set_as_default=False)
@@ -57,7 +57,7 @@ def _connect(address: str) -> Any:
 
 
 class ClusterPool:
-    """Dask keeps no way to make a parcel again, so a job that loses one is submitted anew."""
+    """Dask cannot make a lost parcel again, so a job that loses one is submitted anew."""
 
     def __init__(self, store: Store, address: str) -> None:
         parcels.check_versions(store)
@@ -75,7 +75,7 @@ class ClusterPool:
         # The most recently used come last. Dask drops a parcel when nothing here refers to it.
         self._parcels: OrderedDict[range, Any] = OrderedDict()
         self._sending = threading.Lock()
-        # Each thread sees one job through. Twice as many hide the round trips.
+        # Each thread waits for one job. Twice as many hide the round trips.
         self._executor = ThreadPoolExecutor(2 * self.jobs)
 
     def _check_connection(self) -> None:
@@ -104,7 +104,7 @@ class ClusterPool:
         except ImportError as error:
             found["the scheduler"] = error
         for who, version in found.items():
-            # Any other failure is a worker's death, which the jobs can bear.
+            # Any other failure means that a worker died, and jobs survive that.
             if isinstance(version, str | ImportError) and version != ours:
                 has = f"Backwalk {version}" if isinstance(version, str) else "no Backwalk"
                 raise ClusterError(f"{who} has {has}, and needs Backwalk {ours} as here")
@@ -133,7 +133,7 @@ class ClusterPool:
             self._wait_for_workers(SECONDS_WITHOUT_WORKERS)
         return task.result()
 
-    def _see_through(self, intervals: range, call: bytes) -> Any:
+    def _run_with_retries(self, intervals: range, call: bytes) -> Any:
         for _ in range(_MOST_ATTEMPTS):
             try:
                 return self._attempt(intervals, call)
@@ -155,7 +155,7 @@ class ClusterPool:
         **kwargs: Arguments.kwargs,
     ) -> Future[Result]:
         return self._executor.submit(
-            self._see_through, intervals, pickle.dumps((job, args, kwargs))
+            self._run_with_retries, intervals, pickle.dumps((job, args, kwargs))
         )
 
     def __enter__(self) -> Self:

@@ -47,5 +47,5 @@ def run_on(parcel: bytes, folder: str, job: Callable[[Engine], _Result]) -> _Res
     with tempfile.TemporaryDirectory(prefix="backwalk-", dir=folder) as private:
         path = Path(private, "parcel.db")
         path.write_bytes(parcel)
-        with closing(Engine(path.resolve())) as engine:
+        with closing(Engine(path)) as engine:
             return job(engine)

@@ -92,7 +92,7 @@ def _replace_checkpoint(
 
 
 def _cut_edges(path: Path, start: int | None, end: int) -> None:
-    with closing(Store(path)) as copy, closing(Engine(path.resolve())) as engine:
+    with closing(Store(path)) as copy, closing(Engine(path)) as engine:
         start = copy.start if start is None else start
         first, last = copy.intervals.start, copy.intervals.stop
         states = {

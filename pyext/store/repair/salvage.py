@@ -136,7 +136,7 @@ class _Salvage:
             self._db.execute("DELETE FROM summaries WHERE seal != interval")
 
     def _drop_what_fails_its_checksum(self, broken: set[str]) -> None:
-        """The log has the console again. Only the first sightings go into any answer."""
+        """The console can be made again from the log. Only the first roots seen affect answers."""
         self._db.executemany("REPLACE INTO checksums VALUES (?, ?)", self._rows("checksums"))
         doubts = {"console": "true", "root_sightings": f"interval <= {self._first}"}
         for table, doubtful in doubts.items():
@@ -255,8 +255,8 @@ class _Salvage:
 
 
 def _mend_console(path: Path) -> None:
-    """The log has each byte too."""
-    with writing(path) as db, closing(Engine(path.resolve())) as engine:
+    """Fill the table console from the log, which has each byte too."""
+    with writing(path) as db, closing(Engine(path)) as engine:
         [(first, last)] = db.execute("SELECT min(id), max(id) FROM checkpoints WHERE time NOT NULL")
         sent: dict[int, list[tuple[int, int]]] = {}
         for interval in range(first, last):

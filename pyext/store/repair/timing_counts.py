@@ -16,7 +16,7 @@ def recount(path: Path) -> None:
             return
         [(first, last)] = db.execute("SELECT min(id), max(id) FROM checkpoints WHERE time NOT NULL")
         counts = []
-        with closing(Engine(path.resolve())) as engine:
+        with closing(Engine(path)) as engine:
             for interval in range(first, last):
                 with suppress(ReplayError):
                     kinds = [EventKind.PATCH, EventKind.DIVERGENCE]

@@ -43,7 +43,7 @@ class Ledger:
         return f"SELECT ({_sum(table)}) IS (SELECT sum FROM {self.name} WHERE name = '{table}')"
 
     def recount(self, db: sqlite3.Connection, tables: Iterable[str] = ()) -> None:
-        """Take the tables as right, the way they are."""
+        """Compute the checksums anew, and so accept the tables as they are."""
         for table in tables or self.tables:
             db.execute(f"INSERT OR REPLACE INTO {self.name} SELECT '{table}', ({_sum(table)})")
 

@@ -43,7 +43,7 @@ Rows = Callable[..., list[Any]]
 
 
 def reseal(db: sqlite3.Connection) -> None:
-    """Take the table as right, the way it is."""
+    """Compute all seals anew, and so accept the table as it is."""
     db.execute(
         f"UPDATE page_versions SET seal = due FROM ({_DUE_SEALS}) "
         "WHERE (page, checkpoint) = (its_page, its_checkpoint)"

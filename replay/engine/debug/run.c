@@ -126,13 +126,13 @@ void bw_list_stop_candidates(uint64_t from, uint64_t limit, uint64_t most, GByte
 {
     while (from != limit && most) {
         uint32_t interval = bw_checkpoint_before(from - (limit < from));
-        uint64_t part[] = {from, limit < from ? MAX(limit, bw_checkpoint_time(interval))
+        BwSpan part = {from, limit < from ? MAX(limit, bw_checkpoint_time(interval))
                                               : MIN(limit, bw_checkpoint_time(interval + 1))};
 
         if (bw_stops_may_hit_in(interval)) {
-            g_byte_array_append(out, (uint8_t *)part, sizeof(part));
+            g_byte_array_append(out, (uint8_t *)&part, sizeof(part));
             most--;
         }
-        from = part[1];
+        from = part.end;
     }
 }

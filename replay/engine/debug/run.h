@@ -20,5 +20,5 @@ BwHit bw_run_to_stop(uint64_t limit);
  */
 BwHit bw_find_stop(uint64_t from, uint64_t limit, bool from_counts);
 
-/* Appends the first `most` parts of a run that can hold a hit, each as two 64-bit times. */
+/* Appends the first `most` parts of a run that can hold a hit, each as a BwSpan. */
 void bw_list_stop_candidates(uint64_t from, uint64_t limit, uint64_t most, GByteArray *out);

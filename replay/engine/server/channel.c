@@ -6,11 +6,6 @@
 #include "engine/process/watchdog.h"
 #include "engine/server/channel.h"
 
-typedef struct Header {
-    uint32_t code;
-    uint32_t size;
-} Header;
-
 static int channel;
 
 /* Whether the parent has sent anything since the request, which asks to cut a long run short. */
@@ -42,7 +37,7 @@ static void receive_all(void *buffer, size_t size)
 
 uint32_t bw_channel_receive(GByteArray *payload)
 {
-    Header header;
+    BwHeader header;
 
     receive_all(&header, sizeof(header));
     g_byte_array_set_size(payload, header.size);
@@ -59,7 +54,7 @@ static void send_all(const void *buffer, size_t size)
 
 void bw_channel_send(uint32_t status, const GByteArray *payload)
 {
-    Header header = {status, payload->len};
+    BwHeader header = {status, payload->len};
 
     send_all(&header, sizeof(header));
     send_all(payload->data, payload->len);

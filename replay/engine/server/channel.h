@@ -1,8 +1,12 @@
 /*
- * Frames on the socket to the parent: a 32-bit code, a 32-bit size and a payload, little-endian.
+ * Messages on the socket to the parent. Each is a BwHeader and a payload, little-endian.
  * The engine exits when the socket closes, so it never outlives its parent.
  */
 #pragma once
+
+typedef struct BwHeader {
+    uint32_t code, size;
+} BwHeader;
 
 void bw_channel_open(int fd);
 

@@ -1,5 +1,6 @@
 #include "engine/qemu.h"
 
+#include "engine/debug/conditions.h"
 #include "engine/debug/inspect.h"
 #include "engine/debug/run.h"
 #include "engine/debug/step_over.h"
@@ -16,6 +17,7 @@
 #include "engine/passes/stale/first_uses.h"
 #include "engine/passes/stale/verdicts.h"
 #include "engine/passes/timing/timing.h"
+#include "engine/passes/trace/accesses.h"
 #include "engine/passes/trace/filter.h"
 #include "engine/passes/trace/trace.h"
 #include "engine/play/file/database.h"
@@ -23,66 +25,31 @@
 #include "engine/play/file/reader.h"
 #include "engine/play/player.h"
 #include "engine/process/watchdog.h"
+#include "engine/server/arguments.h"
 #include "engine/server/channel.h"
+#include "engine/server/protocol.h"
 #include "engine/server/requests.h"
 
-/* Asks a run to stop, and has no reply. It may come too late, and is then ignored. */
-#define INTERRUPT 0
+typedef struct BwOutcome {
+    uint64_t time, kind, address, writer;
+} BwOutcome;
+
+BW_CHECK_ROWS_AND_ENUMS
 
 static const char *recording_path;
-static GByteArray *request, *reply;
+static GByteArray *payload, *reply;
+/* What follows the request's arguments. */
+static const uint8_t *records;
+static size_t records_size;
 
-static uint64_t argument(size_t index)
+#define RECORDS(type) (const type *)records, records_size / sizeof(type)
+
+static void require_size(size_t size, size_t least)
 {
-    if ((index + 1) * 8 > request->len) {
+    if (size < least) {
         bw_fail(BW_REFUSED, 0, "the request is too short");
     }
-    return ldq_le_p(request->data + index * 8);
 }
-
-static uint64_t argument_up_to(size_t index, int64_t most)
-{
-    if (most < 0 || argument(index) > (uint64_t)most) {
-        bw_fail(BW_REFUSED, 0, "%" PRIu64 " is past the end", argument(index));
-    }
-    return argument(index);
-}
-
-static uint64_t time_at(size_t index)
-{
-    if (argument(index) < bw_checkpoint_time(bw_first_checkpoint())) {
-        bw_reader_fail_dropped(argument(index));
-    }
-    return argument_up_to(index, bw_checkpoint_time(bw_last_checkpoint()));
-}
-
-static uint64_t time_argument(void)
-{
-    return time_at(0);
-}
-
-/* A limit may have been the start a moment ago, and then stands for the start. */
-static uint64_t limit_at(size_t index)
-{
-    return MAX(argument_up_to(index, bw_checkpoint_time(bw_last_checkpoint())),
-               bw_checkpoint_time(bw_first_checkpoint()));
-}
-
-static uint32_t checkpoint_up_to(int64_t most)
-{
-    if (argument(0) < bw_first_checkpoint()) {
-        bw_reader_fail_dropped(bw_checkpoint_time(bw_first_checkpoint()) - 1);
-    }
-    return argument_up_to(0, most);
-}
-
-static uint32_t interval_argument(void)
-{
-    return checkpoint_up_to((int64_t)bw_last_checkpoint() - 1);
-}
-
-/* The records that follow the first argument. */
-#define RECORDS(type) (const type *)(request->data + 8), (request->len - 8) / sizeof(type)
 
 static void answer(const void *data, size_t size)
 {
@@ -93,6 +60,11 @@ static void answer_number(uint64_t number)
 {
     answer(&number, sizeof(number));
 }
+
+/*
+ * The handlers. That of the request NAME is on_name. It gets a BwNameRequest, unless the request
+ * has no argument but `at`. The machine stands at that time already.
+ */
 
 static void on_open(void)
 {
@@ -105,72 +77,6 @@ static void on_open(void)
 
 static void on_seek(void)
 {
-    /* Going to the request's time was all of it. */
-}
-
-static void answer_hit(BwHit hit)
-{
-    answer_number(hit.time);
-    answer_number(hit.kind);
-    answer_number(hit.address);
-    answer_number(hit.writer);
-}
-
-static void answer_stop(BwHit hit)
-{
-    hit.time = bw_now();
-    answer_hit(hit);
-}
-
-static void on_run(void)
-{
-    uint64_t limit = limit_at(0);
-
-    bw_stops_set(RECORDS(uint8_t), NULL, 0);
-    answer_stop(bw_run_to_stop(limit));
-}
-
-static void on_step_over(void)
-{
-    bool backwards = argument(0);
-
-    bw_stops_set(RECORDS(uint8_t), NULL, 0);
-    answer_stop(backwards ? bw_step_over_backwards() : bw_step_over_forwards());
-}
-
-static void on_frames(void)
-{
-    argument(0);
-    bw_stops_set(RECORDS(uint8_t), NULL, 0);
-    bw_stops_frames(reply);
-}
-
-/* Two times and a number come first, and then the frames after their count, and the triggers. */
-static void set_stops_of_search(void)
-{
-    const size_t header = 4;
-    size_t frames = argument_up_to(3, request->len / 8 - header);
-    const uint8_t *triggers = request->data + (header + frames) * 8;
-
-    bw_stops_set(triggers, request->data + request->len - triggers,
-                 (const uint64_t *)request->data + header, frames);
-}
-
-static void on_candidates(void)
-{
-    set_stops_of_search();
-    bw_list_stop_candidates(limit_at(0), limit_at(1), argument(2), reply);
-}
-
-static void on_search(void)
-{
-    set_stops_of_search();
-    answer_hit(bw_find_stop(time_argument(), limit_at(1), argument(2)));
-}
-
-static void on_snapshots(void)
-{
-    bw_player_keep_snapshots(argument(0));
 }
 
 static void on_state(void)
@@ -181,38 +87,43 @@ static void on_state(void)
     answer(g_bytes_get_data(state, NULL), g_bytes_get_size(state));
 }
 
-static void on_read(void)
+static void on_has_long_mode(void)
 {
-    bw_read_memory(argument(0), argument_up_to(1, GiB), argument(2), reply);
+    answer_number(!!(bw_env->features[FEAT_8000_0001_EDX] & CPUID_EXT2_LM));
 }
 
-static void on_walk(void)
+static void on_read(const BwReadRequest *request)
+{
+    bw_read_memory(request->address, bw_checked_up_to(request->size, GiB), request->physical, reply);
+}
+
+static void on_walk(const BwWalkRequest *request)
 {
     BwRoot root = bw_current_root();
 
     if (root.paging != BW_PAGING_OFF) {
-        BwWalk walk = bw_walk(root, argument(0), true);
+        BwWalk walk = bw_walk(root, request->vaddr, true);
 
         answer(walk.entries, walk.count * sizeof(BwEntry));
     }
 }
 
-static void on_translate(void)
+static void on_translate(const BwTranslateRequest *request)
 {
     BwRoot root = bw_current_root();
     uint64_t paddr;
 
-    if (request->len > 8) {
-        root.table = argument(1);
+    if (request->has_root) {
+        root.table = request->root;
     }
-    if (bw_translate_in(root, argument(0), &paddr)) {
+    if (bw_translate_in(root, request->vaddr, &paddr)) {
         answer_number(paddr);
     }
 }
 
-static void on_long_mode(void)
+static void on_tlb(const BwTlbRequest *request)
 {
-    answer_number(!!(bw_env->features[FEAT_8000_0001_EDX] & CPUID_EXT2_LM));
+    bw_list_tlb(request->has_vaddr ? &request->vaddr : NULL, reply);
 }
 
 static void on_digest(void)
@@ -222,95 +133,137 @@ static void on_digest(void)
     answer(&digest, sizeof(digest));
 }
 
-static void on_scramble(void)
+static void on_events(const BwEventsRequest *request)
 {
-    bw_blocks_scramble(argument(0));
+    bw_list_events(bw_checked_interval(request->interval), request->kinds, request->start, request->end, request->with_exceptions, reply);
 }
 
-static void on_verify(void)
+static void answer_hit(BwHit hit)
 {
-    bw_player_verify(checkpoint_up_to(bw_last_checkpoint()));
+    BwOutcome outcome = {hit.time, hit.kind, hit.address, hit.writer};
+
+    answer(&outcome, sizeof(outcome));
 }
 
-static void on_events(void)
+static void answer_stop(BwHit hit)
 {
-    bool with_exceptions = request->len > 4 * 8 && argument(4);
-
-    bw_list_events(interval_argument(), argument(1), argument(2), argument(3), with_exceptions,
-                   reply);
+    hit.time = bw_now();
+    answer_hit(hit);
 }
 
-static void on_survey(void)
+static void on_run(const BwRunRequest *request)
 {
-    uint32_t interval = interval_argument();
+    uint64_t limit = bw_checked_limit(request->limit);
 
-    bw_survey(interval, RECORDS(BwIdleRoot), reply);
+    bw_stops_set(records, records_size, NULL, 0);
+    answer_stop(bw_run_to_stop(limit));
 }
 
-static void on_bridge(void)
+static void on_step_over(const BwStepOverRequest *request)
 {
-    uint32_t interval = interval_argument();
-
-    bw_survey_without_replay(interval, RECORDS(BwIdleRoot), reply);
+    bw_stops_set(records, records_size, NULL, 0);
+    answer_stop(request->backwards ? bw_step_over_backwards() : bw_step_over_forwards());
 }
 
-static void on_origins(void)
+static void on_watched_frames(void)
 {
-    uint32_t interval = interval_argument();
-
-    bw_find_origins(interval, RECORDS(BwBirth), reply);
+    bw_stops_set(records, records_size, NULL, 0);
+    bw_stops_frames(reply);
 }
 
-static void on_time_interval(void)
+static void set_stops_with_frames(uint64_t frame_count)
 {
-    bw_time_interval(argument_up_to(0, UINT32_MAX - 1), reply);
+    size_t skipped = 8 * bw_checked_up_to(frame_count, records_size / 8);
+
+    bw_stops_set(records + skipped, records_size - skipped, (const uint64_t *)records, frame_count);
 }
 
-static void on_tlb(void)
+static void on_stop_candidates(const BwStopCandidatesRequest *request)
 {
-    bw_list_tlb(request->len ? &(uint64_t){argument(0)} : NULL, reply);
+    set_stops_with_frames(request->frame_count);
+    bw_list_stop_candidates(bw_checked_limit(request->start), bw_checked_limit(request->limit), request->most, reply);
 }
 
-static void on_stale_uses(void)
+static void on_search(const BwSearchRequest *request)
 {
-    bw_stale_first_uses(interval_argument(), argument(1), reply);
+    set_stops_with_frames(request->frame_count);
+    answer_hit(bw_find_stop(bw_checked_time(request->start), bw_checked_limit(request->limit), request->start_counts));
 }
 
-static void on_stale_blame(void)
+static void on_verify(const BwVerifyRequest *request)
 {
-    uint32_t interval = interval_argument();
-    uint64_t until = argument(1);
+    /* A recording of no steps has a checkpoint to check, but no interval. */
+    bw_player_verify(bw_checked_checkpoint(request->interval));
+}
 
-    g_byte_array_remove_range(request, 0, 8);
-    bw_stale_blame(interval, until, RECORDS(BwSuspect), reply);
+static void on_scramble(const BwScrambleRequest *request)
+{
+    bw_blocks_scramble(request->seed);
+}
+
+static void on_keep_snapshots(const BwKeepSnapshotsRequest *request)
+{
+    bw_player_keep_snapshots(request->keep);
+}
+
+static void on_survey(const BwSurveyRequest *request)
+{
+    uint32_t interval = bw_checked_interval(request->interval);
+
+    if (request->replay) {
+        bw_survey(interval, RECORDS(BwIdleRoot), reply);
+    } else {
+        bw_survey_without_replay(interval, RECORDS(BwIdleRoot), reply);
+    }
+}
+
+static void on_origins(const BwOriginsRequest *request)
+{
+    bw_find_origins(bw_checked_interval(request->interval), RECORDS(BwBirth), reply);
+}
+
+static void on_touches(const BwTouchesRequest *request)
+{
+    bw_list_touches(bw_checked_time(request->until), reply);
+}
+
+static void on_stale_uses(const BwStaleUsesRequest *request)
+{
+    bw_stale_first_uses(bw_checked_interval(request->interval), request->most_repeats, reply);
+}
+
+static void on_stale_blame(const BwStaleBlameRequest *request)
+{
+    bw_stale_blame(bw_checked_interval(request->interval), request->until, RECORDS(BwSuspect), reply);
 }
 
 static void on_stale_verdicts(void)
 {
-    interval_argument();
-    bw_stale_verdicts(request->data, request->len, reply);
+    require_size(records_size, sizeof(BwVerdictRequest));
+    bw_checked_interval(((const BwVerdictRequest *)records)->interval);
+    bw_stale_verdicts(records, records_size, reply);
 }
 
-static void on_touches(void)
+static void on_trace_candidates(const BwTraceCandidatesRequest *request)
 {
-    bw_list_touches(time_argument(), reply);
+    uint64_t until = bw_checked_up_to(request->until, bw_checkpoint_time(bw_last_checkpoint()));
+
+    bw_filter_set(records, records_size);
+    bw_trace_list_candidates(bw_checked_time(request->start), until, reply);
 }
 
-static void on_trace(void)
+static void on_trace(const BwTraceRequest *request)
 {
-    uint64_t until = time_argument(), enough = argument_up_to(1, 1 << 24);
-    bool with_columns = argument(2);
+    uint64_t until = bw_checked_time(request->until);
+    uint64_t enough = bw_checked_up_to(request->enough_rows, 1 << 24);
 
-    bw_filter_set(request->data + 3 * 8, request->len - 3 * 8);
-    bw_trace(until, MAX(enough, 1), with_columns, reply);
+    bw_filter_set(records, records_size);
+    bw_trace(until, MAX(enough, 1), request->with_columns, reply);
 }
 
-static void on_trace_candidates(void)
+static void on_time_interval(const BwTimeIntervalRequest *request)
 {
-    uint64_t until = argument_up_to(1, bw_checkpoint_time(bw_last_checkpoint()));
-
-    bw_filter_set(request->data + 2 * 8, request->len - 2 * 8);
-    bw_trace_list_candidates(time_argument(), until, reply);
+    bw_time_interval(bw_checked_up_to(request->interval, UINT32_MAX - 1), reply);
 }
 
 static void on_cut_checkpoint(void)
@@ -318,62 +271,31 @@ static void on_cut_checkpoint(void)
     bw_cut_checkpoint(reply);
 }
 
-static void on_cut_log(void)
+static void on_cut_log(const BwCutLogRequest *request)
 {
-    bw_cut_log(time_at(0), time_at(1), reply);
+    bw_cut_log(bw_checked_time(request->start), bw_checked_time(request->end), reply);
 }
-
-/* By request code. */
-static const struct {
-    void (*handle)(void);
-    /* Whether the request starts with the time that it is about. */
-    bool timed;
-} handlers[] = {
-    [1] = {on_open, false},
-    [2] = {on_seek, true},
-    [3] = {on_run, true},
-    [4] = {on_state, true},
-    [5] = {on_read, true},
-    [6] = {on_walk, true},
-    [7] = {on_digest, true},
-    [8] = {on_scramble, false},
-    [9] = {on_verify, false},
-    [10] = {on_events, false},
-    [11] = {on_survey, false},
-    [12] = {on_origins, false},
-    [13] = {on_time_interval, false},
-    [14] = {on_step_over, true},
-    [15] = {on_tlb, true},
-    [16] = {on_stale_uses, false},
-    [17] = {on_stale_blame, false},
-    [18] = {on_touches, true},
-    [19] = {on_frames, true},
-    [20] = {on_candidates, false},
-    [21] = {on_search, false},
-    [22] = {on_snapshots, false},
-    [23] = {on_bridge, false},
-    [24] = {on_trace, true},
-    [25] = {on_trace_candidates, false},
-    [26] = {on_cut_checkpoint, true},
-    [27] = {on_cut_log, false},
-    [28] = {on_translate, true},
-    [29] = {on_long_mode, false},
-    [30] = {on_stale_verdicts, false},
-};
 
 static void dispatch(void *its_code)
 {
+    static const struct {
+        size_t arguments_size;
+        bool seeks;
+    } shapes[] = {BW_REQUEST_SHAPES};
     uint32_t code = GPOINTER_TO_UINT(its_code);
+    const void *arguments = payload->data;
 
-    if (code >= ARRAY_SIZE(handlers)) {
+    if (code >= ARRAY_SIZE(shapes)) {
         bw_fail(BW_REFUSED, 0, "request %u is unknown", code);
     }
+    require_size(payload->len, shapes[code].arguments_size);
+    records = payload->data + shapes[code].arguments_size;
+    records_size = payload->len - shapes[code].arguments_size;
     bw_reader_refresh();
-    if (handlers[code].timed) {
-        bw_player_seek(time_argument());
-        g_byte_array_remove_range(request, 0, 8);
+    if (shapes[code].seeks) {
+        bw_player_seek(bw_checked_time(ldq_le_p(arguments)));
     }
-    handlers[code].handle();
+    BW_CALL_HANDLER(code, arguments);
 }
 
 static BwStatus handle(uint32_t code)
@@ -392,7 +314,7 @@ static BwStatus handle(uint32_t code)
 void bw_serve(const char *path, int channel_fd)
 {
     recording_path = path;
-    request = g_byte_array_new();
+    payload = g_byte_array_sized_new(64);
     reply = g_byte_array_new();
     bw_channel_open(channel_fd);
     /* QEMU resets the CPU before it lets it run. */
@@ -402,10 +324,10 @@ void bw_serve(const char *path, int channel_fd)
     }
     bql_unlock();
     for (;;) {
-        uint32_t code = bw_channel_receive(request);
+        uint32_t code = bw_channel_receive(payload);
         BwStatus status;
 
-        if (code == INTERRUPT) {
+        if (code == BW_REQUEST_INTERRUPT) {
             continue;
         }
         bw_watchdog_begin_work();

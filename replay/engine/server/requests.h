@@ -1,6 +1,6 @@
 /*
- * The player's protocol. A request's payload is 64-bit numbers; pyext/engine/client.py is the
- * other end, and lists each request with its reply. A failed reply is a time and a message.
+ * Answers requests until the socket closes. pyext/engine/protocol.py defines them, and the build
+ * makes server/protocol.h from that file.
  */
 #pragma once
 

@@ -20,10 +20,10 @@ static void on_delivery(const BwEvent *exception)
 
 static void put(const BwEvent *event, GByteArray *out)
 {
-    uint64_t row[] = {event->time,    event->kind,  event->rip,
+    BwEventRow row = {event->time,    event->kind,  event->rip,
                       event->address, event->value, event->size};
 
-    g_byte_array_append(out, (uint8_t *)row, sizeof(row));
+    g_byte_array_append(out, (uint8_t *)&row, sizeof(row));
 }
 
 /* The log has the whole chain of a step that ends in a triple fault. */

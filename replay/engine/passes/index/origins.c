@@ -27,8 +27,9 @@ static void report_and_free(gpointer data)
 
     for (unsigned i = 0; found && unborn->last && i < entry_count(unborn->birth); i++) {
         if (unborn->last[i].level) {
-            g_byte_array_append(found, (const uint8_t *)&unborn->birth->time, sizeof(uint64_t));
-            g_byte_array_append(found, (uint8_t *)&unborn->last[i], sizeof(BwChange));
+            BwOrigin origin = {unborn->birth->time, unborn->last[i]};
+
+            g_byte_array_append(found, (uint8_t *)&origin, sizeof(origin));
         }
     }
     g_free(unborn->last);

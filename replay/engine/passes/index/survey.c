@@ -64,7 +64,7 @@ static bool renew_guard(Root *root)
 
 static void emit_root_change(const Root *root, bool live)
 {
-    uint64_t row[] = {root->root.table, root->root.paging, bw_now(), live};
+    BwRootChange row = {root->root.table, root->root.paging, bw_now(), live};
 
     EMIT(ROOT_CHANGES, row);
 }
@@ -221,7 +221,7 @@ static void born(const BwTable *table)
 
 static void linked(const BwTable *parent, uint64_t entry, const BwTable *child)
 {
-    uint64_t row[] = {entry, parent->level, parent->paging, bw_now(),
+    BwLinkChange row = {entry, parent->level, parent->paging, bw_now(),
                       child ? child->address : UINT64_MAX};
 
     EMIT(LINK_CHANGES, row);

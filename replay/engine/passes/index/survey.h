@@ -13,6 +13,15 @@ typedef struct BwIdleRoot {
 } BwIdleRoot;
 
 /* A frame becomes a page table. */
+typedef struct BwRootChange {
+    uint64_t address, paging, time, live;
+} BwRootChange;
+
+/* `child` is the address of the table that the entry now points to, or UINT64_MAX. */
+typedef struct BwLinkChange {
+    uint64_t entry, level, paging, time, child;
+} BwLinkChange;
+
 typedef struct BwBirth {
     uint64_t address, paging, level;
     /* The first time at which it is a table. */
@@ -26,7 +35,7 @@ typedef struct BwBirth {
 /*
  * `guess` is the idle roots at the interval's start. Appends six sections to `out`, each after its
  * size in 64 bits: the part of the guess that was possible, the idle roots at the end, BwChange
- * rows, rows of root_changes, rows of link_changes, and BwBirth rows.
+ * rows, BwRootChange rows, BwLinkChange rows, and BwBirth rows.
  */
 void bw_survey(uint32_t interval, const BwIdleRoot *guess, size_t count, GByteArray *out);
 

@@ -153,9 +153,9 @@ static void reset(void)
 
 static void append_pair(gpointer page, gpointer time, gpointer out)
 {
-    uint64_t pair[] = {GPOINTER_TO_SIZE(page), GPOINTER_TO_SIZE(time)};
+    BwDroppedPage pair = {GPOINTER_TO_SIZE(page), GPOINTER_TO_SIZE(time)};
 
-    g_byte_array_append(out, (uint8_t *)pair, sizeof(pair));
+    g_byte_array_append(out, (uint8_t *)&pair, sizeof(pair));
 }
 
 void bw_stale_first_uses(uint32_t interval, uint64_t most_again, GByteArray *out)
@@ -166,15 +166,14 @@ void bw_stale_first_uses(uint32_t interval, uint64_t most_again, GByteArray *out
         .observer = {.dropping = dropping, .clearing = clearing},
         .stores = {.watches = watches, .changed = changed},
     };
-    uint64_t count;
+    BwFlushes flushes;
 
     bw_player_seek(bw_checkpoint_time(interval));
     reset();
     room_for_again = most_again;
     bw_watch_stale_uses(&watcher, bw_checkpoint_time(interval + 1));
-    count = g_hash_table_size(first_dropped);
-    g_byte_array_append(out, (uint8_t *)first_cleared, sizeof(first_cleared));
-    g_byte_array_append(out, (uint8_t *)&count, sizeof(count));
+    flushes = (BwFlushes){first_cleared[0], first_cleared[1], g_hash_table_size(first_dropped)};
+    g_byte_array_append(out, (uint8_t *)&flushes, sizeof(flushes));
     g_hash_table_foreach(first_dropped, append_pair, out);
     g_byte_array_append(out, (uint8_t *)rows->data, rows->len * sizeof(BwFirstUse));
 }

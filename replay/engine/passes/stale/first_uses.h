@@ -15,6 +15,18 @@ typedef enum BwNovelty {
     BW_STALE_TOO_OFTEN,
 } BwNovelty;
 
+/* What ended the translations that the interval began with. */
+typedef struct BwFlushes {
+    /* The first flush of all but the global ones, and the first flush of all. Or BW_NEVER. */
+    uint64_t local_cleared, all_cleared;
+    uint64_t dropped_count;
+} BwFlushes;
+
+/* A translation's `page`, and the time at which it first left the TLB by itself. */
+typedef struct BwDroppedPage {
+    uint64_t page, time;
+} BwDroppedPage;
+
 typedef struct BwFirstUse {
     BwSuspect suspect;
     uint64_t time, novelty;
@@ -23,9 +35,7 @@ typedef struct BwFirstUse {
 } BwFirstUse;
 
 /*
- * Appends to `out` what ends the translations that the interval began with: the times of the first
- * flush of all but the global ones and of the first flush of all, a count, and that many pairs of a
- * translation's `page` and the time at which it first left by itself. The BwFirstUse rows follow,
- * by time. At most `most_again` of them are BW_STALE_AGAIN.
+ * Appends to `out` a BwFlushes, the BwDroppedPage rows, and the BwFirstUse rows by time. At most
+ * `most_again` of those are BW_STALE_AGAIN.
  */
 void bw_stale_first_uses(uint32_t interval, uint64_t most_again, GByteArray *out);

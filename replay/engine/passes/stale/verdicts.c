@@ -244,13 +244,13 @@ static bool stands(const Doubt *doubt)
 
 static void answer(const BwVerdictRequest *request, GByteArray *out)
 {
-    uint64_t header[2] = {0, uses->len};
+    BwVerdicts header = {.use_count = uses->len};
 
     while (doubts->len && !stands(&g_array_index(doubts, Doubt, doubts->len - 1))) {
         g_array_set_size(doubts, doubts->len - 1);
     }
-    header[0] = doubts->len > 0;
-    g_byte_array_append(out, (uint8_t *)header, sizeof(header));
+    header.in_doubt = doubts->len > 0;
+    g_byte_array_append(out, (uint8_t *)&header, sizeof(header));
     g_byte_array_append(out, (uint8_t *)uses->data, uses->len * sizeof(BwJudgedUse));
     for (size_t i = 0; request->is_last && i < doubts->len; i++) {
         const Doubt *doubt = &g_array_index(doubts, Doubt, i);

@@ -41,6 +41,12 @@ typedef struct BwVerdictRequest {
     uint64_t code_count, case_count, binding_count;
 } BwVerdictRequest;
 
+typedef struct BwVerdicts {
+    /* Whether a use in flight may yet turn out to be unflushed. */
+    uint64_t in_doubt;
+    uint64_t use_count;
+} BwVerdicts;
+
 typedef struct BwJudgedUse {
     BwStaleUse use;
     /* The binding's place in this request. */
@@ -48,8 +54,7 @@ typedef struct BwJudgedUse {
 } BwJudgedUse;
 
 /*
- * Appends to `out` whether a use in flight may yet turn out to be unflushed, the number of uses,
- * and the BwJudgedUse rows by time. After the last interval come the numbers of the uses that do
- * turn out so, counted over all requests.
+ * Appends to `out` a BwVerdicts and the BwJudgedUse rows by time. After the last interval come the
+ * numbers of the uses that turn out to be unflushed, counted over all requests.
  */
 void bw_stale_verdicts(const uint8_t *request, size_t size, GByteArray *out);

@@ -150,18 +150,14 @@ static uint64_t cut_short(const char *message)
     return end.time + 1;
 }
 
-static void put(GByteArray *out, uint64_t number)
-{
-    g_byte_array_append(out, (uint8_t *)&number, sizeof(number));
-}
+#define PUT(out, row) g_byte_array_append(out, (uint8_t *)&(row), sizeof(row))
 
 static void put_root(gpointer key, gpointer value G_GNUC_UNUSED, gpointer out)
 {
     const BwRootSeen *seen = key;
+    BwRootRow row = {seen->root.table, seen->root.paging, seen->exit_page};
 
-    put(out, seen->root.table);
-    put(out, seen->root.paging);
-    put(out, seen->exit_page);
+    PUT(out, row);
 }
 
 static GBytes *packed_summary(void)
@@ -190,8 +186,7 @@ static void report(uint64_t steps, bool diverged, GByteArray *out)
         bw_usage_note_event(event);
         patched += event->kind == BW_PATCH ? event->size : 0;
         if (event->kind == BW_CONSOLE) {
-            put(console, event->time);
-            put(console, event->value);
+            PUT(console, ((BwConsoleRow){event->time, event->value}));
         }
     }
     packed = bw_pack(log->data, log->len);
@@ -199,13 +194,7 @@ static void report(uint64_t steps, bool diverged, GByteArray *out)
     summary = diverged ? g_bytes_new(NULL, 0) : packed_summary();
     BW_DEFER(g_bytes_unref, summary);
     bw_usage_stop();
-    put(out, steps);
-    put(out, timed->len);
-    put(out, patched);
-    put(out, diverged);
-    put(out, console->len / 16);
-    put(out, g_hash_table_size(roots_seen));
-    put(out, g_bytes_get_size(summary));
+    PUT(out, ((BwTiming){.steps = steps, .events = timed->len, .patched = patched, .diverged = diverged, .console_rows = console->len / sizeof(BwConsoleRow), .roots = g_hash_table_size(roots_seen), .summary_size = g_bytes_get_size(summary),}));
     g_byte_array_append(out, console->data, console->len);
     g_hash_table_foreach(roots_seen, put_root, out);
     g_byte_array_append(out, g_bytes_get_data(summary, NULL), g_bytes_get_size(summary));

@@ -6,10 +6,23 @@
  */
 #pragma once
 
+/* `patched` counts bytes, and `diverged` is 0 or 1. */
+typedef struct BwTiming {
+    uint64_t steps, events, patched, diverged;
+    /* The sizes of the parts that follow. */
+    uint64_t console_rows, roots, summary_size;
+} BwTiming;
+
+typedef struct BwConsoleRow {
+    uint64_t time, byte;
+} BwConsoleRow;
+
+typedef struct BwRootRow {
+    uint64_t address, paging, exit_page;
+} BwRootRow;
+
 /*
- * Appends to `out`, as 64-bit numbers: the interval's steps, its events, its patched bytes, 1 if it
- * diverged, the numbers of console rows and of roots seen, and the summary's size. Then come those
- * rows, time and byte; the roots seen, each as address, paging and exit page; the packed summary,
- * unless it diverged; and the packed log.
+ * Appends to `out` a BwTiming, the BwConsoleRow rows, a BwRootRow for each root that was seen, the
+ * packed summary unless the interval diverged, and the packed log.
  */
 void bw_time_interval(uint32_t interval, GByteArray *out);

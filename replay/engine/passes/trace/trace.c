@@ -45,7 +45,7 @@ void bw_trace(uint64_t until, size_t enough, bool with_columns, GByteArray *out)
     bw_probes_choose(bw_filter.actors >> BW_ACTOR_CPU & 1 ? bw_filter.accesses : 0,
                      bw_filter_hull());
     rows = bw_gather_accesses(&bw_access_probes, until, enough, &count);
-    g_byte_array_append(out, (uint8_t *)(uint64_t[]){bw_now(), count}, 16);
+    g_byte_array_append(out, (uint8_t *)&(BwTraceProgress){bw_now(), count}, sizeof(BwTraceProgress));
     if (with_columns) {
         append_columns(rows, count, out);
     }
@@ -56,11 +56,11 @@ void bw_trace_list_candidates(uint64_t from, uint64_t until, GByteArray *out)
     bw_player_seek(bw_checkpoint_time(bw_checkpoint_before(from)));
     while (from < until) {
         uint32_t interval = bw_checkpoint_before(from);
-        uint64_t part[] = {from, MIN(until, bw_checkpoint_time(interval + 1))};
+        BwSpan part = {from, MIN(until, bw_checkpoint_time(interval + 1))};
 
         if (bw_filter_may_pass_in(interval)) {
-            g_byte_array_append(out, (uint8_t *)part, sizeof(part));
+            g_byte_array_append(out, (uint8_t *)&part, sizeof(part));
         }
-        from = part[1];
+        from = part.end;
     }
 }

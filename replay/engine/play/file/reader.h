@@ -5,6 +5,11 @@
 #include "engine/format/packing.h"
 #include "engine/format/summary.h"
 
+/* A stretch of time. Going backwards, `end` is the earlier time. */
+typedef struct BwSpan {
+    uint64_t start, end;
+} BwSpan;
+
 typedef struct BwCheckpoint {
     GBytes *cpu, *tlb, *map;
 } BwCheckpoint;

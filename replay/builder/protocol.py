@@ -1,0 +1,80 @@
+"""Writes the engine's server/protocol.h from the protocol's definition in pyext/engine/."""
+
+import importlib
+import struct
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+PACKAGE = Path(__file__).resolve().parents[2] / "pyext"
+HEADER = Path("engine/server/protocol.h")
+# The members of enums that C spells differently.
+_C_SPELLINGS = {
+    "BW_PORT": "BW_PORT_READ",
+    "BW_MMIO": "BW_MMIO_READ",
+    "BW_RDMSR": "BW_MSR_READ",
+    "BW_WRMSR": "BW_MSR_WRITE",
+    "BW_PAGING_LEGACY": "BW_PAGING_32",
+    "BW_PAGING_LEGACY_PSE": "BW_PAGING_32_PSE",
+    "BW_PAGING_FOUR_LEVEL": "BW_PAGING_4_LEVEL",
+    "BW_PAGING_FIVE_LEVEL": "BW_PAGING_5_LEVEL",
+}
+
+
+def _definition() -> Any:
+    """The package's own __init__.py does not run, since its dependencies may be missing."""
+    package = sys.modules.setdefault("pyext", ModuleType("pyext"))
+    package.__path__ = [str(PACKAGE)]
+    return importlib.import_module("pyext.engine.protocol")
+
+
+def _macro(head: str, lines: list[str]) -> str:
+    return " \\\n    ".join([f"#define {head}", *lines])
+
+
+def _requests(protocol: Any) -> Iterator[str]:
+    shapes, calls = [], []
+    for request in protocol.Request:
+        name, arguments = request.name, request.arguments
+        yield f"#define BW_REQUEST_{name} {request.value}"
+        has_more = arguments not in ([], ["at"])
+        if has_more:
+            c_type = f"Bw{name.title().replace('_', '')}Request"
+            yield f"typedef struct {{ uint64_t {', '.join(arguments)}; }} {c_type};"
+        shapes.append(f"{{{8 * len(arguments)}, {int(arguments[:1] == ['at'])}}},")
+        if request is not protocol.Request.INTERRUPT:
+            calls.append(f"case {request.value}: on_{name.lower()}({'data' * has_more}); break;")
+    yield _macro("BW_REQUEST_SHAPES", shapes)
+    yield _macro("BW_CALL_HANDLER(code, data)", ["switch (code) {", *calls, "}"])
+
+
+def _agreements(protocol: Any) -> Iterator[str]:
+    for row in vars(protocol).values():
+        if isinstance(row, protocol.Row):
+            yield f"sizeof({row.c_type}) == ROUND_UP({row.size}, _Alignof({row.c_type}))"
+            for field, kind in row.fields.items():
+                yield f"offsetof({row.c_type}, {field}) == {row.offset_of(field)}"
+                yield f"sizeof_field({row.c_type}, {field}) == {struct.calcsize(kind)}"
+    for enum, (prefix, _first) in protocol.ENUMS.items():
+        for number, member in protocol.members(enum).items():
+            name = prefix + member.name
+            yield f"{_C_SPELLINGS.get(name, name)} == {number}"
+    yield f"BW_PLACE_OF_PC == {protocol.PLACE_OF_PC}"
+    yield f"BW_NEVER == {protocol.NEVER}ull"
+
+
+def header() -> bytes:
+    protocol = _definition()
+    checks = [
+        f'_Static_assert({claim}, "pyext/engine/protocol.py has {claim}");'
+        for claim in _agreements(protocol)
+    ]
+    lines = [
+        "/* Made by replay/builder/protocol.py from pyext/engine/protocol.py. */",
+        "#pragma once",
+        *_requests(protocol),
+        _macro("BW_CHECK_ROWS_AND_ENUMS", checks),
+    ]
+    return "\n".join([*lines, ""]).encode()

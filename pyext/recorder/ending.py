@@ -50,6 +50,8 @@ _REASONS = {
     EndedBy.FAIL: "failed: the guest printed {text!r}",
 }
 _WITH_QEMUS_STATUS = (EndedBy.DEBUG_EXIT, EndedBy.QUIT, EndedBy.SIGNAL)
+# A triple fault is how a small kernel panics.
+_FAILURES = (EndedBy.FAIL, EndedBy.PANIC, EndedBy.TRIPLE_FAULT)
 
 
 @dataclass(frozen=True)
@@ -142,4 +144,4 @@ class Texts:
         if by is EndedBy.TIMEOUT:
             return EXIT_TIMED_OUT
         lacks_pass = self.passes and by is not EndedBy.PASS
-        return EXIT_FAILED if lacks_pass or by in (EndedBy.FAIL, EndedBy.PANIC) else 0
+        return EXIT_FAILED if lacks_pass or by in _FAILURES else 0

@@ -68,6 +68,7 @@ def ended_by(path):
         (TEST, b"PAS\nS" + POWER_OFF, "power-off", 1, "before the guest printed 'PASS'"),
         (TEST[2:], POWER_OFF, "power-off", 0, "powered off"),
         (TEST[2:], PVPANIC, "panic", 1, "panicked"),
+        (TEST[2:], TRIPLE_FAULT, "triple-fault", 1, "triple fault"),
         ([*TEST, "--timeout", 0.3], b"", "timeout", 124, "--timeout"),
     ],
 )

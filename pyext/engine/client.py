@@ -35,10 +35,10 @@ from .process import EngineProcess
 from .protocol import (
     NUMBER,
     Access,
+    ClueKind,
     Request,
     StaleVerdict,
     StopReason,
-    ClueKind,
     mask_of,
     members,
     number_of,

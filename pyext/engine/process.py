@@ -41,7 +41,7 @@ class _Exchange:
 
 
 def _filled(channel: socket.socket, parts: list[bytes], size: int) -> bytes:
-    """Receive until `parts` holds `size` bytes. Usually one part has them all, and is not copied."""
+    """Receive until `parts` holds `size` bytes. Usually one part has all, and is not copied."""
     while lacking := size - sum(map(len, parts)):
         parts.extend(map(channel.recv, [lacking], [socket.MSG_WAITALL]))
         if not parts[-1]:

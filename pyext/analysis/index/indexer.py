@@ -30,7 +30,7 @@ class Indexer:
         self._with_copy = ExitStack()
 
     def start(self) -> None:
-        """Begin in the background, unless there is no need, or the guest is still being recorded."""
+        """Begin in the background, unless there is no need or the recorder still runs."""
         if self._background or self._store.live or location.is_current(self._store):
             return
         pool = EnginePool(self._store.path, None, _NICENESS)

@@ -82,7 +82,7 @@ def is_ready(store: Store, until: int | None = None) -> bool:
 
 
 def forget_if_damaged(store: Store) -> None:
-    """Have the next build replace a damaged index. That is safe only if SQLite's pages are sound."""
+    """Have the next build replace a damaged index. That is safe only in a sound SQLite file."""
     if store.live or not is_writable(store.path):
         return
     store.read_index_from(None)

@@ -127,7 +127,7 @@ void bw_list_stop_candidates(uint64_t from, uint64_t limit, uint64_t most, GByte
     while (from != limit && most) {
         uint32_t interval = bw_checkpoint_before(from - (limit < from));
         BwSpan part = {from, limit < from ? MAX(limit, bw_checkpoint_time(interval))
-                                              : MIN(limit, bw_checkpoint_time(interval + 1))};
+                                          : MIN(limit, bw_checkpoint_time(interval + 1))};
 
         if (bw_stops_may_hit_in(interval)) {
             g_byte_array_append(out, (uint8_t *)&part, sizeof(part));

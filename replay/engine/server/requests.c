@@ -94,7 +94,8 @@ static void on_has_long_mode(void)
 
 static void on_read(const BwReadRequest *request)
 {
-    bw_read_memory(request->address, bw_checked_up_to(request->size, GiB), request->physical, reply);
+    bw_read_memory(request->address, bw_checked_up_to(request->size, GiB), request->physical,
+                   reply);
 }
 
 static void on_walk(const BwWalkRequest *request)
@@ -135,7 +136,8 @@ static void on_digest(void)
 
 static void on_events(const BwEventsRequest *request)
 {
-    bw_list_events(bw_checked_interval(request->interval), request->kinds, request->start, request->end, request->with_exceptions, reply);
+    bw_list_events(bw_checked_interval(request->interval), request->kinds, request->start,
+                   request->end, request->with_exceptions, reply);
 }
 
 static void answer_hit(BwHit hit)
@@ -181,13 +183,15 @@ static void set_stops_with_frames(uint64_t frame_count)
 static void on_stop_candidates(const BwStopCandidatesRequest *request)
 {
     set_stops_with_frames(request->frame_count);
-    bw_list_stop_candidates(bw_checked_limit(request->start), bw_checked_limit(request->limit), request->most, reply);
+    bw_list_stop_candidates(bw_checked_limit(request->start), bw_checked_limit(request->limit),
+                            request->most, reply);
 }
 
 static void on_search(const BwSearchRequest *request)
 {
     set_stops_with_frames(request->frame_count);
-    answer_hit(bw_find_stop(bw_checked_time(request->start), bw_checked_limit(request->limit), request->start_counts));
+    answer_hit(bw_find_stop(bw_checked_time(request->start), bw_checked_limit(request->limit),
+                            request->start_counts));
 }
 
 static void on_verify(const BwVerifyRequest *request)
@@ -234,7 +238,8 @@ static void on_stale_uses(const BwStaleUsesRequest *request)
 
 static void on_stale_blame(const BwStaleBlameRequest *request)
 {
-    bw_stale_blame(bw_checked_interval(request->interval), request->until, RECORDS(BwSuspect), reply);
+    bw_stale_blame(bw_checked_interval(request->interval), request->until, RECORDS(BwSuspect),
+                   reply);
 }
 
 static void on_stale_verdicts(void)

@@ -222,7 +222,7 @@ static void born(const BwTable *table)
 static void linked(const BwTable *parent, uint64_t entry, const BwTable *child)
 {
     BwLinkChange row = {entry, parent->level, parent->paging, bw_now(),
-                      child ? child->address : UINT64_MAX};
+                        child ? child->address : UINT64_MAX};
 
     EMIT(LINK_CHANGES, row);
 }

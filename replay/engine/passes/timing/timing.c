@@ -194,7 +194,15 @@ static void report(uint64_t steps, bool diverged, GByteArray *out)
     summary = diverged ? g_bytes_new(NULL, 0) : packed_summary();
     BW_DEFER(g_bytes_unref, summary);
     bw_usage_stop();
-    PUT(out, ((BwTiming){.steps = steps, .events = timed->len, .patched = patched, .diverged = diverged, .console_rows = console->len / sizeof(BwConsoleRow), .roots = g_hash_table_size(roots_seen), .summary_size = g_bytes_get_size(summary),}));
+    PUT(out, ((BwTiming){
+                 .steps = steps,
+                 .events = timed->len,
+                 .patched = patched,
+                 .diverged = diverged,
+                 .console_rows = console->len / sizeof(BwConsoleRow),
+                 .roots = g_hash_table_size(roots_seen),
+                 .summary_size = g_bytes_get_size(summary),
+             }));
     g_byte_array_append(out, console->data, console->len);
     g_hash_table_foreach(roots_seen, put_root, out);
     g_byte_array_append(out, g_bytes_get_data(summary, NULL), g_bytes_get_size(summary));

@@ -45,7 +45,8 @@ void bw_trace(uint64_t until, size_t enough, bool with_columns, GByteArray *out)
     bw_probes_choose(bw_filter.actors >> BW_ACTOR_CPU & 1 ? bw_filter.accesses : 0,
                      bw_filter_hull());
     rows = bw_gather_accesses(&bw_access_probes, until, enough, &count);
-    g_byte_array_append(out, (uint8_t *)&(BwTraceProgress){bw_now(), count}, sizeof(BwTraceProgress));
+    g_byte_array_append(out, (uint8_t *)&(BwTraceProgress){bw_now(), count},
+                        sizeof(BwTraceProgress));
     if (with_columns) {
         append_columns(rows, count, out);
     }

@@ -19,8 +19,8 @@ PRAGMA user_version = 2;           -- the format's version
 --   first_checkpoint    the first checkpoint's id, if the recording's beginning has been cut off
 --   keep_ns, keep_bytes  how much a flight recorder keeps
 --   mxcsr_mask          under KVM: what the host's FXSAVE stores there,
---   patched_bytes       how many bytes the follower has patched, and
---   diverged_intervals  how many intervals it could not follow to their end
+--   patched_bytes       how many bytes the timing pass has patched, and
+--   diverged_intervals  how many intervals it could not time to their end
 CREATE TABLE facts (
     name  TEXT PRIMARY KEY,
     value NOT NULL
@@ -38,7 +38,7 @@ INSERT INTO spare_pages VALUES (1, zeroblob(68000)), (2, zeroblob(35000));
 -- and the last one's the end. A checkpoint commits with all rows of the interval before it.
 CREATE TABLE checkpoints (
     id         INTEGER PRIMARY KEY,  -- from first_checkpoint or 0, with no gaps
-    time       INTEGER UNIQUE,       -- NULL until the follower has timed the interval before it
+    time       INTEGER UNIQUE,       -- NULL until the interval before it has been timed
     elapsed_ns INTEGER NOT NULL,     -- wall-clock time since recording began
     pause_ns   INTEGER NOT NULL,     -- how long the guest stood still for it
     cpu        BLOB NOT NULL,
@@ -56,7 +56,7 @@ CREATE TABLE event_chunks (
     PRIMARY KEY (interval, part)
 );
 
--- What a recorder under KVM writes instead, in the same form. The follower derives from it the
+-- What a recorder under KVM writes instead, in the same form. The timing pass derives from it the
 -- interval's event_chunks, summary, console and root_sightings, and the next checkpoint's time.
 CREATE TABLE untimed_chunks (
     interval INTEGER NOT NULL,

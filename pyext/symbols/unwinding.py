@@ -66,7 +66,8 @@ class Unwinder:
                     saved = machine.peek((frame + rule.arg) % 2**64, size)
                     values[number] = int.from_bytes(saved, "little")
             values[names.index("rsp")] = frame
-            if not values.get(return_register):
+            # The tables seldom mark the outermost frame, above which lies anything.
+            if not self._symbols.is_code(values.get(return_register, 0) - 1):
                 return
             yield values[return_register]
             pc = values[return_register] - 1

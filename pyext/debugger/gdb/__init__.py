@@ -1,1 +1,1 @@
-"""What only gdb needs: its command line, the script that runs inside it, and unwind tables."""
+"""What only gdb needs: its command line, and unwind tables. Its script is ../gdb_script.py."""

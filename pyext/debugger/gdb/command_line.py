@@ -8,7 +8,8 @@ from ...errors import Error
 from ...symbols.table import Symbols
 from ..launch import Launch, PrivateFolder
 
-GDB_SCRIPT = Path(__file__).with_name("gdb_script.py")
+# People save this path in their editor's settings, so the file must not move.
+GDB_SCRIPT = Path(__file__).parents[1] / "gdb_script.py"
 
 
 def gdb_launch(folder: PrivateFolder, symbols: Symbols | None, architecture: str) -> Launch:

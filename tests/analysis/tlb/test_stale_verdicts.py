@@ -78,7 +78,7 @@ def test_findings_are_grouped_by_the_caller_of_the_store(writers, uses):
     [worker] = [text for text in done.stdout.split("\n\n") if "unflushed" in text]
     assert worker.startswith("3 reads in 3 pages from 0x40006000 after")
     assert "stores:    3 by this code" in worker
-    assert re.search(r"stack: +spoil\+\w+\n +worker_thread\+\w+\n", worker)
+    assert re.search(r"stack: +spoil\+\w+\n +worker_thread\+\w+\n +flushed", worker)
     assert "flushed:   never" in worker
     assert "in flight" not in done.stdout
     everything = output_of("stale", writers.path, writers.kernel, "--all")

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 import gdb
 
 if TYPE_CHECKING:
-    from .. import front_end
+    from . import front_end
 else:
     import importlib.util
 
     _spec = importlib.util.spec_from_file_location(
-        "backwalk_front_end", Path(__file__).resolve().parents[1] / "front_end.py"
+        "backwalk_front_end", Path(__file__).resolve().with_name("front_end.py")
     )
     front_end = importlib.util.module_from_spec(_spec)
     _spec.loader.exec_module(front_end)

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 import backwalk
-from backwalk.jobs.cluster import client
+from backwalk.jobs.cluster import client, parcels
 from rig.cluster import cluster_in, file_replayed_by
 from rig.command import ROOT, output_of, wait_until
 from rig.command import backwalk as command
@@ -59,7 +59,7 @@ def kill_a_worker_during(work, cluster):
 def test_verify_names_the_same_failures(run, cluster, tmp_path):
     copy = shutil.copyfile(run.path, tmp_path / "copy.db")
     with backwalk.open(copy) as recording:
-        assert len(recording.checkpoints) > 4 * client.SHORTEST_PARCEL
+        assert len(recording.checkpoints) > 4 * parcels.SHORTEST_PARCEL
         assert recording.verify(scheduler=cluster.address) == []
     alter(copy, "port", 0, lambda event: setattr(event, "value", event.value ^ 0x40))
     with closing(sqlite3.connect(copy)) as db, db:

@@ -23,24 +23,14 @@ try:
 except ImportError:
     raise Error("a scheduler needs Dask: pip install 'backwalk[all]'") from None
 
+from .parcels import parcel_length
 from .worker import run_job
 
-# Each parcel repeats the RAM at its start, so more intervals in one mean fewer bytes for each.
-# Fewer keep a worker's copy small. Both are multiples of the indexer's batches.
-SHORTEST_PARCEL, LONGEST_PARCEL = 8, 256
 CONNECT_SECONDS = 10
 # A nanny restarts its worker within this time.
 SECONDS_WITHOUT_WORKERS = 30
 _MOST_ATTEMPTS = 5
 _POLL_SECONDS = 0.5
-
-
-def parcel_length(intervals: int, threads: int) -> int:
-    """The longest that still gives each thread two parcels."""
-    length = SHORTEST_PARCEL
-    while length < LONGEST_PARCEL and 2 * length * 2 * threads <= intervals:
-        length *= 2
-    return length
 
 
 def _connect(address: str) -> Any:

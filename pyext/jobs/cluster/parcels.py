@@ -20,6 +20,18 @@ from ...store.tables import versions
 
 _Result = TypeVar("_Result")
 
+# Each parcel repeats the RAM at its start, so more intervals in one mean fewer bytes for each.
+# Fewer keep a worker's copy small. Both are multiples of the indexer's batches.
+SHORTEST_PARCEL, LONGEST_PARCEL = 8, 256
+
+
+def parcel_length(intervals: int, threads: int) -> int:
+    """The longest that still gives each thread two parcels."""
+    length = SHORTEST_PARCEL
+    while length < LONGEST_PARCEL and 2 * length * 2 * threads <= intervals:
+        length *= 2
+    return length
+
 
 def check_versions(store: Store) -> None:
     """A damaged key could keep its row out of a parcel, where no engine would miss it."""

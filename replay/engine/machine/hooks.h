@@ -50,6 +50,8 @@ bool bw_write_msr(uintptr_t ra);
 
 /* mmu/translate.c */
 bool bw_tlb_fill(uint64_t address, int access, int mmu_idx, bool probe, uintptr_t ra);
+
+/* mmu/invalidate.c */
 void bw_invlpg(uint64_t address);
 void bw_before_control_write(int reg, uint64_t value);
 /* Returns false if QEMU must flush its whole soft TLB. */

@@ -1,6 +1,6 @@
 /*
- * The guest's MMU: fills QEMU's soft TLB from the TLB model, walks the tables when the model has
- * no answer, and carries out the guest's invalidations.
+ * The guest's MMU: fills QEMU's soft TLB from the TLB model, and walks the tables when the model
+ * has no answer.
  */
 #include "engine/qemu.h"
 
@@ -12,6 +12,7 @@
 #include "engine/machine/memory/soft_tlb.h"
 #include "engine/machine/memory/usage.h"
 #include "engine/machine/mmu/coherent_tlb.h"
+#include "engine/machine/mmu/invalidate.h"
 #include "engine/machine/mmu/translate.h"
 #include "engine/machine/observer.h"
 
@@ -68,16 +69,6 @@ int bw_usable_for(const BwTranslation *translation, int mmu_idx)
            (translation->leaf & PG_DIRTY_MASK ? ALL_ACCESS : ~PAGE_WRITE);
 }
 
-static void drop(uint64_t vaddr, uintptr_t ra)
-{
-    const BwTranslation *old;
-
-    while ((old = bw_tlb_find(vaddr))) {
-        bw_soft_tlb_evict(vaddr, bw_translation_bits(old));
-        bw_tlb_remove(old, ra);
-    }
-}
-
 static void replace(uint64_t vaddr, const BwTranslation *fresh, uintptr_t ra)
 {
     const BwTranslation *old = bw_tlb_find(vaddr);
@@ -89,7 +80,7 @@ static void replace(uint64_t vaddr, const BwTranslation *fresh, uintptr_t ra)
     } else if (old) {
         /* The rest of this block may have been fetched through the old one. */
         bw_stop_after_step(ra);
-        drop(vaddr, ra);
+        bw_invalidate_page(vaddr, ra);
     }
     bw_tlb_insert(fresh);
 }
@@ -168,7 +159,7 @@ static G_NORETURN void raise_page_fault(const Access *access, int error_code)
     } else if (access->type == MMU_INST_FETCH && (nx || bw_env->cr[4] & CR4_SMEP_MASK)) {
         error_code |= PG_ERROR_I_D_MASK;
     }
-    drop(access->vaddr, access->ra);
+    bw_invalidate_page(access->vaddr, access->ra);
     bw_env->cr[2] = access->vaddr;
     raise_exception_err_ra(bw_env, EXCP0E_PAGE, error_code, access->ra);
 }
@@ -272,53 +263,4 @@ bool bw_tlb_fill(uint64_t address, int type, int mmu_idx, bool probe, uintptr_t 
     tlb_set_page_with_attrs(bw_cpu, BW_PAGE_OF(address), paddr, cpu_get_mem_attrs(bw_env), allowed,
                             mmu_idx, size);
     return true;
-}
-
-void bw_invlpg(uint64_t address)
-{
-    uint64_t vaddr = bw_env->hflags & HF_CS64_MASK ? address : (uint32_t)address;
-
-    BW_NOTIFY(invalidating, &vaddr);
-    drop(vaddr, 0);
-}
-
-/* Only a write by the guest matters. Whoever resets the CPU empties the model. */
-static bool guest_is_writing(void)
-{
-    return bw_active && current_cpu && bw_cpu;
-}
-
-void bw_before_control_write(int reg, uint64_t value)
-{
-    const uint64_t formats = CR4_PGE_MASK | CR4_PAE_MASK | CR4_PSE_MASK | CR4_LA57_MASK;
-    uint64_t changed;
-
-    if (!guest_is_writing()) {
-        return;
-    }
-    changed = bw_env->cr[reg] ^ value;
-    bw_driver->control_write();
-    if (reg == 3) {
-        if (!changed) {
-            BW_NOTIFY(invalidating, NULL);
-        }
-        bw_tlb_clear(false);
-        bw_coherent_flushed();
-    } else if (reg == 0 ? changed & CR0_PG_MASK : changed & (formats | (value & CR4_SMEP_MASK))) {
-        BW_NOTIFY(invalidating, NULL);
-        bw_tlb_clear(true);
-    }
-    /* The soft TLB holds rights that are worked out already, and QEMU misses these two. */
-    if (reg == 4 && changed & (CR4_PKE_MASK | CR4_PKS_MASK)) {
-        tlb_flush(bw_cpu);
-    }
-}
-
-/*
- * A replay of hardware has no model, and an observer that watches fills wants those of each root.
- */
-bool bw_flush_for_new_root(void)
-{
-    return guest_is_writing() && !bw_on_hardware && !bw_observer.filling &&
-           bw_soft_tlb_evict_local();
 }

@@ -161,6 +161,8 @@ def test_systemd_boots_from_a_disk(path, devices):
     console = console_without(devices.folder, path)
     assert "Debian GNU/Linux" in console
     assert "Multi-User System" in console
+    assert "Reached target basic.target" not in console  # a colour begins within it
+    assert "Reached target basic.target - Basic System" in output_of("console", path)
     assert "reboot: Power down" in console
 
 

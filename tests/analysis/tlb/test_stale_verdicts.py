@@ -12,6 +12,7 @@ import backwalk
 import linux_guest
 from rig.command import backwalk as command
 from rig.command import output_of
+from rig.debian_guests import kernel
 from rig.kernels import SOURCES, recorded, recorded_linux
 
 EVERY_JOB = "madvise 3 munmap 2 mprotect 2 fork 2 migrate 2 reclaim 1"
@@ -119,8 +120,11 @@ def test_also_without_isolation(debian, tmp_path):
     check_flaws(recorded_linux(guest, guest / "run.db", "cryptomgr.notests pti=off preempt=full"))
 
 
-def batching(debian, folder, parameters, work):
+def batching(debian, folder, parameters, work, other_image=None):
     guest = linux_guest.prepare_other(debian, SOURCES / "batching", folder)
+    if other_image:
+        (guest / "bzImage").unlink()
+        (guest / "bzImage").symlink_to(other_image)
     with (folder / "swap.img").open("wb") as swap:
         swap.truncate(512 << 20)
     disk = ["-drive", f"file={swap.name},format=raw,if=none,id=swap"]
@@ -128,7 +132,7 @@ def batching(debian, folder, parameters, work):
     line = f'quiet cryptomgr.notests {parameters} work="{work}"'
     run = recorded_linux(guest, guest / "run.db", line, *disk)
     assert re.findall(r"batching: (\w+) done", run.console) == work.split()[::2]
-    with backwalk.open(run.path, symbols=run.kernel) as recording:
+    with backwalk.open(run.path, symbols=None if other_image else run.kernel) as recording:
         return run, Counter(use.verdict for use in recording.stale_uses(in_flight=True))
 
 
@@ -186,3 +190,11 @@ def test_a_check_does_not_pass_a_file_that_has_lost_its_end(tmp_path):
     done = command("stale", path, "--check")
     assert (done.returncode, done.stdout) == (1, "")
     assert "are lost" in done.stderr
+
+
+@pytest.mark.long
+def test_nor_is_a_newer_kernel(debian, tmp_path):
+    image = kernel("6.12", "cloud-amd64").image
+    _run, verdicts = batching(debian, tmp_path, "preempt=full pti=off", EVERY_JOB, image)
+    assert list(verdicts) == ["in flight"]
+    assert verdicts["in flight"] > 1000

@@ -92,6 +92,21 @@ static void with_a_large_frame(void)
     (void)large[0];
 }
 
+/* The frame stays the same, but the new entry is clean. */
+static void remap_with_a_large_page(void)
+{
+    const uintptr_t address = 0x40400000, frame = 0x400000;
+
+    *entry_for(current_root(), address, 1) = frame | P | RW;
+    AT(uint8_t, address) = 1;
+    *entry_for(current_root(), address, 2) = frame | P | RW | PS;
+    __asm__ volatile(".globl use_in_flight__remapped\nuse_in_flight__remapped: incb (%0)"
+                     :
+                     : "r"(address)
+                     : "memory");
+    invlpg(address);
+}
+
 static void in_the_kernel(void)
 {
     start_thread(OTHER, other_thread);
@@ -120,6 +135,7 @@ static void in_the_kernel(void)
     __asm__ volatile("int $40");
     spoil(4);
     with_a_large_frame();
+    remap_with_a_large_page();
 
     spoil(5);
     switch_to(OTHER);

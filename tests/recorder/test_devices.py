@@ -147,6 +147,7 @@ def test_other_kernels(path, devices, series, flavour):
     record(path, program, *direct_boot(kernel(series, flavour), devices))
     devices.check_reports(console_without(devices.folder, path))
     output_of("index", path)
+    output_of("stale", path, "--check")
 
 
 @pytest.mark.long

@@ -12,7 +12,7 @@ from ...engine.messages import Case, Culprit, Suspect, VerdictQuestion, Verdicts
 from ...engine.protocol import NEVER, Access, StaleVerdict
 from ...store import Store
 from ...text.progress import progress_bar
-from ...x86.entries import PteChange
+from ...x86.entries import PAGE_SIZE_BIT, PteChange
 from ...x86.tlb import Loss
 from .first_uses import FirstUse
 
@@ -99,10 +99,19 @@ class _Plan:
         return self.needed[at] if at < len(self.needed) else None
 
 
+def _changes_page_size(store: PteChange) -> bool:
+    return store.level > 1 and bool((store.old ^ store.new) & PAGE_SIZE_BIT)
+
+
 def _uses_in(reply: Verdicts, blamed: list[tuple[FirstUse, Culprit | None]]) -> Iterator[StaleUse]:
     for time, rip, cr3, vaddr, access, lost, cached, current, binding, verdict in reply.uses:
         first, culprit = blamed[binding]
         assert culprit
+        # A kernel that remaps its own stack with large pages, as 32-bit Linux does, has to write
+        # there before it can flush. The frames stay the same, and nobody has cleared a dirty bit.
+        is_own_write = verdict is StaleVerdict.OWN and lost is Loss.DIRTY
+        if is_own_write and first.flushed is not None and _changes_page_size(culprit.change):
+            verdict = StaleVerdict.IN_FLIGHT
         yield StaleUse(
             *(time, rip, cr3, vaddr, access, lost, cached, current),
             *(culprit.change, verdict, first.flushed),

@@ -39,7 +39,7 @@ def repository(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_the_demo_runs_from_an_installed_package(repository, tmp_path, way):
     requirement = f"git+{repository.as_uri()}"
     if way == "wheel":

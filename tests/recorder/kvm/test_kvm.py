@@ -45,7 +45,7 @@ def intel(tmp_path_factory):
     return small_guests(tmp_path_factory.mktemp("intel"), "intel", [*UNPLACED, ("approximate", 4)])
 
 
-@pytest.fixture(params=["amd", "intel"])
+@pytest.fixture(params=["amd", pytest.param("intel", marks=pytest.mark.long)])
 def runs(request):
     return request.getfixturevalue(request.param)
 
@@ -184,6 +184,7 @@ def test_a_missing_mmu_write_is_a_divergence_and_no_patch(amd, tmp_path):
     assert f"{lost.address & ~0xFFF:#x} + " in done.stdout
 
 
+@pytest.mark.long
 def test_an_approximate_result_costs_only_its_own_interval(intel):
     run = intel["approximate4"]
     with api.open(run.path) as recording, recording.replay() as machine:

@@ -85,6 +85,7 @@ def last_steps_changes(path, time):
         return db.execute(query, [time - 1]).fetchall()
 
 
+@pytest.mark.long
 def test_scrambled_flags_still_place_every_event(story, tmp_path, monkeypatch):
     with backwalk.open(story.path) as recording:
         expected = [(event.time, event.kind) for event in recording.events()]

@@ -65,11 +65,11 @@ def test_a_tiny_recording_loses_nothing_with_its_last_page(tmp_path, version):
     assert answers_of(path)["digests"] == expected
 
 
-def test_the_first_rows_of_a_short_recording_stay_at_its_front(calls):
+def test_the_first_rows_of_a_recording_stay_at_its_front(busy):
     """SQLite would move them to the end when their page overflows, however late that is."""
     for table in ("checkpoints", "event_chunks"):
         query = f"SELECT ncell FROM dbstat WHERE name = '{table}' AND path = '/000/'"
-        assert rows(calls.path, query) == [(1,)]
+        assert rows(busy.path, query) == [(1,)]
 
 
 def test_timed_logs_that_are_lost_are_made_again(tmp_path):

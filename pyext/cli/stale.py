@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from ..listings.tlb import findings_among, no_finding, stale_report
+from ..listings.stale import findings_among, no_finding, stale_report
 from ..recording import Recording
 from .options import jobs_option, json_option, recording_argument, symbols_argument
 from .output import EXIT_UNSOUND, print_listing

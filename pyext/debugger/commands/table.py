@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ...errors import ArgumentError, CutOffWarning
-from ...listings import tlb as tlb_listings
+from ...listings import stale as stale_listings
 from ...machine import Machine
 from ...recording import Recording
 from ...symbols.table import Symbols
@@ -42,7 +42,7 @@ class Session:
 
     @cached_property
     def stale_report(self) -> str:
-        return tlb_listings.missing_flushes(self.recording)
+        return stale_listings.missing_flushes(self.recording)
 
     @cached_property
     def scout(self) -> Machine:

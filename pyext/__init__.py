@@ -34,7 +34,7 @@ from .errors import (
 from .events import Event, EventKind
 from .linux.absent import AbsentEntry, AbsentKind
 from .linux.processes import AddressSpace, Process
-from .machine import Machine
+from .machine import Cpu, Machine
 from .recording import Recording
 from .registers import Registers
 from .symbols.table import Symbols
@@ -51,6 +51,7 @@ __all__ = [
     "AddressSpace",
     "ArgumentError",
     "ClusterError",
+    "Cpu",
     "CutOffWarning",
     "DamageError",
     "DamageWarning",

@@ -7,7 +7,7 @@ from enum import StrEnum
 from .errors import ArgumentError
 
 
-# The order is that of their numbers in the log, from 1.
+# The order is that of their numbers in the log.
 class EventKind(StrEnum):
     """The kind of an `Event`. Each member equals its name as a string, such as "interrupt"."""
 
@@ -32,6 +32,7 @@ class EventKind(StrEnum):
     DIVERGENCE = "divergence"
     EXCEPTION = "exception"
     TRIPLE_FAULT = "triple-fault"
+    SWITCH = "switch"
 
 
 WITH_VECTOR = {EventKind.EXCEPTION, EventKind.INTERRUPT, EventKind.NMI, EventKind.TRAP}
@@ -48,6 +49,7 @@ class Event:
 
     `time` is the step in which it happened, and `rip` is where the CPU was then. The meaning of
     `address`, `value` and `size` depends on `kind`: db-schema/README.md has the table.
+    `cpu` is the number of the CPU that was running, or in a reset of the one that is reset.
     """
 
     time: int
@@ -56,6 +58,7 @@ class Event:
     address: int
     value: int
     size: int
+    cpu: int = 0
 
     @property
     def vector(self) -> int | None:

@@ -24,6 +24,64 @@ if TYPE_CHECKING:
     import drgn
 
 
+class Cpu:
+    """One of a machine's CPUs, from `Machine.cpus`. It follows the machine through time.
+
+    Its members are those of `Machine` with the same names, but they use this CPU's registers, page
+    tables and TLB. They raise `ArgumentError` while the CPU is not plugged in.
+
+    >>> [hex(cpu.regs.rip) for cpu in machine.cpus]
+    ['0xffffffff81a2e1c4', '0x401a7c']
+    """
+
+    def __init__(self, cursor: Cursor, number: int) -> None:
+        self._cursor = cursor
+        self._number = number
+        self._reader = cursor.on(number)
+
+    def __repr__(self) -> str:
+        return f"<CPU {self.number}>"
+
+    @property
+    def number(self) -> int:
+        """Its number, from 0. In a debugger, its thread has this number plus one."""
+        return self._number
+
+    @property
+    def present(self) -> bool:
+        """Whether it is plugged in now. A CPU that the guest has taken offline still is."""
+        return self.number in self._cursor.roster.present
+
+    @property
+    def regs(self) -> Registers:
+        """Its registers now. `regs.halted` is 1 while it waits in HLT, or has not been started."""
+        return self._reader.regs
+
+    def peek(self, address: int, size: int, physical: bool = False) -> bytes:
+        """Read up to `size` bytes, and stop at the first byte that is not mapped to RAM or ROM."""
+        return self._reader.peek(address, size, physical)
+
+    def read(self, vaddr: int, size: int) -> bytes:
+        """Read virtual memory through its page tables."""
+        return self._reader.read(vaddr, size)
+
+    def walk(self, vaddr: int) -> list[PageTableEntry]:
+        """Walk its page tables for an address."""
+        return self._reader.walk(vaddr)
+
+    def translate(self, vaddr: int, root: int | None = None) -> int | None:
+        """Return the physical address that it maps a virtual one to, or None."""
+        return self._reader.translate(vaddr, root)
+
+    def physical_address(self, vaddr: int) -> int:
+        """Like `translate`, but raise `AddressError` unless the address maps to RAM or ROM."""
+        return self._reader.physical_address(vaddr)
+
+    def tlb(self, vaddr: int | None = None) -> list[TlbEntry]:
+        """List the entries of its own TLB, or only the entry that covers `vaddr`."""
+        return self._reader.tlb(vaddr)
+
+
 class Machine:
     """A replay of the recorded machine, which you can move to any time and inspect.
 
@@ -74,7 +132,7 @@ class Machine:
         descriptor, any input on it interrupts the run.
 
         >>> machine.run(0, [Trigger(StopReason.WRITE, 0x40000000, 8)])
-        Stop(reason=<StopReason.WRITE: 2>, time=7361520, address=1073741824)
+        Stop(reason=<StopReason.WRITE: 2>, time=7361520, address=1073741824, cpu=0)
         """
         return self._cursor.run(limit, triggers, stop_on)
 
@@ -114,7 +172,7 @@ class Machine:
         through another mapping, by DMA or by the MMU. The machine does not move.
 
         >>> machine.last_write(0x40000000, 8)
-        Write(time=7361520, rip=1053092, old=100, new=150, by=<Writer.CPU: 'cpu'>)
+        Write(time=7361520, rip=1053092, old=100, new=150, by=<Writer.CPU: 'cpu'>, cpu=0)
         """
         return searches.last_write(self._cursor, vaddr, size)
 
@@ -206,8 +264,18 @@ class Machine:
         return self._kernel.stack_of(self)
 
     @property
+    def cpu(self) -> int:
+        """The number of the CPU whose step is next. `regs`, `read`, `walk` and `tlb` are its."""
+        return self._cursor.cpu
+
+    @property
+    def cpus(self) -> list[Cpu]:
+        """All CPUs by their numbers, whether they are running now or parked."""
+        return [Cpu(self._cursor, number) for number in range(self._cursor.store.cpus)]
+
+    @property
     def regs(self) -> Registers:
-        """The CPU's registers now. The object keeps its values when the machine moves."""
+        """The running CPU's registers now. The object keeps its values when the machine moves."""
         return self._cursor.regs
 
     @property

@@ -94,6 +94,11 @@ class Recording:
         return self._fresh.start
 
     @property
+    def cpus(self) -> int:
+        """How many CPUs the machine has. One that is plugged in later counts too."""
+        return self._store.cpus
+
+    @property
     def live(self) -> bool:
         """Whether the recorder is still writing this file."""
         return self._fresh.live

@@ -58,12 +58,13 @@ class Stop:
     """Where a run ended, and why.
 
     `address` is the address of the breakpoint, or of the first watched byte that was accessed. It
-    is None if no trigger was hit.
+    is None if no trigger was hit. `cpu` is the number of the CPU that hit it, or that is running.
     """
 
     reason: StopReason
     time: int
     address: int | None
+    cpu: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +73,7 @@ class Write:
 
     At `time` the write has not happened yet, and `rip` is the instruction that is about to run.
     `old` and `new` hold all the bytes that you asked about, as a little-endian number. `by` says
-    whether the CPU, the MMU or a device wrote.
+    whether the CPU, the MMU or a device wrote, and `cpu` is the number of the CPU that was running.
     """
 
     time: int
@@ -80,3 +81,4 @@ class Write:
     old: int
     new: int
     by: Writer
+    cpu: int = 0

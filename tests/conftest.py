@@ -40,6 +40,11 @@ def moments(folder):
     return recorded("moments", 4, folder)
 
 
+@pytest.fixture(scope="session")
+def smp(folder):
+    return recorded("smp", 4, folder, "-smp", "3", checkpoint_steps=100003)
+
+
 @pytest.fixture(scope="session", params=[14, 19], ids="lldb-{}".format)
 def lldb(request):
     return Lldb(request.param)
@@ -63,6 +68,11 @@ def debian():
 @pytest.fixture(scope="session")
 def linux(debian, folder):
     return recorded_linux(debian, folder / "kaslr.db")
+
+
+@pytest.fixture(scope="session")
+def linux_smp(debian, folder):
+    return recorded_linux(debian, folder / "smp.db", "", "-smp", "2")
 
 
 @pytest.fixture(scope="session")

@@ -37,6 +37,7 @@ def info_of(store: Store) -> dict[str, Any]:
         "ended_by": store.fact("ended_by"),
         **({"loss": loss} if loss else {}),
         "accel": store.fact("accel"),
+        "cpus": store.cpus,
         "format_version": store.format_version,
         "checkpoints": len(store.checkpoints),
         "events": events,

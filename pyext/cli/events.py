@@ -54,6 +54,8 @@ def _details(event: Event) -> str:
             return ascii(chr(event.value % 256))
         case EventKind.EXCEPTION:
             return _exception_details(event)
+        case EventKind.SWITCH:
+            return f"to CPU {event.value}"
         case EventKind.RESET | EventKind.DIVERGENCE | EventKind.TRIPLE_FAULT:
             return ""
         case _:

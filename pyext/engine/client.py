@@ -21,6 +21,7 @@ from .messages import (
     CutCheckpoint,
     FirstUses,
     Outcome,
+    Roster,
     Suspect,
     TableSurvey,
     TimedInterval,
@@ -59,6 +60,10 @@ def _pack_filter(wanted: TraceFilter) -> bytes:
     masks = mask_of(wanted.accesses), mask_of(wanted.actors)
     head = protocol.FILTER.pack(*masks, wanted.physical, len(wanted.roots), len(wanted.ranges))
     return head + _pack_numbers(wanted.roots) + _pack(protocol.BYTE_RANGE, wanted.ranges)
+
+
+def _or_running(cpu: int | None) -> int:
+    return protocol.NEVER if cpu is None else cpu
 
 
 def _outcome(reply: bytes) -> Outcome:
@@ -133,33 +138,44 @@ class Engine:
         self._begin(request.message(numbers, records))
         return self._process.finish(stop_on)
 
-    # Looking at the machine.
+    # Looking at the machine. Without a `cpu`, each looks at the running one.
 
     def seek(self, time: int) -> None:
         self._ask(Request.SEEK, time)
 
-    def state(self, time: int) -> Registers:
-        return Registers(self._state_layout, self._ask(Request.STATE, time))
+    def cpus(self, time: int) -> Roster:
+        running, mask = protocol.ROSTER.unpack(self._ask(Request.CPUS, time))
+        return Roster(running, tuple(n for n in range(mask.bit_length()) if mask >> n & 1))
+
+    def state(self, time: int, cpu: int | None = None) -> Registers:
+        return Registers(self._state_layout, self._ask(Request.STATE, time, _or_running(cpu)))
 
     def has_long_mode(self) -> bool:
         return any(self._ask(Request.HAS_LONG_MODE))
 
-    def read(self, time: int, address: int, size: int, physical: bool) -> bytes:
+    def read(
+        self, time: int, address: int, size: int, physical: bool, cpu: int | None = None
+    ) -> bytes:
         """As many of the bytes as are mapped and are RAM or ROM."""
-        return self._ask(Request.READ, time, address, size, physical)
+        return self._ask(Request.READ, time, _or_running(cpu), address, size, physical)
 
-    def walk(self, time: int, vaddr: int) -> list[PageTableEntry]:
-        rows = protocol.PAGE_TABLE_ENTRY.iter_unpack(self._ask(Request.WALK, time, vaddr))
+    def walk(self, time: int, vaddr: int, cpu: int | None = None) -> list[PageTableEntry]:
+        reply = self._ask(Request.WALK, time, _or_running(cpu), vaddr)
+        rows = protocol.PAGE_TABLE_ENTRY.iter_unpack(reply)
         return [PageTableEntry(*row) for row in rows]
 
-    def translate(self, time: int, vaddr: int, root: int | None = None) -> int | None:
+    def translate(
+        self, time: int, vaddr: int, root: int | None = None, cpu: int | None = None
+    ) -> int | None:
         """`root` is the address of a top table to use in place of CR3's."""
-        reply = self._ask(Request.TRANSLATE, time, vaddr, root is not None, root or 0)
+        reply = self._ask(
+            Request.TRANSLATE, time, _or_running(cpu), vaddr, root is not None, root or 0
+        )
         return NUMBER.unpack(reply)[0] if reply else None
 
-    def tlb(self, time: int, vaddr: int | None = None) -> list[TlbEntry]:
+    def tlb(self, time: int, vaddr: int | None = None, cpu: int | None = None) -> list[TlbEntry]:
         """All entries, or only the one that serves `vaddr`."""
-        reply = self._ask(Request.TLB, time, vaddr is not None, vaddr or 0)
+        reply = self._ask(Request.TLB, time, _or_running(cpu), vaddr is not None, vaddr or 0)
         rows = protocol.CACHED_PAGE.iter_unpack(reply)
         return [cached_entry(*row[:-1], lost=members(Loss).get(row[-1])) for row in rows]
 
@@ -178,8 +194,8 @@ class Engine:
         rows = protocol.EVENT.iter_unpack(self._ask(Request.EVENTS, *arguments))
         kind_numbered = members(EventKind)
         return (
-            Event(time, kind_numbered[kind], rip, address, value, size)
-            for time, kind, rip, address, value, size in rows
+            Event(time, kind_numbered[kind], rip, address, value, size, cpu)
+            for time, kind, rip, address, value, size, cpu in rows
         )
 
     # Running. Input on the file descriptor `stop_on` interrupts a run.

@@ -26,6 +26,13 @@ Triggers = NewType("Triggers", bytes)
 NO_TRIGGERS = Triggers(b"")
 
 
+class Roster(NamedTuple):
+    """The numbers of the running CPU, and of all that are plugged in."""
+
+    running: int
+    present: tuple[int, ...]
+
+
 class Outcome(NamedTuple):
     """Where a run ends and why. At a hit it has the address, and at a write also the writer."""
 

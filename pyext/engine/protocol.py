@@ -51,7 +51,8 @@ HEADER = Row("BwHeader", "code:I size:I")
 class Request(Enum):
     """Each line names the request's arguments, which are 64-bit numbers. Records may follow them.
 
-    If the first argument is `at`, the engine seeks to that time before it does anything else.
+    If the first argument is `at`, the engine seeks to that time before it does anything else. If
+    the second is `cpu`, it looks at that CPU, or with `NEVER` at the running one.
     The method of `Engine` with the same name says what the request does.
     """
 
@@ -61,12 +62,13 @@ class Request(Enum):
     OPEN = ""
 
     SEEK = "at"
-    STATE = "at"
+    CPUS = "at"
+    STATE = "at cpu"
     HAS_LONG_MODE = ""
-    READ = "at address size physical"
-    WALK = "at vaddr"
-    TRANSLATE = "at vaddr has_root root"
-    TLB = "at has_vaddr vaddr"
+    READ = "at cpu address size physical"
+    WALK = "at cpu vaddr"
+    TRANSLATE = "at cpu vaddr has_root root"
+    TLB = "at cpu has_vaddr vaddr"
     DIGEST = "at"
     EVENTS = "interval kinds start end with_exceptions"
 
@@ -118,9 +120,10 @@ CONDITION = Row("BwCondition", "register_count:I")
 REGISTER_PLACE = Row("BwRegisterPlace", "offset:H size:H")
 # In place of a register's offset: the engine works this one out from RIP and the base of CS.
 PLACE_OF_PC = 0xFFFF
+ROSTER = Row("BwRoster", "running:I present:I")
 OUTCOME = Row("BwOutcome", "time kind address writer")
 PAGE_TABLE_ENTRY = Row("BwEntry", "address value level")
-EVENT = Row("BwEventRow", "time kind rip address value size")
+EVENT = Row("BwEventRow", "time kind rip address value size cpu")
 _TRANSLATION = "page leaf leaf_address rights"
 CACHED_PAGE = Row("BwCachedPage", f"{_within('translation', _TRANSLATION)} frame current lost")
 
@@ -259,6 +262,8 @@ ENUMS: dict[type[Enum], tuple[str, int]] = {
     EventKind: ("BW_", 1),
     Paging: ("BW_PAGING_", 1),
 }
+# The numbers before it belong to the kinds of a log that is not timed yet.
+_OUT_OF_TURN: dict[Enum, int] = {EventKind.SWITCH: 25}
 
 Member = TypeVar("Member", bound=Enum)
 
@@ -266,11 +271,12 @@ Member = TypeVar("Member", bound=Enum)
 @cache
 def members(enum: type[Member]) -> dict[int, Member]:
     """By their numbers in the protocol."""
-    return dict(enumerate(enum, ENUMS[enum][1]))
+    return {number_of(member): member for member in enum}
 
 
 def number_of(member: Enum) -> int:
-    return list(type(member)).index(member) + ENUMS[type(member)][1]
+    enum = type(member)
+    return _OUT_OF_TURN.get(member, list(enum).index(member) + ENUMS[enum][1])
 
 
 def mask_of(chosen: Iterable[Enum]) -> int:

@@ -3,21 +3,15 @@
 from collections.abc import Callable, Iterable
 
 from ..engine.client import Engine
-from ..engine.messages import Outcome, Triggers, TriggerSpec
+from ..engine.messages import Outcome, Roster, Triggers, TriggerSpec
 from ..engine.protocol import StopReason
 from ..engine.search import Searcher
-from ..errors import AddressError, ArgumentError
 from ..events import Event, EventKind
-from ..registers import Registers
 from ..store import Store
-from ..text.ranges import checked_address, checked_span, checked_time, checked_vaddr, whole_number
+from ..text.ranges import checked_span, checked_time
 from ..triggers import Stop, Trigger
-from ..x86.control import CR4_LA57
-from ..x86.entries import PageTableEntry
-from ..x86.modes import Paging
-from ..x86.tlb import TlbEntry
+from .reading import CpuReader
 
-LARGEST_READ = 1 << 30
 _ALL_TIMES = range(2**64 - 1)
 
 AnyTriggers = Trigger | Iterable[Trigger]
@@ -29,7 +23,7 @@ def fixed_placement(trigger: Trigger) -> Placements:
     return [(trigger, _ALL_TIMES)]
 
 
-class Cursor:
+class Cursor(CpuReader):
     """Drives an engine, which stays the caller's to close. `Machine` documents the methods.
 
     When a move fails, `time` stays as it was.
@@ -38,13 +32,15 @@ class Cursor:
     def __init__(
         self, store: Store, engine: Engine, place: Callable[[Trigger], Placements] = fixed_placement
     ) -> None:
+        super().__init__(self, None)
         self.store = store
         self.engine = engine
         self.time = store.start
         self._place = place
         self._searcher = Searcher(store.path, engine)
         self._takes_shortcuts = True
-        self._registers: tuple[int, Registers] | None = None
+        self._roster: tuple[int, Roster] | None = None
+        self._readers: dict[int, CpuReader] = {}
 
     def close(self) -> None:
         self._searcher.close()
@@ -94,55 +90,27 @@ class Cursor:
         self.store.refresh()  # the engine may have known a later end
         self.time = outcome.time
         hit = outcome.reason not in (StopReason.LIMIT, StopReason.INTERRUPTED)
-        return Stop(outcome.reason, outcome.time, outcome.address if hit else None)
+        return Stop(outcome.reason, outcome.time, outcome.address if hit else None, self.cpu)
 
     # Reading.
 
     @property
-    def regs(self) -> Registers:
-        if not self._registers or self._registers[0] != self.time:
-            self._registers = self.time, self.engine.state(self.time)
-        return self._registers[1]
+    def roster(self) -> Roster:
+        if not self._roster or self._roster[0] != self.time:
+            self._roster = self.time, self.engine.cpus(self.time)
+        return self._roster[1]
 
-    def peek(self, address: int, size: int, physical: bool = False) -> bytes:
-        address = checked_address(address)
-        if not 0 <= whole_number(size, "a size") <= LARGEST_READ:
-            raise ArgumentError(f"a read has 0 to {LARGEST_READ} bytes, not {size}")
-        return self.engine.read(self.time, address, min(size, 2**64 - address), physical)
+    @property
+    def cpu(self) -> int:
+        return self.roster.running
 
-    def read(self, vaddr: int, size: int) -> bytes:
-        found = self.peek(vaddr, size)
-        if len(found) < size:
-            missing = self._canonical(vaddr + len(found))
-            raise AddressError(f"{missing:#x} is not mapped to RAM at time {self.time}")
-        return found
-
-    def read_phys(self, address: int, size: int) -> bytes:
-        found = self.peek(address, size, physical=True)
-        if len(found) < size:
-            raise AddressError(f"physical address {address + len(found):#x} is not RAM or ROM")
-        return found
-
-    def walk(self, vaddr: int) -> list[PageTableEntry]:
-        return self.engine.walk(self.time, self._canonical(vaddr))
-
-    def translate(self, vaddr: int, root: int | None = None) -> int | None:
-        vaddr, root = checked_address(vaddr), None if root is None else checked_address(root)
-        return self.engine.translate(self.time, vaddr, root)
-
-    def physical_address(self, vaddr: int) -> int:
-        self.read(vaddr, 1)
-        paddr = self.translate(vaddr)
-        assert paddr is not None
-        return paddr
-
-    def tlb(self, vaddr: int | None) -> list[TlbEntry]:
-        self.store.check_tlb_is_recorded()
-        return self.engine.tlb(self.time, None if vaddr is None else self._canonical(vaddr))
-
-    def _canonical(self, vaddr: int) -> int:
-        paging = Paging.FIVE_LEVEL if self.regs.cr4 & CR4_LA57 else Paging.FOUR_LEVEL
-        return checked_vaddr(vaddr, paging.vaddr_bits)
+    def on(self, cpu: int | None) -> CpuReader:
+        """Reads through that CPU at whatever time the cursor has, or through the running one."""
+        if cpu is None:
+            return self
+        if cpu not in self._readers:
+            self._readers[cpu] = CpuReader(self, cpu)
+        return self._readers[cpu]
 
     def next_events(self) -> list[Event]:
         if self.time == self.store.end:

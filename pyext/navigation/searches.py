@@ -43,5 +43,5 @@ def last_write_phys(cursor: Cursor, pieces: Sequence[tuple[int, int]]) -> Write 
     found = cursor.find(0, [Trigger(StopReason.WRITE, *one, physical=True) for one in pieces])
     if found.reason is not StopReason.WRITE:
         return None
-    rip = cursor.engine.state(found.time).rip
-    return Write(found.time, rip, value_at(found.time), value_at(found.time + 1), found.writer)
+    rip, cpu = cursor.engine.state(found.time).rip, cursor.engine.cpus(found.time).running
+    return Write(found.time, rip, value_at(found.time), value_at(found.time + 1), found.writer, cpu)

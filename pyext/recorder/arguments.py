@@ -76,6 +76,8 @@ def plan(arguments: Sequence[str], accel: str | None = None) -> Plan:
     asked = _accelerator(options, accel)
     if accel and asked and accel != asked:
         raise ArgumentError(f"--accel is {accel}, but QEMU's arguments ask for {asked}")
+    accel = accel or asked or ("kvm" if program.endswith("kvm") else "tcg")
+    refusals.check_cpus(options, accel)
     last = {option.name: option for option in options}
     if not {*_IMAGES, "drive", "blockdev", "boot"} - {"initrd"} & last.keys():
         raise ArgumentError(
@@ -97,5 +99,4 @@ def plan(arguments: Sequence[str], accel: str | None = None) -> Plan:
     for device in ("blk", "net", "9p", "rng"):
         words += ["-global", f"virtio-{device}-pci.ioeventfd=off"]
     words += ["-L", str(FIRMWARE)]
-    implied = "kvm" if program.endswith("kvm") else "tcg"
-    return Plan(words, list(_notices(last)), list(_inputs(options)), accel or asked or implied)
+    return Plan(words, list(_notices(last)), list(_inputs(options)), accel)

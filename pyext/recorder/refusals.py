@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from ..errors import ArgumentError
+from ..store.reading import MOST_CPUS
 from .options import Option
 
 _NO_WINDOW = "Backwalk has no window; use -nographic, or -display none -serial stdio"
@@ -52,17 +53,33 @@ def _about_machine(settings: dict[str, str]) -> str | None:
     if not re.fullmatch(r"pc|q35|pc-(i440fx|q35)-.*", settings.get("type", "pc")):
         return "the boards are pc and q35; use -machine pc or -machine q35"
     if any(key.startswith("smp.") for key in settings):
-        return "give the number of CPUs with -smp 1"
+        return "give the CPUs and their topology with -smp"
     if "pflash0" in settings:
         return _NO_FLASH
     return _NO_USB if settings.get("usb") == "on" else None
 
 
-def _about_smp(settings: dict[str, str]) -> str | None:
-    counts = {key: int(value) for key, value in settings.items() if value.isdecimal()}
+def _count(text: str) -> int:
+    """As QEMU reads a number. What is none is left for QEMU to refuse."""
+    for pattern, base in (r"\+?0[0-7]+", 8), (r"\+?\d{1,20}", 10), (r"\+?0[xX][0-9a-fA-F]+", 16):
+        if re.fullmatch(pattern, text.strip()):
+            return int(text, base)
+    return 1
+
+
+def check_cpus(options: list[Option], accel: str) -> None:
+    """QEMU merges all -smp options into one."""
+    given = [option for option in options if option.name == "smp"]
+    counts = {key: _count(text) for one in given for key, text in one.settings("cpus").items()}
     in_topology = math.prod(counts.get(key, 1) for key in _TOPOLOGY)
-    several = max(in_topology, counts.get("cpus", 1), counts.get("maxcpus", 1)) > 1
-    return "a recording has one CPU; use -smp 1" if several else None
+    slots = max(in_topology, counts.get("cpus", 1), counts.get("maxcpus", 1))
+    if slots > MOST_CPUS:
+        raise given[-1].refuse(
+            f"that is room for {slots} CPUs, and a recording has at most {MOST_CPUS}; "
+            f"use -smp {min(counts.get('cpus', MOST_CPUS), MOST_CPUS)}"
+        )
+    if slots > 1 and accel == "kvm":
+        raise given[-1].refuse("under KVM a recording has one CPU; use -smp 1, or --accel tcg")
 
 
 def _about_network(settings: dict[str, str]) -> str | None:
@@ -82,8 +99,6 @@ def _objection(option: Option) -> str | None:
     match option.name:
         case "machine":
             return _about_machine(option.settings("type"))
-        case "smp":
-            return _about_smp(option.settings("cpus"))
         case "net" | "nic" | "netdev":
             return _about_network(option.settings("type"))
         case "device":

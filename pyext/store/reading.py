@@ -18,12 +18,13 @@ from .tables import schema, versions
 from .tables.checksums import RECORDED
 
 MOST_CHECKPOINTS = 2**24
+MOST_CPUS = 8
 # An interval ends after 100 ms. Hardware does tens of iterations of a `rep` in a nanosecond.
 MOST_STEPS = {"tcg": 2**32, "kvm": 2**36}
 
 _TEXT_FACTS = "accel arguments created backwalk qemu ended_by processes_key".split()
 _NUMBER_FACTS = (
-    "complete end indexed_until patched_bytes diverged_intervals keep_ns keep_bytes".split()
+    "complete cpus end indexed_until patched_bytes diverged_intervals keep_ns keep_bytes".split()
 )
 _FACT_TYPES = dict.fromkeys(_TEXT_FACTS, str) | dict.fromkeys(_NUMBER_FACTS, int)
 
@@ -159,6 +160,13 @@ class Store(RecordingFile):
         raise FormatError(
             f"interval {interval} of {self.name} is past the limit of {most_steps} steps"
         )
+
+    @property
+    def cpus(self) -> int:
+        count: int = self.fact("cpus") or 1
+        if not 1 <= count <= MOST_CPUS:
+            raise FileDamageError(f"it claims {count} CPUs, and the limit is {MOST_CPUS}")
+        return count
 
     @property
     def damage(self) -> FileDamageError | None:

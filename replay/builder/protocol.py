@@ -39,11 +39,12 @@ def _requests(protocol: Any) -> Iterator[str]:
     for request in protocol.Request:
         name, arguments = request.name, request.arguments
         yield f"#define BW_REQUEST_{name} {request.value}"
-        has_more = arguments not in ([], ["at"])
+        has_more = arguments not in ([], ["at"], ["at", "cpu"])
         if has_more:
             c_type = f"Bw{name.title().replace('_', '')}Request"
             yield f"typedef struct {{ uint64_t {', '.join(arguments)}; }} {c_type};"
-        shapes.append(f"{{{8 * len(arguments)}, {int(arguments[:1] == ['at'])}}},")
+        seeks, names_cpu = arguments[:1] == ["at"], arguments[:2] == ["at", "cpu"]
+        shapes.append(f"{{{8 * len(arguments)}, {seeks:d}, {names_cpu:d}}},")
         if request is not protocol.Request.INTERRUPT:
             calls.append(f"case {request.value}: on_{name.lower()}({'data' * has_more}); break;")
     yield _macro("BW_REQUEST_SHAPES", shapes)

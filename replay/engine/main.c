@@ -25,7 +25,7 @@ static int channel_fd;
 static char *accelerator(const char *cache_mib)
 {
     bw_cache_size = g_ascii_strtoull(cache_mib, NULL, 10) * MiB;
-    return g_strdup_printf("tcg,thread=multi,tb-size=%" PRIu64, BW_CACHE_FOR_CODE / MiB);
+    return g_strdup_printf("tcg,thread=single,tb-size=%" PRIu64, BW_CACHE_FOR_CODE / MiB);
 }
 
 void bw_parse_arguments(int *argc, char ***argv)

@@ -10,7 +10,7 @@ import zstandard
 
 KINDS = (
     "port mmio tsc random cpuid rdmsr wrmsr cr8 interrupt nmi trap mmu dma map reset console "
-    "fault patch divergence exception triple-fault mark port-write mmio-write"
+    "fault patch divergence exception triple-fault mark port-write mmio-write switch"
 ).split()
 _WITH_DATA = ("cpuid", "dma", "map", "reset", "patch", "divergence", "mark")
 _RELATIVE = ("rip", "address", "value")
@@ -27,6 +27,7 @@ class Logged:
     value: int
     size: int
     data: bytes
+    cpu: int = 0
 
     def with_fitting_data(self):
         if self.kind not in _WITH_DATA:
@@ -65,8 +66,10 @@ def read_interval(path, interval, table="event_chunks"):
         parts = db.execute(f"SELECT data FROM {table} WHERE interval = ? ORDER BY part", [interval])
         stream = io.BytesIO(b"".join(zstandard.decompress(part) for (part,) in parts))
     events, time, last = [], _start_of(path, interval, table), defaultdict(int)
+    cpu = 0
     while first := stream.read(1):
-        kind, landmark = KINDS[(first[0] & 0x7F) - 1], stream.read(4)
+        cpu = stream.read(1)[0] if first[0] & 0x40 else cpu
+        kind, landmark = KINDS[(first[0] & 0x3F) - 1], stream.read(4)
         time += _read_number(stream)
         for name in _RELATIVE:
             folded = _read_number(stream)
@@ -74,16 +77,17 @@ def read_interval(path, interval, table="event_chunks"):
         size = _read_number(stream)
         data = stream.read(size) if kind in _WITH_DATA else b""
         fields = (last[kind, name] for name in _RELATIVE)
-        events.append(Logged(kind, first[0] > 0x7F, landmark, time, *fields, size, data))
+        events.append(Logged(kind, first[0] > 0x7F, landmark, time, *fields, size, data, cpu))
     return events
 
 
 def encoded(events, time):
-    log, last = bytearray(), defaultdict(int)
+    log, last, cpu = bytearray(), defaultdict(int), 0
     for event in events:
-        log += bytes([KINDS.index(event.kind) + 1 | event.own_step << 7]) + event.landmark
+        first = KINDS.index(event.kind) + 1 | event.own_step << 7
+        log += bytes([first] if event.cpu == cpu else [first | 0x40, event.cpu]) + event.landmark
         log += _number(event.time - time)
-        time = event.time
+        time, cpu = event.time, event.cpu
         for name in _RELATIVE:
             difference = (getattr(event, name) - last[event.kind, name] + 2**63) % 2**64 - 2**63
             last[event.kind, name] = getattr(event, name)

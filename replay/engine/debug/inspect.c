@@ -1,8 +1,7 @@
 #include "engine/qemu.h"
 
 #include "engine/debug/inspect.h"
-#include "engine/machine/mmu/tlb.h"
-#include "engine/machine/tcg/state.h"
+#include "engine/machine/tcg/cpus.h"
 #include "engine/play/pages.h"
 
 static BwHash hash_and_free(GBytes *bytes)
@@ -15,7 +14,7 @@ static BwHash hash_and_free(GBytes *bytes)
 
 BwHash bw_inspect_digest(void)
 {
-    BwHash parts[] = {hash_and_free(bw_state_save()), hash_and_free(bw_tlb_save()),
+    BwHash parts[] = {hash_and_free(bw_cpus_save_states()), hash_and_free(bw_cpus_save_tlbs()),
                       bw_pages_digest()};
 
     return bw_hash(parts, sizeof(parts));

@@ -1,6 +1,8 @@
 #include "engine/format/event.h"
+#include "engine/format/limits.h"
 
 #define OWN_STEP 0x80
+#define OTHER_CPU 0x40
 #define LONGEST_HEADER 64
 
 static const char *name_of(BwEventKind kind)
@@ -30,6 +32,7 @@ static const char *name_of(BwEventKind kind)
         [BW_MARK] = "an exit from KVM",
         [BW_PORT_WRITE] = "a port write",
         [BW_MMIO_WRITE] = "an MMIO write",
+        [BW_SWITCH] = "a switch to another CPU",
     };
     return names[kind];
 }
@@ -50,6 +53,11 @@ BwDescription bw_event_describe(const BwEvent *event)
     g_snprintf(description.text, sizeof(description.text), "%s%s at RIP %#" PRIx64,
                name_of(event->kind), address, event->rip);
     return description;
+}
+
+bool bw_event_is_only_untimed(BwEventKind kind)
+{
+    return kind == BW_MARK || kind == BW_PORT_WRITE || kind == BW_MMIO_WRITE;
 }
 
 bool bw_event_has_data(BwEventKind kind)
@@ -80,6 +88,10 @@ void bw_event_encode(BwEventCodec *codec, const BwEvent *event, GByteArray *log)
     uint8_t header[LONGEST_HEADER], *out = header;
 
     *out++ = event->kind | (event->own_step ? OWN_STEP : 0);
+    if (event->cpu != codec->cpu) {
+        header[0] |= OTHER_CPU;
+        *out++ = codec->cpu = event->cpu;
+    }
     memcpy(out, &event->landmark, sizeof(event->landmark));
     out = put_number(out + 4, event->time - codec->time);
     codec->time = event->time;
@@ -116,17 +128,26 @@ bool bw_event_decode(BwEventCodec *codec, const uint8_t **cursor, const uint8_t 
                      BwEvent *event)
 {
     uint64_t delay, rip, address, value, size;
+    uint8_t first;
 
-    if (end - *cursor < 5) {
+    if (*cursor == end) {
         return false;
     }
+    first = *(*cursor)++;
+    if (end - *cursor < (first & OTHER_CPU ? 5 : 4)) {
+        return false;
+    }
+    if (first & OTHER_CPU) {
+        codec->cpu = *(*cursor)++;
+    }
     *event = (BwEvent){
-        .kind = **cursor & ~OWN_STEP,
-        .own_step = **cursor & OWN_STEP,
-        .landmark = bw_load32(*cursor + 1),
+        .kind = first & ~(OWN_STEP | OTHER_CPU),
+        .own_step = first & OWN_STEP,
+        .cpu = codec->cpu,
+        .landmark = bw_load32(*cursor),
     };
-    *cursor += 5;
-    if (!event->kind || event->kind >= BW_LOGGED_KINDS || !get_number(cursor, end, &delay) ||
+    *cursor += 4;
+    if (event->cpu >= BW_MOST_CPUS || !event->kind || event->kind >= BW_LOGGED_KINDS || !get_number(cursor, end, &delay) ||
         !get_number(cursor, end, &rip) || !get_number(cursor, end, &address) ||
         !get_number(cursor, end, &value) || !get_number(cursor, end, &size) || size > UINT32_MAX ||
         __builtin_add_overflow(codec->time, delay, &codec->time)) {

@@ -31,6 +31,8 @@ typedef enum BwEventKind {
     BW_MARK,
     BW_PORT_WRITE,
     BW_MMIO_WRITE,
+    /* Only where there are several CPUs. */
+    BW_SWITCH,
     BW_LOGGED_KINDS,
 } BwEventKind;
 
@@ -49,11 +51,14 @@ typedef struct BwEvent {
     BwEventKind kind;
     /* Whether it makes a step by itself, and is no part of an instruction. */
     bool own_step;
+    /* The running CPU, or the one that a reset changes. */
+    uint8_t cpu;
 } BwEvent;
 
 /* Fields are stored as differences from earlier events. An interval starts from its own time. */
 typedef struct BwEventCodec {
     uint64_t time;
+    uint8_t cpu;
     struct {
         uint64_t rip, address, value;
     } last[BW_LOGGED_KINDS];
@@ -69,6 +74,7 @@ BwDescription bw_event_describe(const BwEvent *event);
 
 /* Whether it is an interrupt, an NMI or a trap. */
 bool bw_event_is_delivery(BwEventKind kind);
+bool bw_event_is_only_untimed(BwEventKind kind);
 bool bw_event_has_data(BwEventKind kind);
 /* Who makes the write of an event. A patch stands for a store of the hardware's CPU. */
 BwWriter bw_event_writer(const BwEvent *event);

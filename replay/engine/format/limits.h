@@ -5,8 +5,9 @@
 
 #define BW_LARGEST_RAM ((int64_t)1 << 40)
 #define BW_MOST_CHECKPOINTS (1 << 24)
+#define BW_MOST_CPUS 8
 
-/* Unpacked. The first is for the CPU's state and model, and for a memory map. */
+/* Unpacked. The first is for the CPUs' states and model, and for a memory map. */
 #define BW_LARGEST_STATE (64 << 10)
 #define BW_LARGEST_TLB ((int64_t)128 << 20)
 #define BW_LARGEST_SUMMARY ((int64_t)64 << 20)

@@ -1,10 +1,11 @@
 /*
  * The machine's time, which counts steps. A step is an instruction or one iteration of a rep, with
- * its page walks and the delivery of any fault; or an interrupt; or a change from outside.
+ * its page walks and the delivery of any fault; or an interrupt; or a change from outside; or a
+ * switch to another CPU.
  *
- * The running CPU is granted a budget of steps, and every other CPU has none. Generated code
- * charges a whole block to that budget when it enters the block, as under -icount. Whatever leaves
- * a block early gives the rest back, so the count is exact wherever the blocks happen to end.
+ * The running CPU is granted a budget of steps. Generated code charges a whole block to that budget
+ * when it enters the block, as under -icount. Whatever leaves a block early gives the rest back, so
+ * the count is exact wherever the blocks happen to end.
  */
 #pragma once
 

@@ -30,6 +30,8 @@ typedef struct BwObserver {
     void (*after_steps)(uint64_t start);
     /* Whether the player should stop here, short of its goal. */
     bool (*is_done)(void);
+    /* The running CPU is about to be parked, in a step of its own, and this one to run. */
+    void (*switching)(BwVcpu *to);
     /* An exception is about to be delivered, or to turn into a double fault. */
     void (*exception)(const BwEvent *exception);
 

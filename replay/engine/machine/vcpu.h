@@ -6,9 +6,8 @@
 #pragma once
 
 #include "engine/format/event.h"
+#include "engine/format/limits.h"
 #include "engine/machine/hooks.h"
-
-#define BW_MOST_CPUS 1
 
 /* What a handler that returns gives back to the code that it interrupted. */
 typedef struct BwContext {
@@ -47,6 +46,11 @@ typedef struct BwTlbTable {
 
 typedef struct BwVcpu {
     CPUState *cpu;
+    uint8_t number;
+    /* False while its slot on the board is empty. */
+    bool present;
+    /* How many times it has run PAUSE. Only the recorder's schedule depends on this. */
+    uint64_t pauses;
 
     /* Generated code is running, and its whole block is charged to the budget. */
     bool in_block;
@@ -88,17 +92,42 @@ typedef struct BwVcpu {
     struct BwKvmVcpu *kvm;
 } BwVcpu;
 
-/* The running CPU, and shortcuts to QEMU's state of it. Only bw_switch_to changes them. */
+/* The running CPU, and shortcuts to QEMU's state of it. */
 extern BwVcpu *bw_vcpu;
 extern CPUState *bw_cpu;
 extern CPUX86State *bw_env;
 
 extern BwVcpu bw_vcpus[BW_MOST_CPUS];
+/* One more than the highest number of a CPU that has been present so far. */
 extern unsigned bw_vcpu_count;
 
+/* Puts one of QEMU's CPUs into its slot. */
 BwVcpu *bw_vcpu_add(CPUState *cpu);
+
+/* Points the shortcuts at a CPU, and returns the one before. To run it, use bw_switch_to. */
+BwVcpu *bw_look_at(BwVcpu *vcpu);
+/* Looks at the next present CPU. After the last, it looks at `back` and returns NULL. */
+BwVcpu *bw_look_at_next(BwVcpu *after, BwVcpu *back);
+
+/*
+ * Each runs its body as if another CPU were the running one. The body may not make a step, nor
+ * leave by break or return.
+ */
+#define BW_WITH_CPU(vcpu) for (BwVcpu *bw_before = bw_look_at(vcpu); bw_before; bw_look_at(bw_before), bw_before = NULL)
+#define BW_FOR_EACH_CPU for (BwVcpu *bw_back = bw_vcpu, *bw_at = NULL; (bw_at = bw_look_at_next(bw_at, bw_back));)
+
+/* Does the work that QEMU has queued for its CPUs. The caller holds the BQL. */
+void bw_do_queued_work(void);
+bool bw_has_queued_work(void);
+
 /* Flushes QEMU's soft TLB on every CPU. The guest cannot tell, since the TLB model stays. */
 void bw_flush_soft_tlbs(void);
+
+/* The board wires the A20 gate to the first CPU only. */
+static inline int32_t *bw_a20_mask(void)
+{
+    return &cpu_env(bw_vcpus[0].cpu)->a20_mask;
+}
 
 static inline bool bw_is_translating(void)
 {

@@ -3,6 +3,8 @@
 #include "hw/boards.h"
 
 #include "engine/machine/memory/ram.h"
+#include "engine/machine/tcg/state.h"
+#include "engine/machine/vcpu.h"
 #include "engine/play/board.h"
 #include "engine/play/file/failure.h"
 
@@ -24,13 +26,38 @@ void bw_board_add_ram(uint64_t size)
 }
 
 /* The recording replaces the CPU's features, so the model here hardly matters. */
-static void build(MachineState *machine G_GNUC_UNUSED)
+static CPUState *new_cpu(unsigned number)
 {
     Object *cpu = object_new(X86_CPU_TYPE_NAME("qemu64"));
 
-    object_property_set_uint(cpu, "apic-id", 0, &error_fatal);
+    object_property_set_uint(cpu, "apic-id", number, &error_fatal);
     object_property_set_bool(cpu, "apic", false, &error_fatal);
     qdev_realize(DEVICE(cpu), NULL, &error_fatal);
+    return CPU(cpu);
+}
+
+void bw_board_need_cpus(unsigned count)
+{
+    static unsigned built = 1;
+
+    for (; built < count; built++) {
+        GBytes *model = bw_model_save();
+        BW_DEFER(g_bytes_unref, model);
+        BQL_LOCK_GUARD();
+
+        /* The new CPU's reset must not pass for something that the running one does. */
+        current_cpu = NULL;
+        BW_WITH_CPU (bw_vcpu_add(new_cpu(built))) {
+            bw_model_load(model);
+            bw_vcpu->present = false;
+        }
+        current_cpu = bw_cpu;
+    }
+}
+
+static void build(MachineState *machine G_GNUC_UNUSED)
+{
+    new_cpu(0);
 }
 
 static void describe(MachineClass *class)

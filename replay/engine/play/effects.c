@@ -7,6 +7,8 @@
 #include "engine/machine/mmu/tlb.h"
 #include "engine/machine/observer.h"
 #include "engine/machine/tcg/state.h"
+#include "engine/machine/tcg/steps.h"
+#include "engine/play/board.h"
 #include "engine/play/effects.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/pages.h"
@@ -66,6 +68,36 @@ void bw_effect_set_bits(const BwEvent *event, uintptr_t ra)
     BW_NOTIFY(after_write, event);
 }
 
+static void switch_cpus(const BwEvent *event)
+{
+    if (event->value >= bw_vcpu_count || !bw_vcpus[event->value].present) {
+        fail_as_malformed(event);
+    }
+    BW_NOTIFY(switching, &bw_vcpus[event->value]);
+    bw_switch_to(&bw_vcpus[event->value]);
+}
+
+/* A CPU that was not present is plugged in by this, and one that gets no state is unplugged. */
+static bool reset_cpu(unsigned number, GBytes *state)
+{
+    bool stays = g_bytes_get_size(state), sound = true;
+
+    if (!stays && (!number || number == bw_vcpu->number)) {
+        return false;
+    }
+    bw_board_need_cpus(number + 1);
+    bw_vcpu_count = MAX(bw_vcpu_count, number + 1);
+    BW_WITH_CPU (&bw_vcpus[number]) {
+        if (bw_vcpu->present) {
+            bw_driver->control_write();
+        }
+        sound = !stays || bw_state_load(state);
+        bw_tlb_clear(true);
+        bw_vcpu->present = stays;
+    }
+    return sound;
+}
+
 void bw_effect_play(const BwEvent *event)
 {
     GBytes *data;
@@ -76,17 +108,16 @@ void bw_effect_play(const BwEvent *event)
     if (event->kind == BW_MMU) {
         return bw_effect_set_bits(event, 0);
     }
+    if (event->kind == BW_SWITCH) {
+        return switch_cpus(event);
+    }
     data = g_bytes_new(event->data, event->data ? event->size : 0);
     BW_DEFER(g_bytes_unref, data);
     if (event->kind == BW_MAP && bw_map_stage(data)) {
-        bw_env->a20_mask = deposit32(-1, 20, 1, event->value);
-        return;
-    }
-    bw_driver->control_write();
-    if (event->kind != BW_RESET || !bw_state_load(data)) {
+        *bw_a20_mask() = deposit32(-1, 20, 1, event->value);
+    } else if (event->kind != BW_RESET || !reset_cpu(event->cpu, data)) {
         fail_as_malformed(event);
     }
-    bw_tlb_clear(true);
 }
 
 bool bw_is_side_effect(BwEventKind kind)

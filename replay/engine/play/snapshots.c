@@ -2,8 +2,8 @@
 
 #include "engine/machine/clock.h"
 #include "engine/machine/memory/map.h"
-#include "engine/machine/mmu/tlb.h"
-#include "engine/machine/tcg/state.h"
+#include "engine/machine/tcg/cpus.h"
+#include "engine/play/board.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
 #include "engine/play/pages.h"
@@ -43,7 +43,8 @@ uint64_t bw_snapshot_before(uint64_t time)
 void bw_snapshot_restore(const BwSnapshot *snapshot, uint32_t interval)
 {
     bw_set_now(snapshot->time);
-    if (!bw_state_load(snapshot->state.cpu) || !bw_tlb_load(snapshot->state.tlb) ||
+    bw_board_need_cpus(bw_cpus_count_in(snapshot->state.cpu));
+    if (!bw_cpus_load(snapshot->state.cpu, snapshot->state.tlb) ||
         !bw_map_stage(snapshot->state.map)) {
         bw_fail(BW_DAMAGED, snapshot->time, "the checkpoint is malformed");
     }
@@ -78,7 +79,7 @@ BwSnapshot bw_snapshot_capture(void)
     return (BwSnapshot){
         .time = bw_now(),
         .event_position = bw_timed_position(),
-        .state = {bw_state_save(), bw_tlb_save(), g_bytes_ref(bw_map_latest())},
+        .state = {bw_cpus_save_states(), bw_cpus_save_tlbs(), g_bytes_ref(bw_map_latest())},
         .overlay = bw_pages_capture(),
     };
 }
@@ -129,15 +130,15 @@ void bw_snapshot_reach_checkpoint(uint32_t checkpoint, BwPatcher *patch)
 
     bw_read_checkpoint(checkpoint, &recorded);
 
-    char *differences = bw_state_differences(recorded.cpu);
+    char *differences = bw_cpus_differences(recorded.cpu);
     BW_DEFER(g_free, differences);
-    GBytes *tlb = bw_tlb_save();
+    GBytes *tlb = bw_cpus_save_tlbs();
     BW_DEFER(g_bytes_unref, tlb);
 
     if (differences) {
         bw_fail(BW_DIVERGED, bw_now(), "at this checkpoint, %s", differences);
     }
-    if (bw_on_hardware && !bw_state_load(recorded.cpu)) {
+    if (bw_on_hardware && !bw_cpus_load(recorded.cpu, recorded.tlb)) {
         bw_fail(BW_DAMAGED, bw_now(), "the checkpoint is malformed");
     }
     bw_pages_reach(checkpoint, patch);

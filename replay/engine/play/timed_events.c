@@ -54,6 +54,10 @@ static const BwEvent *event_at(size_t index)
 
 static void check_landmark(const BwEvent *logged, const BwEvent *here)
 {
+    if (logged->cpu != here->cpu && logged->kind != BW_RESET) {
+        bw_fail(BW_DIVERGED, here->time, "the recording has %s on CPU %u, but CPU %u is running",
+                bw_event_describe(logged).text, logged->cpu, here->cpu);
+    }
     if (logged->rip != here->rip) {
         bw_fail(BW_DIVERGED, here->time, "the recording has %s, but RIP is %#" PRIx64,
                 bw_event_describe(logged).text, here->rip);

@@ -3,13 +3,15 @@
 #include "migration/blocker.h"
 
 #include "engine/machine/memory/ram.h"
-#include "engine/machine/tcg/state.h"
+#include "engine/machine/mmu/tlb.h"
 #include "engine/machine/tcg/steps.h"
 #include "engine/process/watchdog.h"
 #include "engine/record/devices/bus.h"
 #include "engine/record/devices/console.h"
 #include "engine/record/devices/ending.h"
+#include "engine/record/devices/hotplug.h"
 #include "engine/record/devices/interrupts.h"
+#include "engine/record/devices/schedule.h"
 #include "engine/record/file/connection.h"
 #include "engine/record/file/log.h"
 #include "engine/record/file/writer.h"
@@ -56,24 +58,54 @@ int bw_recorder_prepare(char **arguments)
     return next - arguments;
 }
 
+static void unplug(BwVcpu *vcpu)
+{
+    if (vcpu == bw_vcpu) {
+        return bw_schedule_switch(bw_vcpus);
+    }
+    BQL_LOCK_GUARD();
+    bw_bus_begin_outside();
+    BW_WITH_CPU (vcpu) {
+        bw_tlb_clear(true);
+    }
+    bw_hotplug_remove(vcpu->number);
+    bw_bus_end_outside();
+}
+
+/* Makes some steps on one CPU, or a switch. False if no CPU has anything to do. */
+static bool make_steps(void)
+{
+    BwVcpu *before = bw_vcpu;
+    BwEvent interrupt;
+
+    if (bw_hotplug_ejected() >= 0) {
+        unplug(&bw_vcpus[bw_hotplug_ejected()]);
+        return true;
+    }
+    if (!bw_schedule_choose()) {
+        return false;
+    }
+    if (bw_vcpu != before) {
+        return true;
+    }
+    if (qatomic_read(&bw_cpu->interrupt_request) && bw_accept_interrupt(&interrupt, 0)) {
+        bw_log_add(&interrupt);
+        bw_deliver(&interrupt);
+    } else if (!bw_cpu->halted && bw_now() < bw_log_limit()) {
+        bw_schedule_run(bw_log_limit());
+    }
+    return true;
+}
+
 static void run_in_software(void)
 {
     int64_t last_ns = get_clock(), now_ns;
-    BwEvent interrupt;
 
     RCU_READ_LOCK_GUARD();
     for (;;) {
         bw_clear_attention();
-        if (qatomic_read(&bw_cpu->exit_request) || qemu_shutdown_requested_get()) {
+        if (qatomic_read(&bw_cpu->exit_request) || qemu_shutdown_requested_get() || !make_steps()) {
             return;
-        }
-        if (qatomic_read(&bw_cpu->interrupt_request) && bw_accept_interrupt(&interrupt, 0)) {
-            bw_log_add(&interrupt);
-            bw_deliver(&interrupt);
-        } else if (bw_cpu->halted) {
-            return;
-        } else {
-            bw_run(bw_log_limit());
         }
         now_ns = get_clock();
         bw_log_tick(now_ns - last_ns);
@@ -83,15 +115,25 @@ static void run_in_software(void)
 
 static bool may_run(void)
 {
-    return !parked && cpu_can_run(bw_cpu) && !qemu_shutdown_requested_get() &&
-           (!bw_cpu->halted || cpu_has_work(bw_cpu));
+    CPUState *cpu;
+
+    CPU_FOREACH (cpu) {
+        if (!cpu_can_run(cpu)) {
+            return false;
+        }
+    }
+    return !parked && !qemu_shutdown_requested_get() && bw_schedule_any_can_run();
 }
 
 void bw_recorder_thread(void)
 {
+    CPUState *cpu;
+
     for (;;) {
-        qatomic_set_mb(&bw_cpu->exit_request, 0);
-        qemu_wait_io_event_common(bw_cpu);
+        CPU_FOREACH (cpu) {
+            qatomic_set_mb(&cpu->exit_request, 0);
+        }
+        bw_do_queued_work();
         if (may_run()) {
             running = true;
             bql_unlock();
@@ -99,7 +141,7 @@ void bw_recorder_thread(void)
             bql_lock();
             running = false;
             qemu_cond_signal(&stopped_running);
-        } else if (!bw_cpu->stop && cpu_work_list_empty(bw_cpu)) {
+        } else if (!bw_has_queued_work()) {
             qemu_cond_wait_bql(bw_cpu->halt_cond);
         }
     }
@@ -125,13 +167,13 @@ static void on_heartbeat(void *opaque G_GNUC_UNUSED)
 static void start(void)
 {
     static Error *no_snapshots;
-    g_autoptr(GBytes) model = NULL;
+    GBytes *model;
     char answer;
 
     if (bw_on_hardware) {
         bw_kvm_open();
     }
-    model = bw_model_save();
+    model = bw_hotplug_start();
     tell_parent("R");
     if (RETRY_ON_EINTR(read(settings.control_fd, &answer, 1)) != 1) {
         exit(EXIT_FAILURE);
@@ -187,7 +229,12 @@ static void let_guest_run_a_while(void)
 
 static void wait_for_vcpu(void)
 {
-    cpu_exit(bw_cpu);
+    CPUState *cpu;
+
+    /* Any of them may be the next to run. */
+    CPU_FOREACH (cpu) {
+        cpu_exit(cpu);
+    }
     if (!bw_on_hardware) {
         qemu_cond_wait_bql(&stopped_running);
         return;

@@ -6,6 +6,7 @@
 #include "engine/debug/step_over.h"
 #include "engine/machine/mmu/walk.h"
 #include "engine/machine/tcg/blocks.h"
+#include "engine/machine/tcg/cpus.h"
 #include "engine/machine/tcg/state.h"
 #include "engine/machine/tcg/steps.h"
 #include "engine/passes/cuts/cuts.h"
@@ -63,7 +64,8 @@ static void answer_number(uint64_t number)
 
 /*
  * The handlers. That of the request NAME is on_name. It gets a BwNameRequest, unless the request
- * has no argument but `at`. The machine stands at that time already.
+ * has no argument but `at` and `cpu`. The machine stands at that time already, and that CPU counts
+ * as the running one.
  */
 
 static void on_open(void)
@@ -77,6 +79,13 @@ static void on_open(void)
 
 static void on_seek(void)
 {
+}
+
+static void on_cpus(void)
+{
+    BwRoster roster = bw_cpus_roster();
+
+    answer(&roster, sizeof(roster));
 }
 
 static void on_state(void)
@@ -281,11 +290,19 @@ static void on_cut_log(const BwCutLogRequest *request)
     bw_cut_log(bw_checked_time(request->start), bw_checked_time(request->end), reply);
 }
 
+static BwVcpu *chosen_cpu(uint64_t number)
+{
+    if (number != BW_NEVER && (number >= bw_vcpu_count || !bw_vcpus[number].present)) {
+        bw_fail(BW_REFUSED, bw_now(), "CPU %" PRIu64 " is not plugged in", number);
+    }
+    return number == BW_NEVER ? bw_vcpu : &bw_vcpus[number];
+}
+
 static void dispatch(void *its_code)
 {
     static const struct {
         size_t arguments_size;
-        bool seeks;
+        bool seeks, names_cpu;
     } shapes[] = {BW_REQUEST_SHAPES};
     uint32_t code = GPOINTER_TO_UINT(its_code);
     const void *arguments = payload->data;
@@ -300,7 +317,13 @@ static void dispatch(void *its_code)
     if (shapes[code].seeks) {
         bw_player_seek(bw_checked_time(ldq_le_p(arguments)));
     }
-    BW_CALL_HANDLER(code, arguments);
+    if (shapes[code].names_cpu) {
+        BW_WITH_CPU (chosen_cpu(ldq_le_p(payload->data + 8))) {
+            BW_CALL_HANDLER(code, arguments);
+        }
+    } else {
+        BW_CALL_HANDLER(code, arguments);
+    }
 }
 
 static BwStatus handle(uint32_t code)
@@ -325,7 +348,7 @@ void bw_serve(const char *path, int channel_fd)
     /* QEMU resets the CPU before it lets it run. */
     while (!cpu_can_run(bw_cpu)) {
         qemu_cond_wait_bql(bw_cpu->halt_cond);
-        qemu_wait_io_event_common(bw_cpu);
+        bw_do_queued_work();
     }
     bql_unlock();
     for (;;) {
@@ -343,9 +366,9 @@ void bw_serve(const char *path, int channel_fd)
         bw_watchdog_end_work();
         bw_channel_send(status, reply);
         /* QEMU queues a flush of the soft TLB for each change of the memory map. */
-        if (!cpu_work_list_empty(bw_cpu)) {
+        if (bw_has_queued_work()) {
             BQL_LOCK_GUARD();
-            qemu_wait_io_event_common(bw_cpu);
+            bw_do_queued_work();
         }
     }
 }

@@ -110,7 +110,9 @@ void bw_soft_tlb_evict(uint64_t vaddr, unsigned bits)
 void bw_soft_tlb_evict_writers(const uint8_t *host)
 {
     for (unsigned i = 0; i < bw_vcpu_count; i++) {
-        evict_where(bw_vcpus[i].cpu, writes_to, host);
+        if (bw_vcpus[i].present) {
+            evict_where(bw_vcpus[i].cpu, writes_to, host);
+        }
     }
 }
 

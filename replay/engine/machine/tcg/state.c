@@ -114,6 +114,11 @@ static bool scatter(const Field *fields, GBytes *bytes)
     return true;
 }
 
+size_t bw_state_size(void)
+{
+    return packed_size(state_fields);
+}
+
 GBytes *bw_state_save(void)
 {
     uint64_t lazy_flags = bw_env->eflags;
@@ -184,10 +189,6 @@ char *bw_state_differences(GBytes *recorded)
     GString *text = g_string_new(NULL);
     unsigned named = 0;
 
-    if (g_bytes_get_size(recorded) != g_bytes_get_size(replayed)) {
-        g_string_append(text, "the recorded CPU state has the wrong size");
-        return g_string_free(text, false);
-    }
     for (const Field *field = state_fields; field->name; field++) {
         if (!agrees(field, ours, theirs) && named++ < MOST_DIFFERENCES_NAMED) {
             g_string_append_printf(text, "%s%s ", text->len ? "; " : "", field->name);

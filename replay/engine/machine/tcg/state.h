@@ -7,6 +7,8 @@
 /* Between two steps only. */
 GBytes *bw_state_save(void);
 
+size_t bw_state_size(void);
+
 /* False if it is malformed. Leaves the TLB model alone. */
 bool bw_state_load(GBytes *state);
 

@@ -11,16 +11,9 @@
 
 void bw_switch_to(BwVcpu *vcpu)
 {
-    uint64_t now = 0;
-
-    if (bw_cpu) {
-        now = bw_now();
-        bw_grant_budget(0);
-    }
-    bw_vcpu = vcpu;
-    bw_env = cpu_env(vcpu->cpu);
-    bw_cpu = current_cpu = vcpu->cpu;
-    bw_set_now(now);
+    bw_look_at(vcpu);
+    current_cpu = bw_cpu;
+    bw_set_now(bw_now());
     /* The jump cache is shared, and this CPU may map its addresses to other code. */
     bw_jumps_doubt();
 }
@@ -56,6 +49,7 @@ static void recover(void)
             bw_exceptions_forget();
             bw_dr_forget_hits();
         }
+        bw_vcpu->pauses += cause == EXCP_INTERRUPT;
         bw_count_steps(1);
     }
     bw_cpu->exception_index = -1;
@@ -112,7 +106,12 @@ static void run_blocks(uint64_t limit)
 
 void bw_run(uint64_t limit)
 {
-    bw_grant_budget(MIN(limit - bw_now(), UINT16_MAX));
+    bw_run_about(UINT16_MAX, limit);
+}
+
+void bw_run_about(uint16_t steps, uint64_t limit)
+{
+    bw_grant_budget(MIN(limit - bw_now(), steps));
     if (!sigsetjmp(bw_cpu->jmp_env, 0)) {
         run_blocks(limit);
     } else {

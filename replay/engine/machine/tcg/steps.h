@@ -12,6 +12,8 @@ void bw_switch_to(BwVcpu *vcpu);
  * attention is requested, when an interrupt can be taken, and after 65,535 steps at the latest.
  */
 void bw_run(uint64_t limit);
+/* The same, but it also returns at the end of a block, within TCG_MAX_INSNS of `steps`. */
+void bw_run_about(uint16_t steps, uint64_t limit);
 
 /* Delivers an interrupt, an NMI or a trap, as one step. */
 void bw_deliver(const BwEvent *event);

@@ -2,7 +2,7 @@
 #pragma once
 
 typedef struct BwEventRow {
-    uint64_t time, kind, rip, address, value, size;
+    uint64_t time, kind, rip, address, value, size, cpu;
 } BwEventRow;
 
 /*

@@ -301,7 +301,7 @@ void bw_read_events(uint32_t interval, bool timed, GByteArray *log, GArray *even
     for (const uint8_t *cursor = log->data; cursor != log->data + log->len;) {
         if (events->len == promised ||
             !bw_event_decode(&codec, &cursor, log->data + log->len, &event) ||
-            (timed && (event.kind >= BW_MARK || event.time >= bw_checkpoint_time(interval + 1)))) {
+            (timed && (bw_event_is_only_untimed(event.kind) || event.time >= bw_checkpoint_time(interval + 1)))) {
             bw_fail(BW_DAMAGED, start, "event %u after this time is malformed", events->len);
         }
         g_array_append_val(events, event);

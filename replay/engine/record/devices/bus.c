@@ -15,6 +15,8 @@
 #include "engine/record/devices/console.h"
 #include "engine/record/devices/ending.h"
 #include "engine/record/devices/hooks.h"
+#include "engine/record/devices/hotplug.h"
+#include "engine/record/devices/schedule.h"
 #include "engine/record/file/log.h"
 
 #define LARGEST_DMA_EVENT MiB
@@ -28,7 +30,7 @@
 /* The step that devices are running in, and whether they have done anything to log. */
 static BwEvent cause;
 static bool caused_anything;
-static GBytes *state_before;
+static GBytes *states_before[BW_MOST_CPUS];
 static unsigned resets;
 
 /* The RAM that existed when recording began. The CPU reaches any other as MMIO. */
@@ -132,16 +134,16 @@ static void stage_board_map(void)
 
     g_assert(well_formed);
     board_changed = false;
-    logged_a20_mask = bw_env->a20_mask;
+    logged_a20_mask = *bw_a20_mask();
 }
 
 static void log_map_change(void)
 {
     /* KVM has no A20 gate. */
     if (bw_on_hardware) {
-        bw_env->a20_mask = -1;
+        *bw_a20_mask() = -1;
     }
-    if (board_changed || bw_env->a20_mask != logged_a20_mask) {
+    if (board_changed || *bw_a20_mask() != logged_a20_mask) {
         stage_board_map();
         log_effect(BW_MAP, 0, extract32(logged_a20_mask, 20, 1), board_ranges->data,
                    board_ranges->len * sizeof(BwMapRange));
@@ -154,6 +156,7 @@ static void access_device(AddressSpace *space, BwEvent *event, bool write)
     address_space_rw(space, event->address, cpu_get_mem_attrs(bw_env), &event->value, event->size,
                      write);
     log_map_change();
+    bw_schedule_note_interrupts();
     /* The recording ends with the step that powers the machine off. */
     if (qemu_shutdown_requested_get()) {
         bw_request_attention();
@@ -182,6 +185,7 @@ static void access_msr(BwEvent *event)
     if (result < 0) {
         event->size = 0;
     }
+    bw_schedule_note_interrupts();
 }
 
 static void input(BwEvent *event)
@@ -272,20 +276,47 @@ void bw_bus_begin_outside(void)
     cause = bw_event_here(BW_RESET, 0);
     cause.own_step = true;
     caused_anything = false;
-    state_before = bw_state_save();
+    BW_FOR_EACH_CPU {
+        states_before[bw_vcpu->number] = bw_state_save();
+    }
+}
+
+/* Both the recording and its replays go on from the state as it loads. */
+static void adopt_state(GBytes *state)
+{
+    bw_state_load(state);
+    bw_tlb_clear(true);
+}
+
+/* A CPU that is plugged in has no state before, and one that is unplugged has none afterwards. */
+static void log_any_reset(BwVcpu *vcpu, unsigned number)
+{
+    g_autoptr(GBytes) before = g_steal_pointer(&states_before[number]) ?: g_bytes_new(NULL, 0);
+    g_autoptr(GBytes) after = NULL;
+
+    cause.cpu = number;
+    if (!vcpu->present) {
+        if (g_bytes_get_size(before)) {
+            log_effect(BW_RESET, 0, 0, NULL, 0);
+        }
+        return;
+    }
+    BW_WITH_CPU (vcpu) {
+        after = bw_state_save();
+        if (!g_bytes_equal(after, before)) {
+            log_effect(BW_RESET, 0, 0, g_bytes_get_data(after, NULL), g_bytes_get_size(after));
+            adopt_state(after);
+            resets++;
+        }
+    }
 }
 
 void bw_bus_end_outside(void)
 {
-    g_autoptr(GBytes) before = state_before;
-    g_autoptr(GBytes) state = bw_state_save();
-
+    bw_hotplug_adopt_new();
     log_map_change();
-    if (!g_bytes_equal(state, before)) {
-        log_effect(BW_RESET, 0, 0, g_bytes_get_data(state, NULL), g_bytes_get_size(state));
-        bw_state_load(state);
-        bw_tlb_clear(true);
-        resets++;
+    for (unsigned i = 0; i < bw_vcpu_count; i++) {
+        log_any_reset(&bw_vcpus[i], i);
     }
     bw_set_now(cause.time + caused_anything);
     bw_map_commit();
@@ -317,7 +348,6 @@ void bw_bus_start(void)
         .region_add = on_region_add,
         .region_del = on_region_del,
     };
-    g_autoptr(GBytes) state = bw_state_save();
     uint64_t size = 0;
     RAMBlock *block;
 
@@ -340,7 +370,10 @@ void bw_bus_start(void)
     memory_listener_register(&listener, &address_space_memory);
     stage_board_map();
     bw_map_commit();
-    /* Both the recording and its replays start from the state as it loads. */
-    bw_state_load(state);
+    BW_FOR_EACH_CPU {
+        g_autoptr(GBytes) state = bw_state_save();
+
+        adopt_state(state);
+    }
     qemu_register_reset(on_reset, NULL);
 }

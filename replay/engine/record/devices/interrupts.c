@@ -15,19 +15,24 @@ static bool take_request(int request)
     return was_made;
 }
 
+static void reset_on_request(int request, void (*reset)(X86CPU *cpu))
+{
+    if (take_request(request)) {
+        bw_bus_begin_outside();
+        reset(env_archcpu(bw_env));
+        bw_bus_end_outside();
+    }
+}
+
 bool bw_accept_interrupt(BwEvent *event, int held_back)
 {
     X86CPU *cpu = env_archcpu(bw_env);
     int request, vector;
 
     BQL_LOCK_GUARD();
-    take_request(CPU_INTERRUPT_SMI | CPU_INTERRUPT_SIPI | CPU_INTERRUPT_EXITTB);
-    if (take_request(CPU_INTERRUPT_INIT)) {
-        bw_bus_begin_outside();
-        do_cpu_init(cpu);
-        bw_bus_end_outside();
-        return false;
-    }
+    take_request(CPU_INTERRUPT_SMI | CPU_INTERRUPT_EXITTB);
+    reset_on_request(CPU_INTERRUPT_INIT, do_cpu_init);
+    reset_on_request(CPU_INTERRUPT_SIPI, do_cpu_sipi);
     if (take_request(CPU_INTERRUPT_POLL)) {
         apic_poll_irq(cpu->apic_state);
     }

@@ -19,7 +19,7 @@ bool bw_on_new_deadline(void)
     struct itimerspec due = {0};
     int64_t ns;
 
-    if (!bw_active || !bw_cpu || !qemu_cpu_is_self(bw_cpu)) {
+    if (!bw_active || !qemu_in_vcpu_thread()) {
         return false;
     }
     if (alarm_fd < 0) {

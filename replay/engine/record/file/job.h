@@ -13,6 +13,7 @@ typedef struct BwConsoleByte {
 typedef struct BwJob {
     uint64_t time;
     int64_t elapsed_ns, pause_ns;
+    unsigned cpu_count;
     GBytes *cpu, *tlb, *map;
     /* Page numbers as uint32_t, and their copies. */
     GArray *pages;

@@ -4,8 +4,7 @@
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/memory/usage.h"
-#include "engine/machine/mmu/tlb.h"
-#include "engine/machine/tcg/state.h"
+#include "engine/machine/tcg/cpus.h"
 #include "engine/record/file/log.h"
 #include "engine/record/file/page_copies.h"
 #include "engine/record/file/writer.h"
@@ -43,12 +42,15 @@ static void close_interval(void)
     if (prepare) {
         prepare();
     }
-    bw_log_note_root();
+    BW_FOR_EACH_CPU {
+        bw_log_note_root();
+    }
     job->time = last_time = bw_now();
     last_ns = get_clock();
     job->elapsed_ns = last_ns - started_ns;
-    job->cpu = bw_state_save();
-    job->tlb = bw_tlb_save();
+    job->cpu_count = bw_vcpu_count;
+    job->cpu = bw_cpus_save_states();
+    job->tlb = bw_cpus_save_tlbs();
     job->map = g_bytes_ref(bw_map_latest());
     job->pages = g_array_copy((GArray *)bw_ram_written());
     job->copies = bw_page_copies_make(job->pages);

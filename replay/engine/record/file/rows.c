@@ -29,10 +29,22 @@ void bw_store_facts(uint64_t ram_size, GBytes *cpu_model)
     }
 }
 
+static void store_cpu_count(unsigned count)
+{
+    static unsigned stored;
+
+    if (count != stored) {
+        bw_sql_begin("INSERT OR REPLACE INTO facts VALUES ('cpus', ?)");
+        bw_sql_put_number(stored = count);
+        bw_sql_run();
+    }
+}
+
 void bw_store_checkpoint(const BwJob *job, int64_t checkpoint)
 {
     g_autoptr(GBytes) list = bw_store_pages(job, checkpoint);
 
+    store_cpu_count(job->cpu_count);
     bw_sql_begin("INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?, ?, ?, ?)");
     bw_sql_put_number(checkpoint);
     if (bw_on_hardware && checkpoint) {

@@ -1,0 +1,119 @@
+#include "engine/qemu.h"
+
+#include "engine/machine/landmark.h"
+#include "engine/machine/tcg/steps.h"
+#include "engine/record/devices/schedule.h"
+#include "engine/record/file/log.h"
+
+/*
+ * Some kernels spin with no PAUSE, so a turn must end by itself. Its length is random: with a
+ * fixed one, a CPU in a loop could hold a lock at the end of every turn, and starve the others.
+ */
+#define SHORTEST_TURN 10000
+#define LONGEST_TURN 30000
+/* While all CPUs only spin, a switch at each PAUSE would flood the log. */
+#define MOST_PAUSES 256
+/* A turn with more steps than this for each PAUSE has done other work too. */
+#define LONGEST_SPIN_LOOP 64
+
+static struct {
+    uint64_t length, steps, pauses;
+    bool has_interrupted;
+    /* What each CPU had been asked to take when the turn began. */
+    int requests[BW_MOST_CPUS];
+} turn;
+
+/* How many times PAUSE may run in a turn. */
+static unsigned patience = 1;
+
+static bool can_run(const BwVcpu *vcpu)
+{
+    return vcpu->present && (!vcpu->cpu->halted || cpu_has_work(vcpu->cpu));
+}
+
+/* The running CPU itself comes last. */
+static BwVcpu *next_that_can_run(void)
+{
+    for (unsigned i = 1; i <= bw_vcpu_count; i++) {
+        BwVcpu *vcpu = &bw_vcpus[(bw_vcpu->number + i) % bw_vcpu_count];
+
+        if (can_run(vcpu)) {
+            return vcpu;
+        }
+    }
+    return NULL;
+}
+
+bool bw_schedule_any_can_run(void)
+{
+    return next_that_can_run();
+}
+
+static void begin_turn(void)
+{
+    bool only_spun = turn.pauses >= patience && turn.steps <= turn.pauses * LONGEST_SPIN_LOOP;
+
+    patience = only_spun ? MIN(2 * patience, MOST_PAUSES) : 1;
+    turn.length = g_random_int_range(SHORTEST_TURN, LONGEST_TURN);
+    turn.steps = turn.pauses = turn.has_interrupted = 0;
+    for (unsigned i = 0; i < bw_vcpu_count; i++) {
+        turn.requests[i] = bw_vcpus[i].present ? bw_vcpus[i].cpu->interrupt_request : 0;
+    }
+}
+
+void bw_schedule_switch(BwVcpu *to)
+{
+    BwEvent event = bw_event_here(BW_SWITCH, 0);
+
+    event.own_step = true;
+    event.value = to->number;
+    bw_log_add(&event);
+    bw_switch_to(to);
+    bw_count_steps(1);
+    begin_turn();
+}
+
+static bool turn_is_over(void)
+{
+    return turn.steps + TCG_MAX_INSNS >= turn.length || turn.pauses >= patience ||
+           turn.has_interrupted || !can_run(bw_vcpu);
+}
+
+bool bw_schedule_choose(void)
+{
+    BwVcpu *next;
+
+    if (bw_vcpu_count == 1 || !turn_is_over()) {
+        return can_run(bw_vcpu);
+    }
+    next = next_that_can_run();
+    if (next && next != bw_vcpu) {
+        bw_schedule_switch(next);
+    } else {
+        begin_turn();
+    }
+    return next;
+}
+
+void bw_schedule_run(uint64_t limit)
+{
+    uint64_t start = bw_now(), pauses = bw_vcpu->pauses;
+
+    if (bw_vcpu_count == 1) {
+        return bw_run(limit);
+    }
+    bw_run_about(turn.length - turn.steps, limit);
+    turn.steps += bw_now() - start;
+    turn.pauses += bw_vcpu->pauses - pauses;
+}
+
+void bw_schedule_note_interrupts(void)
+{
+    for (unsigned i = 0; i < bw_vcpu_count; i++) {
+        if (&bw_vcpus[i] != bw_vcpu && bw_vcpus[i].present &&
+            bw_vcpus[i].cpu->interrupt_request & ~turn.requests[i]) {
+            turn.has_interrupted = true;
+            bw_request_attention();
+        }
+    }
+}

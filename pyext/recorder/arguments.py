@@ -72,12 +72,11 @@ def plan(arguments: Sequence[str], accel: str | None = None) -> Plan:
     if first.startswith("qemu-system-") and not program:
         raise ArgumentError(f"cannot record with {first}: Backwalk records x86 machines only")
     options = list(options_of(arguments[1:] if program else arguments))
-    refusals.check(options)
     asked = _accelerator(options, accel)
     if accel and asked and accel != asked:
         raise ArgumentError(f"--accel is {accel}, but QEMU's arguments ask for {asked}")
     accel = accel or asked or ("kvm" if program.endswith("kvm") else "tcg")
-    refusals.check_cpus(options, accel)
+    refusals.check(options, accel)
     last = {option.name: option for option in options}
     if not {*_IMAGES, "drive", "blockdev", "boot"} - {"initrd"} & last.keys():
         raise ArgumentError(

@@ -67,19 +67,17 @@ def _count(text: str) -> int:
     return 1
 
 
-def check_cpus(options: list[Option], accel: str) -> None:
+def _about_smp(given: list[Option], accel: str) -> str | None:
     """QEMU merges all -smp options into one."""
-    given = [option for option in options if option.name == "smp"]
     counts = {key: _count(text) for one in given for key, text in one.settings("cpus").items()}
     in_topology = math.prod(counts.get(key, 1) for key in _TOPOLOGY)
     slots = max(in_topology, counts.get("cpus", 1), counts.get("maxcpus", 1))
-    if slots > MOST_CPUS:
-        raise given[-1].refuse(
-            f"that is room for {slots} CPUs, and a recording has at most {MOST_CPUS}; "
-            f"use -smp {min(counts.get('cpus', MOST_CPUS), MOST_CPUS)}"
-        )
     if slots > 1 and accel == "kvm":
-        raise given[-1].refuse("under KVM a recording has one CPU; use -smp 1, or --accel tcg")
+        return "a recording under KVM has one CPU; use -smp 1, or record in software"
+    if slots > MOST_CPUS:
+        fitting = min(counts.get("cpus") or MOST_CPUS, MOST_CPUS)
+        return f"a recording has room for {MOST_CPUS} CPUs, not {slots}; use -smp {fitting}"
+    return None
 
 
 def _about_network(settings: dict[str, str]) -> str | None:
@@ -116,9 +114,12 @@ def _objection(option: Option) -> str | None:
     return _advice(_OPTIONS, option.name)
 
 
-def check(options: list[Option]) -> None:
+def check(options: list[Option], accel: str) -> None:
     """One message names them all, so that one edit of the command line is enough."""
-    found = [f"{' '.join(one.words())}: {why}" for one in options if (why := _objection(one))]
+    objections = [(one, _objection(one)) for one in options]
+    if smp := [one for one in options if one.name == "smp"]:
+        objections.append((smp[-1], _about_smp(smp, accel)))
+    found = [f"{' '.join(one.words())}: {why}" for one, why in objections if why]
     if found:
         raise ArgumentError(f"cannot record with {'. Nor with '.join(found)}")
     for option in options:

@@ -38,6 +38,7 @@ def logs(draw):
         Logged,
         *(st.sampled_from(KINDS), st.booleans(), st.binary(min_size=4, max_size=4)),
         *(st.integers(0, 2**40), words, words, words, st.integers(0, 300), st.binary()),
+        st.sampled_from([0, 0, 1, 7]),
     )
     events = [event.with_fitting_data() for event in draw(st.lists(one, min_size=1, max_size=12))]
     times = accumulate(event.time for event in events)
@@ -56,7 +57,8 @@ def decoded(c, log):
         numbers = event.time, event.rip, event.address, event.value, event.size
         data = ctypes.string_at(event.data, event.size) if event.data else b""
         landmark = event.landmark.to_bytes(4, "little")
-        events.append(Logged(KINDS[event.kind - 1], event.own_step, landmark, *numbers, data))
+        kind = KINDS[event.kind - 1]
+        events.append(Logged(kind, event.own_step, landmark, *numbers, data, event.cpu))
     return events, True
 
 
@@ -67,7 +69,7 @@ def test_events_are_encoded_and_decoded_as_described(c, events):
         data = ctypes.create_string_buffer(one.data)
         numbers = one.time, one.rip, one.address, one.value, ctypes.addressof(data), one.size
         rest = int.from_bytes(one.landmark, "little"), KINDS.index(one.kind) + 1, one.own_step
-        c.bw_event_encode(codec, Event(*numbers, *rest), log)
+        c.bw_event_encode(codec, Event(*numbers, *rest, one.cpu), log)
     assert content_of(log) == encoded(events, 0)
     assert decoded(c, content_of(log)) == (events, True)
 

@@ -24,10 +24,17 @@ def whole_engine(tmp_path_factory):
     return sanitized_engine(tmp_path_factory.mktemp("engine"), ["**/*.c"])
 
 
-@pytest.fixture(params=["tcg", "kvm", "busy"])
+@pytest.fixture(params=["tcg", "kvm", "busy", "smp"])
 def victim(request, tmp_path):
     if request.param == "busy":
         return shutil.copyfile(request.getfixturevalue("busy").path, tmp_path / "busy.db")
+    if request.param == "smp":
+        smp = request.getfixturevalue("smp")
+        with api.open(smp.path) as recording, recording.replay() as machine:
+            # From before the other CPUs are started, in intervals that are quick to replay.
+            start = smp.run_to(recording, machine, "guest_main")
+            recording.trim(tmp_path / "smp.db", start, min(start + 400_000, recording.end))
+        return tmp_path / "smp.db"
     path = unpacked(request.param, tmp_path)
     api.open(path).close()
     return path

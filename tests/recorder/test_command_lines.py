@@ -53,8 +53,10 @@ def test_a_line_that_records(record, tmp_path, options):
         ("-S", "`backwalk gdb`"),
         ("-gdb tcp::26000", "`backwalk gdb`"),
         ("-cpu host,migratable=no", "use -cpu max"),
-        ("-smp 4", "use -smp 1"),
-        ("-smp cpus=1,maxcpus=2", "use -smp 1"),
+        ("-smp 9", "use -smp 8"),
+        ("-smp 0x10", "use -smp 8"),
+        ("-smp sockets=3,cores=3", "use -smp 8"),
+        ("-smp cpus=2,maxcpus=240", "use -smp 2"),
         ("-machine microvm", "use -machine pc or -machine q35"),
         ("-display sdl", "use -nographic"),
         ("-curses", "use -nographic"),
@@ -107,8 +109,8 @@ def test_an_error_of_qemus_gets_advice(record, options, advice):
 
 
 def test_one_refusal_names_every_option(record):
-    [message] = record("-kernel kernel -nic none -s -smp 4 -cpu host").stderr.splitlines()
-    assert all(f"with {option}: " in message for option in ("-s", "-smp 4", "-cpu host"))
+    [message] = record("-kernel kernel -nic none -s -smp 64 -cpu host").stderr.splitlines()
+    assert all(f"with {option}: " in message for option in ("-s", "-smp 64", "-cpu host"))
 
 
 def test_a_warning_does_not_bury_the_cause(record):

@@ -19,6 +19,7 @@ class Event(Structure):
         ("data", c_void_p),
         *((name, c_uint32) for name in ("size", "landmark", "kind")),
         ("own_step", c_bool),
+        ("cpu", ctypes.c_uint8),
     )
 
 

@@ -27,6 +27,7 @@ DECODERS = (
     *(
         "play/file/stored_pages.c",
         "play/effects.c",
+        "machine/tcg/cpus.c",
         "machine/tcg/state.c",
         "machine/mmu/tlb.c",
         "machine/memory/map.c",
@@ -75,13 +76,15 @@ def other_events(rng, old, start):
         kind = rng.choice(sorted({event.kind for event in events}))
         at = rng.choice([index for index, event in enumerate(events) if event.kind == kind])
         event = dataclasses.replace(events[at])
-        match rng.randrange(7):
+        match rng.randrange(8):
             case 0 | 1:
                 event.kind = rng.choice(KINDS)
                 event.own_step ^= rng.random() < 0.5
             case 2 | 3 if event.data:
                 event.data = other_bytes(rng, event.data)
                 event.size = len(event.data)
+            case 7:
+                event.cpu = rng.randrange(10)
             case 4:
                 event.size = other_number(rng, event.size) % 2**32
             case _:

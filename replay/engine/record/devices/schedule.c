@@ -17,7 +17,7 @@
 #define LONGEST_SPIN_LOOP 64
 
 static struct {
-    uint64_t length, steps, pauses;
+    uint64_t start, length, pauses_before;
     bool has_interrupted;
     /* What each CPU had been asked to take when the turn began. */
     int requests[BW_MOST_CPUS];
@@ -49,13 +49,22 @@ bool bw_schedule_any_can_run(void)
     return next_that_can_run();
 }
 
+static uint64_t steps_so_far(void)
+{
+    return bw_now() - turn.start;
+}
+
+static bool is_spinning(void)
+{
+    return bw_vcpu->pauses - turn.pauses_before >= patience;
+}
+
 static void begin_turn(void)
 {
-    bool only_spun = turn.pauses >= patience && turn.steps <= turn.pauses * LONGEST_SPIN_LOOP;
-
-    patience = only_spun ? MIN(2 * patience, MOST_PAUSES) : 1;
+    turn.start = bw_now();
     turn.length = g_random_int_range(SHORTEST_TURN, LONGEST_TURN);
-    turn.steps = turn.pauses = turn.has_interrupted = 0;
+    turn.pauses_before = bw_vcpu->pauses;
+    turn.has_interrupted = false;
     for (unsigned i = 0; i < bw_vcpu_count; i++) {
         turn.requests[i] = bw_vcpus[i].present ? bw_vcpus[i].cpu->interrupt_request : 0;
     }
@@ -75,17 +84,20 @@ void bw_schedule_switch(BwVcpu *to)
 
 static bool turn_is_over(void)
 {
-    return turn.steps + TCG_MAX_INSNS >= turn.length || turn.pauses >= patience ||
-           turn.has_interrupted || !can_run(bw_vcpu);
+    return steps_so_far() > turn.length || is_spinning() || turn.has_interrupted ||
+           !can_run(bw_vcpu);
 }
 
 bool bw_schedule_choose(void)
 {
     BwVcpu *next;
+    bool only_spun;
 
     if (bw_vcpu_count == 1 || !turn_is_over()) {
         return can_run(bw_vcpu);
     }
+    only_spun = is_spinning() && steps_so_far() <= patience * LONGEST_SPIN_LOOP;
+    patience = only_spun ? MIN(2 * patience, MOST_PAUSES) : 1;
     next = next_that_can_run();
     if (next && next != bw_vcpu) {
         bw_schedule_switch(next);
@@ -97,14 +109,12 @@ bool bw_schedule_choose(void)
 
 void bw_schedule_run(uint64_t limit)
 {
-    uint64_t start = bw_now(), pauses = bw_vcpu->pauses;
-
     if (bw_vcpu_count == 1) {
-        return bw_run(limit);
+        bw_run(limit);
+    } else {
+        /* The turn goes on to the end of a block, so that a replay need not cut one short. */
+        bw_run_about(turn.length - MIN(steps_so_far(), turn.length) + TCG_MAX_INSNS, limit);
     }
-    bw_run_about(turn.length - turn.steps, limit);
-    turn.steps += bw_now() - start;
-    turn.pauses += bw_vcpu->pauses - pauses;
 }
 
 void bw_schedule_note_interrupts(void)

@@ -78,6 +78,7 @@ bench: linux
 	@sh replay/builder/system-packages.sh qemu-utils chromium chromium-driver
 	@$(BIN)/pip install --quiet distributed drgn pyarrow selenium
 	$(BIN)/python bench/against_qemu.py
+	$(BIN)/python bench/cpus.py
 	$(BIN)/python bench/scaling.py
 	$(BIN)/python bench/forensics.py
 	$(BIN)/python bench/debugging.py

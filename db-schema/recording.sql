@@ -12,7 +12,8 @@ PRAGMA user_version = 2;           -- the format's version
 --   backwalk      the version of Backwalk, and
 --   qemu          that of QEMU, which made the recording
 --   ram_size      bytes of RAM and ROM together: the range of page numbers
---   cpu_model     blob: the CPU's features
+--   cpu_model     blob: the features of each CPU
+--   cpus          one more than the highest number of a CPU so far; 1 if it is missing
 --   complete      1 once the recorder has ended in good order
 --   ended_by      why the recorder ended. A copy that stops before that moment leaves it out
 --   end           a time that it is known to reach, which tells how much a cut file has lost

@@ -1,4 +1,7 @@
-/* `workloads NAME COUNT` prints "@begin", does the job COUNT times, and prints "@NAME SECONDS". */
+/*
+ * `workloads NAME COUNT` prints "@begin", does the job COUNT times, and prints "@NAME SECONDS".
+ * With copies=N in the environment, N processes do that at once.
+ */
 #include <err.h>
 #include <fcntl.h>
 #include <stdint.h>
@@ -133,6 +136,35 @@ static void light_second(void)
     usleep(900000);
 }
 
+static void idle_second(void)
+{
+    sleep(1);
+}
+
+static void repeat(void (*work)(void), int count)
+{
+    while (count-- > 0) {
+        work();
+    }
+}
+
+static void repeat_in_copies(void (*work)(void), int count, int copies)
+{
+    int status;
+
+    for (int copy = 0; copy < copies; copy++) {
+        if (!fork()) {
+            repeat(work, count);
+            _exit(0);
+        }
+    }
+    while (wait(&status) > 0) {
+        if (status) {
+            errx(1, "a copy of the job failed");
+        }
+    }
+}
+
 static void drain_console(void)
 {
     fflush(stdout);
@@ -153,6 +185,7 @@ int main(int argc, char **argv)
         {"busy", NULL, busy_second},
         {"half", NULL, half_busy_second},
         {"tenth", NULL, light_second},
+        {"idle", NULL, idle_second},
     };
 
     for (size_t i = 0; argc == 3 && i < sizeof(jobs) / sizeof(jobs[0]); i++) {
@@ -167,8 +200,10 @@ int main(int argc, char **argv)
         puts("@begin");
         drain_console();
         start = seconds();
-        for (int count = atoi(argv[2]); count > 0; count--) {
-            jobs[i].work();
+        if (getenv("copies")) {
+            repeat_in_copies(jobs[i].work, atoi(argv[2]), atoi(getenv("copies")));
+        } else {
+            repeat(jobs[i].work, atoi(argv[2]));
         }
         printf("@%s %f\n", jobs[i].name, seconds() - start);
         drain_console();

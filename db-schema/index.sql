@@ -28,6 +28,7 @@ CREATE TABLE pte_changes (
     rip    INTEGER NOT NULL,
     cr3    INTEGER NOT NULL,         -- the address space that was active, not always the entry's
     origin INTEGER NOT NULL,         -- 1 if the frame was no table yet, so `old` is no entry
+    cpu    INTEGER NOT NULL,         -- the CPU that made the change; for DMA, the one that was running
     "by"   TEXT GENERATED ALWAYS AS
            (CASE writer WHEN 0 THEN 'cpu' WHEN 1 THEN 'mmu' WHEN 2 THEN 'dma' ELSE 'unknown' END)
            VIRTUAL,
@@ -49,7 +50,8 @@ CREATE INDEX large_changes_by_slot ON pte_changes (entry & 4095, entry)
 
 CREATE VIEW pte_changes_hex AS
 SELECT time, printf('0x%x', entry) AS entry, level, printf('0x%016x', old) AS old,
-       printf('0x%016x', new) AS new, "by", printf('0x%x', rip) AS rip, printf('0x%x', cr3) AS cr3
+       printf('0x%016x', new) AS new, "by", printf('0x%x', rip) AS rip, printf('0x%x', cr3) AS cr3,
+       cpu
 FROM pte_changes;
 
 -- From `time` on, the root is live or not.
@@ -103,7 +105,7 @@ CREATE TABLE index_gaps (
     damaged INTEGER NOT NULL         -- 1 if that is damage, or 0 if it diverges
 );
 
--- What the indexer needs to go on from indexed_until: the live roots that are not in CR3 then,
+-- What the indexer needs to go on from indexed_until: the live roots in no CPU's CR3 then,
 CREATE TABLE idle_roots (
     address   INTEGER NOT NULL,
     paging    INTEGER NOT NULL,

@@ -34,8 +34,10 @@ class Cpu:
     ['0xffffffff81a2e1c4', '0x401a7c']
     """
 
-    def __init__(self, cursor: Cursor, number: int) -> None:
-        self._cursor = cursor
+    def __init__(self, machine: "Machine", number: int) -> None:
+        self._machine = machine
+        self._kernel = machine._kernel
+        self._cursor = cursor = machine._cursor
         self._number = number
         self._reader = cursor.on(number)
 
@@ -80,6 +82,22 @@ class Cpu:
     def tlb(self, vaddr: int | None = None) -> list[TlbEntry]:
         """List the entries of its own TLB, or only the entry that covers `vaddr`."""
         return self._reader.tlb(vaddr)
+
+    def symbol(self, name: str) -> Symbol:
+        """Look up a symbol. For a per-CPU variable of Linux, give this CPU's own copy."""
+        return self._kernel.symbol(self._machine, name, self.number)
+
+    def stack_trace(self) -> "drgn.StackTrace":
+        """Return Linux's stack from this CPU's next instruction. This needs vmlinux and drgn."""
+        return self._kernel.stack_of(self._machine, self.number)
+
+    def current_task(self) -> "drgn.Object":
+        """Return the `struct task_struct *` that Linux has on it. This needs vmlinux and drgn.
+
+        >>> [cpu.current_task().comm.string_() for cpu in machine.cpus]
+        [b'swapper/0', b'cat']
+        """
+        return self._kernel.task_on(self._machine, self.number)
 
 
 class Machine:
@@ -225,7 +243,7 @@ class Machine:
         """Look up a symbol by its name.
 
         Unlike `symbols`, this also finds the symbols of Linux modules, and gives the real address
-        of a per-CPU variable.
+        of the running CPU's copy of a per-CPU variable.
         """
         return self._kernel.symbol(self, name)
 
@@ -259,9 +277,9 @@ class Machine:
     def stack_trace(self) -> "drgn.StackTrace":
         """Return Linux's stack from the current instruction. This needs vmlinux and drgn.
 
-        For a task that is not running, use `program.stack_trace`.
+        For another CPU, use `cpus[n].stack_trace`, and for any task `program.stack_trace`.
         """
-        return self._kernel.stack_of(self)
+        return self._kernel.stack_of(self, self.cpu)
 
     @property
     def cpu(self) -> int:
@@ -271,7 +289,7 @@ class Machine:
     @property
     def cpus(self) -> list[Cpu]:
         """All CPUs by their numbers, whether they are running now or parked."""
-        return [Cpu(self._cursor, number) for number in range(self._cursor.store.cpus)]
+        return [Cpu(self, number) for number in range(self._cursor.store.cpus)]
 
     @property
     def regs(self) -> Registers:

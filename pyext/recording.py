@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from .analysis import event_search
+from .analysis.cpu_choice import Cpus
 from .analysis.index.indexer import Indexer
 from .analysis.info import info_of, loss_of
 from .analysis.paging import space
@@ -229,17 +230,21 @@ class Recording:
         end: int | None = None,
         vector: event_search.Vectors = None,
         jobs: int | None = None,
+        cpu: Cpus = None,
     ) -> Iterator[Event]:
         """Yield the events between two times, oldest first.
 
         `kinds` is one `EventKind` or several, and by default all. `vector` is a number, a name such
         as "PF", or several of those. Without `kinds`, it selects only exceptions. Exceptions are
-        found by replaying, so they take longer to list than the other kinds.
+        found by replaying, so they take longer to list than the other kinds. `cpu` selects the
+        events of one CPU, or of several.
 
         >>> [(event.time, event.error_code, hex(event.cr2)) for event in rec.events(vector="PF")]
         [(5312011, 2, '0x40001000')]
         """
-        return event_search.search(self._store, self._queries.span(start, end), kinds, vector, jobs)
+        return event_search.search(
+            self._store, self._queries.span(start, end), kinds, vector, jobs, cpu
+        )
 
     def build_index(self, jobs: int | None = None, scheduler: str | None = None) -> None:
         """Build the PTE index now, unless the file has it. Otherwise the first query builds it."""
@@ -343,17 +348,22 @@ class Recording:
         return self._queries.working_set(start, end, cr3, pid, exact)
 
     def address_space(
-        self, time: int, cr3: int | None = None, pid: int | str | None = None, user: bool = False
+        self,
+        time: int,
+        cr3: int | None = None,
+        pid: int | str | None = None,
+        user: bool = False,
+        cpu: int | None = None,
     ) -> list[Region]:
         """List all that one address space maps at a time.
 
-        Without `cr3` or `pid`, it is the space that is in CR3 at that time. With `user`, the list
-        has only the pages that user mode can reach.
+        Without `cr3` or `pid`, it is the space that is in CR3 at that time, on `cpu` or else on the
+        running CPU. With `user`, the list has only the pages that user mode can reach.
 
         >>> [(hex(region.vaddr), region.size) for region in rec.address_space(rec.end)]
         [('0x0', 2097152), ('0x40000000', 4096)]
         """
-        return space.regions_of(*self._queries.spaces([time], cr3, pid, user))
+        return space.regions_of(*self._queries.spaces([time], cr3, pid, user, cpu))
 
     def space_diff(
         self,
@@ -362,13 +372,14 @@ class Recording:
         cr3: int | None = None,
         pid: int | str | None = None,
         user: bool = False,
+        cpu: int | None = None,
     ) -> list[Difference]:
         """List how one address space differs between the times `start` and `end`.
 
-        Without `cr3` or `pid`, it is the space that is in CR3 at `end`. With `user`, only the pages
-        that user mode can reach are compared.
+        Without `cr3` or `pid`, it is the space that is in CR3 at `end`, on `cpu` or else on the
+        running CPU. With `user`, only the pages that user mode can reach are compared.
         """
-        return space.differences(*self._queries.spaces([start, end], cr3, pid, user))
+        return space.differences(*self._queries.spaces([start, end], cr3, pid, user, cpu))
 
     def processes(self) -> list[Process]:
         """List every process of a Linux guest, oldest first. This needs vmlinux and drgn.
@@ -408,18 +419,19 @@ class Recording:
         pid: int | str | None = None,
         by: str | Iterable[str] = "cpu",
         physical: bool = False,
+        cpu: Cpus = None,
     ) -> "Trace":
         """Select the memory accesses between two times. This needs pyarrow.
 
         `access` has the letters r for reads, w for writes and x for instruction fetches. `ranges`
         limits the trace to some bytes. Each range is an address and a size, and the address is
         virtual unless `physical` is true. `by` says whose accesses count: "cpu", "mmu", "dma",
-        "patch", several of those, or "all".
+        "patch", several of those, or "all". `cpu` limits it to the turns of one CPU, or of several.
 
         >>> rec.trace(access="w", ranges=[(0x40000000, 8)]).read_all()["value"].to_pylist()
         [100, 150]
         """
-        return self._queries.trace(start, end, access, ranges, cr3, pid, by, physical)
+        return self._queries.trace(start, end, access, ranges, cr3, pid, by, physical, cpu)
 
     def check_vaddr(self, vaddr: int) -> None:
         """Raise `AddressError` if an address is not canonical in any mode that the guest used."""

@@ -11,13 +11,14 @@ from ..engine.pool import EnginePool
 from ..errors import ArgumentError, DamageWarning, ReplayError
 from ..events import WITH_VECTOR, Event, EventKind, event_kind, vector_number
 from ..store import Store
+from .cpu_choice import Cpus, chosen_cpus
 
 Kinds = str | Iterable[str] | None
 Vectors = int | str | Iterable[int | str] | None
 
 
 def search(
-    store: Store, span: range, kinds: Kinds, vectors: Vectors, jobs: int | None
+    store: Store, span: range, kinds: Kinds, vectors: Vectors, jobs: int | None, cpu: Cpus
 ) -> Iterator[Event]:
     """As `Recording.events`. Bad arguments are refused at once, and the rest is lazy."""
     is_everything = kinds is None and vectors is None
@@ -25,6 +26,8 @@ def search(
         kinds = EventKind if is_everything else EventKind.EXCEPTION
     wanted = set(map(event_kind, [kinds] if isinstance(kinds, str) else kinds))
     found = _in_order(store, span, wanted, jobs, is_everything)
+    if cpus := chosen_cpus(cpu, store.cpus):
+        found = (event for event in found if event.cpu in cpus)
     if vectors is None:
         return found
     if not wanted & WITH_VECTOR:

@@ -19,6 +19,7 @@ from ..text.ranges import checked_address, checked_span, checked_time, checked_v
 from ..x86.control import CR0_PG
 from ..x86.entries import PteChange, bit_name, check_level, check_physical
 from ..x86.modes import Paging
+from .cpu_choice import Cpus, chosen_cpus
 from .index import location
 from .index.indexer import Indexer
 from .index.soundness import trusts_index
@@ -153,19 +154,27 @@ class Queries:
         find = working_set.touches_by_replay if exact else working_set.touches_by_bits
         return working_set.pages_of(find(store, span, scope), scope)
 
+    def _cr3_at(self, time: int, cpu: int | None) -> int:
+        chosen_cpus(cpu, self._store.cpus)
+        with closing(self._replay()) as machine:
+            machine.seek(time)
+            chosen = machine.cpus[machine.cpu if cpu is None else cpu]
+            if not chosen.regs.cr0 & CR0_PG:
+                where = f" on CPU {chosen.number}" if self._store.cpus > 1 else ""
+                raise ArgumentError(f"paging is off{where} at time {time}")
+            return chosen.regs.cr3
+
     @trusts_index
     def spaces(
-        self, times: list[int], cr3: int | None, pid: Pid, user: bool
+        self, times: list[int], cr3: int | None, pid: Pid, user: bool, cpu: int | None
     ) -> list[list[space.Run]]:
         """What one address space maps at each time. By default it is in CR3 at the last time."""
         self._store.refresh()
         times = [checked_time(time, self._store) for time in times]
         if cr3 is None and pid is None:
-            with closing(self._replay()) as machine:
-                machine.seek(times[-1])
-                if not machine.regs.cr0 & CR0_PG:
-                    raise ArgumentError(f"paging is off at time {times[-1]}")
-                cr3 = machine.regs.cr3
+            cr3 = self._cr3_at(times[-1], cpu)
+        elif cpu is not None:
+            raise ArgumentError("give only one of a CPU, a CR3 and a pid")
         scope = self._scope(cr3, pid)
         store = self._indexed(range(max(times)))
         spaces = [space.runs_in(store, scope, time, user) for time in times]
@@ -195,7 +204,9 @@ class Queries:
 
         with closing(self._replay()) as machine:
             callers = Callers(machine)
-            return making.make(name, cr3, pid, span, histories, touches, console, place, callers)
+            return making.make(
+                name, cr3, pid, span, histories, touches, console, place, callers, self._store.cpus
+            )
 
     def stale_uses(self, jobs: int | None, most: int, in_flight: bool) -> list[StaleUse]:
         if not 0 <= whole_number(most, "a number of uses") < 2**64:
@@ -215,8 +226,10 @@ class Queries:
         pid: Pid,
         by: str | Iterable[str],
         physical: bool,
+        cpu: Cpus,
     ) -> "Trace":
         from .trace.tracing import Trace  # pyarrow is an extra
 
         span, scope = self.span(start, end), self._scope(cr3, pid)
-        return Trace(self._store, Query.checked(span, scope, access, by, ranges, physical))
+        cpus = chosen_cpus(cpu, self._store.cpus)
+        return Trace(self._store, Query.checked(span, scope, access, by, cpus, ranges, physical))

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from ..listings.console import timed_output
+from ..listings.console import senders, timed_output
 from ..recording import Recording
 from ..text import terminal
 from .options import recording_argument
@@ -13,7 +13,9 @@ from .output import say
 
 @click.command()
 @recording_argument
-@click.option("--times", is_flag=True, help="Start each line with the time of its first byte.")
+@click.option(
+    "--times", is_flag=True, help="Start each line with the time and the CPU of its first byte."
+)
 @click.option("--raw", is_flag=True, help="Write the bytes as they were sent, escapes and all.")
 def console(path: str, times: bool, raw: bool) -> None:
     """Print the guest's serial output, as a terminal shows it."""
@@ -21,6 +23,7 @@ def console(path: str, times: bool, raw: bool) -> None:
         raise click.UsageError("give --times or --raw, not both")
     with Recording(path) as recording:
         output, sent_at = timed_output(recording)
+        sent_by = senders(recording) if times and recording.cpus > 1 else None
     if not output:
         say("the guest printed nothing on its first serial port")
     elif raw:
@@ -28,4 +31,6 @@ def console(path: str, times: bool, raw: bool) -> None:
     else:
         width = len(str(sent_at[-1]))
         for line in terminal.lines(output):
-            print(f"{sent_at[line.offset]:>{width}}  {line.text}" if times else line.text)
+            time = sent_at[line.offset]
+            who = "" if sent_by is None else f"CPU {sent_by.get(time, '?')}  "
+            print(f"{time:>{width}}  {who}{line.text}" if times else line.text)

@@ -7,6 +7,7 @@ from ..recording import Recording
 from ..text.notation import parse_time
 from ..x86.entries import bits_in, in_bit_order
 from .options import (
+    cpus_option,
     jobs_option,
     json_option,
     recording_argument,
@@ -56,7 +57,9 @@ def _details(event: Event) -> str:
             return _exception_details(event)
         case EventKind.SWITCH:
             return f"to CPU {event.value}"
-        case EventKind.RESET | EventKind.DIVERGENCE | EventKind.TRIPLE_FAULT:
+        case EventKind.RESET:
+            return "" if event.size else "the CPU is unplugged"
+        case EventKind.DIVERGENCE | EventKind.TRIPLE_FAULT:
             return ""
         case _:
             return f"{event.value:#x}"
@@ -80,6 +83,7 @@ def _details(event: Event) -> str:
 )
 @click.option("--from", "start", default="start", metavar="T", help="From this time on.")
 @click.option("--to", "end", default="end", metavar="T", help="Before this time.")
+@cpus_option
 @jobs_option
 @json_option
 def events(
@@ -88,6 +92,7 @@ def events(
     vectors: tuple[str, ...],
     start: str,
     end: str,
+    cpus: tuple[int, ...],
     jobs: int | None,
     as_json: bool,
 ) -> None:
@@ -97,11 +102,17 @@ def events(
     """
     with Recording(path) as recording:
         span = parse_time(start, recording), parse_time(end, recording)
-        found = recording.events(_listed(kinds), *span, _listed(vectors), jobs)
+        found = recording.events(_listed(kinds), *span, _listed(vectors), jobs, cpus or None)
         if as_json:
             print_json_list(map(_as_json, found))
             return
         width = max(len("time"), len(str(recording.end)))
-        print(f"{'time':>{width}}  {'kind':<12}  {'rip':<18}  details")
+        has_several_cpus = recording.cpus > 1
+
+        def show(time: object, cpu: object, kind: str, rip: str, details: str) -> None:
+            who = f"{cpu:>3}  " if has_several_cpus else ""
+            print(f"{time:>{width}}  {who}{kind:<12}  {rip:<18}  {details}")
+
+        show("time", "cpu", "kind", "rip", "details")
         for event in found:
-            print(f"{event.time:>{width}}  {event.kind:<12}  {event.rip:<#18x}  {_details(event)}")
+            show(event.time, event.cpu, event.kind, hex(event.rip), _details(event))

@@ -17,6 +17,9 @@ from .options import (
 )
 from .output import print_listing
 
+_cpu_option = click.option(
+    "--cpu", type=int, metavar="N", help="Take the CR3 of this CPU. [default: the running one]"
+)
 _user_option = click.option("--user", is_flag=True, help="Only the pages that user mode can reach.")
 
 
@@ -83,6 +86,7 @@ def working_set(
 @recording_argument
 @click.option("--at", default="end", metavar="T", help="At this time. [default: end]")
 @space_options("the one in CR3 then")
+@_cpu_option
 @_user_option
 @json_option
 def space(
@@ -91,12 +95,13 @@ def space(
     cr3: int | None,
     pid: int | str | None,
     symbols: Path | None,
+    cpu: int | None,
     user: bool,
     as_json: bool,
 ) -> None:
     """Show all that an address space maps at a time."""
     with Recording(path, symbols) as recording:
-        regions = recording.address_space(parse_time(at, recording), cr3, pid, user)
+        regions = recording.address_space(parse_time(at, recording), cr3, pid, user, cpu)
     print_listing(regions, as_json, spaces.regions_table, "no such page is mapped then")
 
 
@@ -105,6 +110,7 @@ def space(
 @click.option("--from", "start", default="start", metavar="T", help="The first time.")
 @click.option("--to", "end", default="end", metavar="T", help="The second time.")
 @space_options("the one in CR3 at the second time")
+@_cpu_option
 @_user_option
 @json_option
 def diff(
@@ -114,11 +120,12 @@ def diff(
     cr3: int | None,
     pid: int | str | None,
     symbols: Path | None,
+    cpu: int | None,
     user: bool,
     as_json: bool,
 ) -> None:
     """Show how an address space differs between two times."""
     with Recording(path, symbols) as recording:
         times = parse_time(start, recording), parse_time(end, recording)
-        found = recording.space_diff(*times, cr3, pid, user)
+        found = recording.space_diff(*times, cr3, pid, user, cpu)
     print_listing(found, as_json, spaces.differences_table, "nothing differs")

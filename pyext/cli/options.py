@@ -66,6 +66,9 @@ jobs_option = click.option(
     metavar="N",
     help="How many replays to run at once. [default: all cores]",
 )
+cpus_option = click.option(
+    "--cpu", "cpus", type=int, multiple=True, metavar="N", help="Only this CPU; may be repeated."
+)
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Replay on this Dask cluster, such as tcp://HOST:8786."
 )

@@ -7,7 +7,14 @@ import click
 
 from ..recording import Recording
 from ..text.notation import parse_address, parse_range, parse_time
-from .options import address_in, jobs_option, recording_argument, scheduler_option, space_options
+from .options import (
+    address_in,
+    cpus_option,
+    jobs_option,
+    recording_argument,
+    scheduler_option,
+    space_options,
+)
 from .output import say
 
 
@@ -37,6 +44,7 @@ from .output import say
     metavar="WHO",
     help="Whose accesses: cpu, mmu, dma, patch, several of those, or all. [default: cpu]",
 )
+@cpus_option
 @space_options("all")
 @jobs_option
 @scheduler_option
@@ -50,6 +58,7 @@ def trace(
     ranges: tuple[str, ...],
     physical: bool,
     by: tuple[str, ...],
+    cpus: tuple[int, ...],
     cr3: int | None,
     pid: int | str | None,
     symbols: Path | None,
@@ -63,7 +72,9 @@ def trace(
         locate = parse_address if physical else partial(address_in, recording=recording)
         wanted = [parse_range(text, locate) for text in ranges]
         span = parse_time(start, recording), parse_time(end, recording)
-        found = recording.trace(*span, access, wanted, cr3, pid, ",".join(by) or "cpu", physical)
+        found = recording.trace(
+            *span, access, wanted, cr3, pid, ",".join(by) or "cpu", physical, cpus or None
+        )
         if output is None:
             print(found.count(jobs, scheduler))
         else:

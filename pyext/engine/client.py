@@ -57,7 +57,7 @@ def _pack_numbers(numbers: Sequence[int]) -> bytes:
 
 
 def _pack_filter(wanted: TraceFilter) -> bytes:
-    masks = mask_of(wanted.accesses), mask_of(wanted.actors)
+    masks = mask_of(wanted.accesses), mask_of(wanted.actors), sum(1 << cpu for cpu in wanted.cpus)
     head = protocol.FILTER.pack(*masks, wanted.physical, len(wanted.roots), len(wanted.ranges))
     return head + _pack_numbers(wanted.roots) + _pack(protocol.BYTE_RANGE, wanted.ranges)
 
@@ -290,11 +290,11 @@ class Engine:
         clues: list[list[Clue]] = [[] for _suspect in suspects]
         writers = members(Writer)
         for row in protocol.CLUE.iter_unpack(reply):
-            number, kind, entry, time, _turn, level, old, new, writer, rip, cr3 = row[:11]
+            number, kind, entry, time, _turn, level, old, new, writer, rip, cr3, cpu = row[:12]
             culprit = None
             if kind != ClueKind.CACHED:
-                change = PteChange(time, rip, cr3, entry, level, old, new, writers[writer])
-                culprit = Culprit(change, row[11:])
+                change = PteChange(time, rip, cr3, entry, level, old, new, writers[writer], cpu=cpu)
+                culprit = Culprit(change, row[12:])
             clues[number].append(Clue(time, kind, culprit))
         return clues
 

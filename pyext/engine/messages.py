@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
     writer: Writer = Writer.CPU
 
 
-# The address, the paging mode and the exit page of a root that is live, but not in CR3.
+# The address, the paging mode and the exit page of a root that is live, but in no CPU's CR3.
 IdleRoots = frozenset[tuple[int, ...]]
 
 
@@ -159,10 +159,11 @@ class Verdicts(NamedTuple):
 
 
 class TraceFilter(NamedTuple):
-    """No roots or no ranges means any. A range is its first and its last address."""
+    """No CPUs, no roots or no ranges means any. A range is its first and its last address."""
 
     accesses: frozenset[Access]
     actors: frozenset[Actor]
+    cpus: frozenset[int]
     physical: bool
     roots: Sequence[int]
     ranges: Sequence[tuple[int, int]]

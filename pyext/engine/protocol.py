@@ -128,7 +128,7 @@ _TRANSLATION = "page leaf leaf_address rights"
 CACHED_PAGE = Row("BwCachedPage", f"{_within('translation', _TRANSLATION)} frame current lost")
 
 # The PTE index.
-_CHANGE = "entry time turn level old new writer rip cr3"
+_CHANGE = "entry time turn level old new writer rip cr3 cpu"
 IDLE_ROOT = Row("BwIdleRoot", "address paging exit_page", signed=True)
 CHANGE = Row("BwChange", _CHANGE, signed=True)
 ROOT_CHANGE = Row("BwRootChange", "address paging time live", signed=True)
@@ -162,10 +162,10 @@ JUDGED_USE = Row(
 )
 
 # Traces. A reply has a column for each field of TRACE_ROW.
-FILTER = Row("BwFilter", "accesses actors physical root_count range_count")
+FILTER = Row("BwFilter", "accesses actors cpus physical root_count range_count")
 BYTE_RANGE = Row("BwByteRange", "first last")
 TRACE_PROGRESS = Row("BwTraceProgress", "time rows")
-TRACE_ROW = Row("BwTraceRow", "time rip cr3 vaddr paddr value size:B access:B actor:B")
+TRACE_ROW = Row("BwTraceRow", "time rip cr3 vaddr paddr value size:B access:B actor:B cpu:B")
 
 # The timing of a recording made under KVM.
 TIMING = Row("BwTiming", "steps events patched diverged console_rows roots summary_size", True)

@@ -9,10 +9,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import ArgumentError, Error, SymbolWarning, TimeError
-from ..symbols import isolation
+from ..symbols import kernel_memory
 from ..symbols.table import Symbols
 from ..text.notation import printable
 from ..x86.entries import PteChange, Writer
+from .per_cpu import PerCpuAreas
 from .program import import_drgn
 from .views import KernelReplay
 
@@ -111,9 +112,6 @@ class Callers:
                 frames.append(Frame(name, frame.pc, frame.sp, file, line, frame.is_inline))
         return frames
 
-    def _number(self, address: int) -> int:
-        return int.from_bytes(isolation.peek(self._machine, address, 8), "little")
-
     def caller(self) -> str | None:
         """The function for which a page-table helper runs, or None outside of such a helper.
 
@@ -146,19 +144,22 @@ class Callers:
         return current, offsetof(task, "tgid"), offsetof(task, "pid"), offsetof(task, "comm")
 
     @cached_property
-    def _per_cpu_offsets(self) -> int:
-        return self._machine.symbols.address_of("__per_cpu_offset")
+    def _areas(self) -> PerCpuAreas:
+        return PerCpuAreas(self._machine.symbols)
 
-    def task(self) -> Task | None:
-        """The one that is on the CPU, or None before Linux has a scheduler."""
+    def task(self, cpu: int | None = None) -> Task | None:
+        """The one on a CPU, by default on the running one. None before Linux schedules there."""
         if not self.are_known:
             return None
+        offset = self._areas.offset_of(self._machine, self._machine.cpu if cpu is None else cpu)
+        if offset is None:
+            return None
         current, pid, tid, comm = self._task_layout
-        task = self._number((self._number(self._per_cpu_offsets) + current) % 2**64)
+        task = kernel_memory.word(self._machine, (offset + current) % 2**64)
         first, size = min(pid, tid, comm), max(pid + 4, tid + 4, comm + 16)
         if not 2**63 <= task < 2**64 - size:
             return None
-        raw = bytes(first) + isolation.peek(self._machine, task + first, size - first)
+        raw = bytes(first) + kernel_memory.peek(self._machine, task + first, size - first)
         if len(raw) < size:
             return None
         name = raw[comm : comm + 16].partition(b"\0")[0].decode(errors="backslashreplace")

@@ -6,13 +6,13 @@ from contextlib import closing, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
-from ..errors import AddressError, ArgumentError, Error, SymbolWarning, TimeError
+from ..errors import ArgumentError, Error, SymbolWarning, TimeError
 from ..store import Store
-from ..symbols import isolation
 from ..symbols.table import Symbol, Symbols
 from . import program
 from .modules import LoadedSymbol, ModuleHistory
 from .page_allocator import PageAllocator
+from .per_cpu import PerCpuAreas
 from .processes import Process, is_isolated, processes_in
 from .task_events import task_events
 from .views import KernelReplay
@@ -72,18 +72,24 @@ class Kernel:
             return program.linux_program(machine, symbols, self._facts[0])
         return program.plain_program(machine, symbols)
 
-    def stack_of(self, machine: KernelReplay) -> "drgn.StackTrace":
+    def stack_of(self, machine: KernelReplay, cpu: int) -> "drgn.StackTrace":
         self._linux_symbols("a stack trace")
-        if not machine.regs.pc >> 63:
-            raise ArgumentError(f"the CPU is not in the kernel's code at time {machine.time}")
-        return program.current_stack(machine.program, machine.regs)
+        if not (regs := machine.cpus[cpu].regs).pc >> 63:
+            which = f"CPU {cpu}" if len(machine.cpus) > 1 else "the CPU"
+            raise ArgumentError(f"{which} is not in the kernel's code at time {machine.time}")
+        return program.current_stack(machine.program, regs)
+
+    def task_on(self, machine: KernelReplay, cpu: int) -> "drgn.Object":
+        areas = PerCpuAreas(self._linux_symbols("the current task"))
+        offset = areas.needed_offset_of(machine, cpu, "the current task")
+        return program.current_task(machine.program, offset)
 
     @property
     def processes(self) -> list[Process]:
         if not self._processes or self._processes[0] != self._store.end:
             symbols = self._linux_symbols("finding processes")
             _core_info, isolated = self._facts
-            end, events = self._store.end, task_events(self._store, symbols)
+            end, events = self._store.end, task_events(self._store, symbols, self._replay)
             self._processes = end, processes_in(events, isolated)
         return self._processes[1]
 
@@ -136,11 +142,16 @@ class Kernel:
             warnings.warn(self._obstacle, SymbolWarning, stacklevel=3)
         return name
 
-    def symbol(self, machine: KernelReplay, name: str) -> Symbol:
-        """If its module is not loaded now, the address is from the next load, or else the last."""
+    def symbol(self, machine: KernelReplay, name: str, cpu: int | None = None) -> Symbol:
+        """If its module is not loaded now, the address is from the next load, or else the last.
+
+        A per-CPU variable is the copy of `cpu`, or else of the running CPU.
+        """
         symbols = self.needed_symbols("a name")
         if found := symbols.find(name):
-            return _of_the_cpu(machine, symbols, found) if symbols.is_per_cpu(found) else found
+            if not symbols.is_per_cpu(found):
+                return found
+            return PerCpuAreas(symbols).copy_of(machine, machine.cpu if cpu is None else cpu, found)
         if not self._is_linux:
             return symbols.named(name)
         if found := self._in_modules(machine, partial(program.symbol_in_module, name=name)):
@@ -161,14 +172,3 @@ class Kernel:
             return self._modules.loads_of(name, self._scout, *span)
 
         return self._in_modules(self._scout, find) or []
-
-
-def _of_the_cpu(machine: KernelReplay, symbols: Symbols, symbol: Symbol) -> Symbol:
-    """The one CPU's copy. GS would do only in kernel mode."""
-    base = isolation.peek(machine, symbols.address_of("__per_cpu_offset"), 8)
-    if len(base) < 8:
-        raise AddressError(
-            f"{symbol.name} is a per-CPU variable, and has no address at time {machine.time}, "
-            "when the kernel is not running"
-        )
-    return symbol._replace(address=(symbol.address + int.from_bytes(base, "little")) % 2**64)

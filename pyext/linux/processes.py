@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ..errors import ArgumentError
-from ..symbols import isolation
+from ..symbols import kernel_memory
 from ..symbols.table import Symbols
 from ..symbols.views import MachineState
 from ..x86.entries import PAGE_SIZE
@@ -76,10 +76,12 @@ class _OpenProcess:
     spaces: list[_OpenSpace] = field(default_factory=list)
     mm: _Mm | None = None
 
-    def enter(self, mm: _Mm, at: TaskEvent) -> None:
+    def enter(self, mm: _Mm, at: TaskEvent, freed: dict[int, int]) -> None:
+        """`freed` has the time at which each root was last released."""
         self.leave(at.time)
         # After vfork it is a guest in its parent's space, whose past is not its own.
-        start = at.time if mm.users else mm.allocated
+        # And another CPU can release the root after this one has begun to allocate it.
+        start = at.time if mm.users else max(mm.allocated, freed.get(at.root, 0))
         self.spaces.append(_OpenSpace(at.name, at.root, start))
         self.mm = mm
         mm.users += 1
@@ -101,23 +103,24 @@ def _lives(events: Iterable[TaskEvent]) -> list[_OpenProcess]:
     lives: list[_OpenProcess] = []
     living: dict[int, _OpenProcess] = {}
     mms: dict[int, _Mm] = {}
+    freed: dict[int, int] = {}
     for event in events:
         life = living.get(event.pid)
         if event.kind is Kind.ALLOC:
             mms[event.mm] = _Mm(event.time)
         elif event.kind is Kind.FREE:
-            if (freed := mms.pop(event.mm, None)) and freed.last_left:
-                freed.last_left.end = event.time
+            if (mm := mms.pop(event.mm, None)) and mm.last_left:
+                mm.last_left.end = freed[mm.last_left.root] = event.time
         elif event.kind is Kind.FORK:
             if not life:
                 lives.append(life := _OpenProcess(event, event.name))
                 living[event.pid] = life
                 if event.mm:
-                    life.enter(mms.setdefault(event.mm, _Mm(event.time)), event)
+                    life.enter(mms.setdefault(event.mm, _Mm(event.time)), event, freed)
             life.tasks.add(event.task)
         elif life and event.task in life.tasks:
             if event.kind is Kind.EXEC and mms.get(event.mm) is not life.mm:
-                life.enter(mms.setdefault(event.mm, _Mm(event.time)), event)
+                life.enter(mms.setdefault(event.mm, _Mm(event.time)), event, freed)
             if event.kind is Kind.EXIT:
                 life.tasks.remove(event.task)
             elif event.tid == event.pid:
@@ -134,7 +137,7 @@ def is_isolated(machine: MachineState, symbols: Symbols) -> bool:
     with suppress(ArgumentError):  # built without isolation, so what follows the root is no copy
         symbols.address_of("pti_init")
         return any(
-            isolation.peek(machine, symbols.address_of("init_top_pgt") + PAGE_SIZE, PAGE_SIZE)
+            kernel_memory.peek(machine, symbols.address_of("init_top_pgt") + PAGE_SIZE, PAGE_SIZE)
         )
     return False
 

@@ -10,12 +10,13 @@ from elftools.elf.elffile import ELFFile
 from ..errors import ArgumentError, Error, ReplayError
 from ..registers import Registers
 from ..store import signed
-from ..symbols import isolation
+from ..symbols import kernel_memory
 from ..symbols.table import Symbol, Symbols
 from ..symbols.views import MachineState, Replay
 from ..text.notation import printable
 from ..x86.control import CR4_LA57
 from ..x86.entries import PAGE_SIZE
+from . import crash_notes
 
 if TYPE_CHECKING:
     import drgn
@@ -49,11 +50,10 @@ def _add_memory(program: "drgn.Program", machine: MachineState, bits: int) -> No
     from drgn import FaultError
 
     def read(address: int, size: int, _offset: int, physical: bool) -> bytes:
-        found = (
-            machine.peek(address, size, True)
-            if physical
-            else isolation.peek(machine, address, size)
-        )
+        if physical or not address >> 63:
+            found = machine.peek(address, size, physical)
+        else:
+            found = kernel_memory.peek(machine, address, size)
         if len(found) < size:
             raise FaultError(f"no RAM there at time {machine.time}", address + len(found))
         return found
@@ -90,7 +90,7 @@ def stand_in_kernel(machine: Replay, symbols: Symbols, checkpoints: Sequence[int
     for time in reversed(checkpoints):
         with suppress(ReplayError):
             machine.seek(time)
-            if isolation.peek(machine, banner, len(_BANNER)) == _BANNER:
+            if kernel_memory.peek(machine, banner, len(_BANNER)) == _BANNER:
                 return
     raise ArgumentError(f"the kernel in {symbols.path} does not run in this recording")
 
@@ -99,18 +99,20 @@ def vmcoreinfo(machine: MachineState, symbols: Symbols) -> bytes:
     """What drgn must know of a kernel, which writes it down itself only late in its boot."""
 
     def number(name: str) -> int:
-        return int.from_bytes(isolation.peek(machine, symbols.address_of(name), 8), "little")
+        return kernel_memory.word(machine, symbols.address_of(name))
 
-    release = isolation.peek(machine, symbols.address_of("linux_banner"), 128).split()[2]
+    banner = symbols.address_of("linux_banner")
+    release = kernel_memory.peek(machine, banner, 128).split()[2]
+    cr4 = next(kernel_memory.cpus_reaching(machine, banner)).regs.cr4
     essentials = (
         f"PAGESIZE={PAGE_SIZE}\nKERNELOFFSET={symbols.offset:x}\n"
         f"SYMBOL(swapper_pg_dir)={symbols.address_of('init_top_pgt'):x}\n"
         f"NUMBER(phys_base)={signed(number('phys_base'))}\n"
-        f"NUMBER(pgtable_l5_enabled)={bool(machine.regs.cr4 & CR4_LA57):d}\n"
+        f"NUMBER(pgtable_l5_enabled)={bool(cr4 & CR4_LA57):d}\n"
     )
     own = b""
     with suppress(ArgumentError):  # a kernel built without kexec has no such symbol
-        own = isolation.peek(machine, number("vmcoreinfo_data"), PAGE_SIZE).partition(b"\0")[0]
+        own = kernel_memory.peek(machine, number("vmcoreinfo_data"), PAGE_SIZE).partition(b"\0")[0]
     complete = b"KERNELOFFSET=" in own
     return own if complete else b"OSRELEASE=%b\n%b" % (release, essentials.encode())
 
@@ -130,19 +132,28 @@ def _module_symbols(
 
 def linux_program(machine: MachineState, symbols: Symbols, core_info: bytes) -> "drgn.Program":
     program = _new_program(64)
-    program.set_linux_kernel_custom(core_info, False)
+    program.set_linux_kernel_custom(crash_notes.CRASH_LINE + core_info, False)
     # After that, so that it replaces drgn's own walk, which knows only the kernel's root.
     _add_memory(program, machine, 64)
     _load(program.main_module("kernel", create=True), symbols)
     program.register_symbol_finder("backwalk_modules", _module_symbols, enable_index=-1)
+    crash_notes.add_to(program, machine, symbols)
     return program
 
 
 def current_stack(program: "drgn.Program", regs: Registers) -> "drgn.StackTrace":
-    """drgn looks for a running task's registers in a crash dump, so they are handed to it."""
+    """From the registers and not from a task, since a CPU has none early in the boot."""
     program.create_loaded_modules()  # so that it unwinds through them
     members = {member: getattr(regs, name) for member, name in _PT_REGS.items()}
     return program.stack_trace(import_drgn().Object(program, "struct pt_regs", members))
+
+
+def current_task(program: "drgn.Program", per_cpu_offset: int) -> "drgn.Object":
+    """As the scheduler has it, like drgn's cpu_curr."""
+    task = program["runqueues"].curr
+    address = ((task.address_ or 0) + per_cpu_offset) % 2**64
+    found: drgn.Object = import_drgn().Object(program, task.type_, address=address)
+    return found.read_()
 
 
 def symbol_in_module(program: "drgn.Program", name: str) -> Symbol | None:

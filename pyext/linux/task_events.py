@@ -1,23 +1,23 @@
 """Replays a recording with breakpoints where Linux makes, names and ends tasks and their roots."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from enum import StrEnum
 from functools import partial
 from typing import Any, NamedTuple
 
 from ..engine.client import Engine
+from ..engine.messages import TriggerSpec
 from ..engine.pool import EnginePool
 from ..engine.protocol import StopReason
 from ..errors import AddressError, ArgumentError, Error, FileDamageError
 from ..navigation.cursor import Cursor
 from ..store import Store, process_events, signed, unsigned
 from ..store.sqlite.files import is_writable
-from ..symbols import isolation
+from ..symbols import isolation, kernel_memory
 from ..symbols.table import Symbols
-from ..symbols.views import MachineState
+from ..symbols.views import CpuState, MachineState, Replay
 from ..text.progress import progress_bar
-from ..triggers import Trigger
 from .program import import_drgn, plain_program
 
 
@@ -80,74 +80,82 @@ def _layout(machine: MachineState, symbols: Symbols) -> _Layout:
     return layout
 
 
-def _raw(machine: MachineState, layout: _Layout, address: int, member: str) -> bytes:
+def _raw(cpu: CpuState, layout: _Layout, address: int, member: str) -> bytes:
     offset, size = layout[member]
-    found = isolation.peek(machine, address + offset, size)
-    return found if len(found) == size else machine.read(address + offset, size)
+    found = isolation.peek(cpu, address + offset, size)
+    return found if len(found) == size else cpu.read(address + offset, size)
 
 
-def _number(machine: MachineState, layout: _Layout, address: int, member: str) -> int:
-    return int.from_bytes(_raw(machine, layout, address, member)[:8], "little")
+def _number(cpu: CpuState, layout: _Layout, address: int, member: str) -> int:
+    return int.from_bytes(_raw(cpu, layout, address, member)[:8], "little")
 
 
-def _read_event(machine: MachineState, kind: Kind, subject: int, layout: _Layout) -> TaskEvent:
-    number = partial(_number, machine, layout)
+def _read_event(cpu: CpuState, time: int, kind: Kind, subject: int, layout: _Layout) -> TaskEvent:
+    number = partial(_number, cpu, layout)
     if kind in (Kind.ALLOC, Kind.FREE):
-        return TaskEvent(machine.time, kind, mm=subject)
+        return TaskEvent(time, kind, mm=subject)
     mm = number(subject, "mm")
     root = mm and number(mm, "pgd")
     return TaskEvent(
-        machine.time,
-        Kind.EXEC if kind is Kind.RENAME and machine.regs.rsi & 1 else kind,
+        time,
+        Kind.EXEC if kind is Kind.RENAME and cpu.regs.rsi & 1 else kind,
         subject,
         number(subject, "pid"),
         number(subject, "tgid"),
         number(number(subject, "real_parent"), "tgid"),
         mm,
-        root and (isolation.physical_address(machine, root) or machine.physical_address(root)),
-        _raw(machine, layout, subject, "comm").partition(b"\0")[0],
+        root and isolation.physical_address(cpu, root),
+        _raw(cpu, layout, subject, "comm").partition(b"\0")[0],
     )
 
 
 def _living(machine: MachineState, symbols: Symbols, layout: _Layout) -> list[TaskEvent]:
     """The tasks that are there when the recording starts, as if they were forked then."""
+    init_task = symbols.address_of("init_task")
 
-    def listed(owner: int, head: str, link: str) -> Iterator[int]:
+    def listed(cpu: CpuState, owner: int, head: str, link: str) -> Iterator[int]:
         seen = {node := owner + layout[head][0]}
-        while (node := _number(machine, layout, node - layout[link][0], link)) not in seen:
+        while (node := _number(cpu, layout, node - layout[link][0], link)) not in seen:
             seen.add(node)
             yield node - layout[link][0]
 
-    found = []
-    with suppress(AddressError):  # the kernel has not begun
-        if not machine.walk(symbols.address_of("init_task")):
-            return []
-        for leader in listed(symbols.address_of("init_task"), "tasks", "tasks"):
-            for task in listed(
-                _number(machine, layout, leader, "signal"), "thread_head", "thread_node"
-            ):
-                if not _number(machine, layout, task, "exit_state"):
-                    found.append(_read_event(machine, Kind.FORK, task, layout))
-    return found
+    def tasks(cpu: CpuState) -> Iterator[TaskEvent]:
+        for leader in listed(cpu, init_task, "tasks", "tasks"):
+            signal = _number(cpu, layout, leader, "signal")
+            for task in listed(cpu, signal, "thread_head", "thread_node"):
+                if not _number(cpu, layout, task, "exit_state"):
+                    yield _read_event(cpu, machine.time, Kind.FORK, task, layout)
+
+    for cpu in kernel_memory.cpus_reaching(machine, init_task):
+        with suppress(AddressError):  # the kernel has not begun on this one
+            return list(tasks(cpu))
+    return []
 
 
 def _in_interval(
     engine: Engine, store: Store, span: range, hooks: dict[int, Kind], layout: _Layout
 ) -> list[TaskEvent]:
-    triggers, found = [Trigger(StopReason.BREAKPOINT, address) for address in hooks], []
+    triggers = engine.triggers(
+        TriggerSpec(StopReason.BREAKPOINT, address, 1, False, None, span) for address in hooks
+    )
+    found = []
     with closing(Cursor(store, engine)) as cursor:
-        cursor.seek(span.start)
-        while cursor.time < span.stop:
-            if cursor.regs.rip in hooks:
-                found.append(_read_event(cursor, hooks[cursor.regs.rip], cursor.regs.rdi, layout))
-            cursor.run(span.stop, triggers)
+        # A CPU can stand at a hook while the next step is a switch or an interrupt.
+        engine.begin_search(span.start, span.stop, True, [], triggers)
+        hit = engine.finish_search(None)
+        while hit.reason is StopReason.BREAKPOINT:
+            cursor.seek(hit.time)
+            found.append(_read_event(cursor, hit.time, hooks[hit.address], cursor.regs.rdi, layout))
+            hit = engine.run(hit.time, span.stop, triggers)
     return found
 
 
-def _replay(store: Store, symbols: Symbols, hooks: dict[int, Kind]) -> list[TaskEvent]:
+def _replay(
+    store: Store, symbols: Symbols, hooks: dict[int, Kind], replay: Callable[[], Replay]
+) -> list[TaskEvent]:
     spans = [store.span_of(interval) for interval in store.intervals]
-    with closing(Engine(store.path)) as engine:
-        at_start = Cursor(store, engine)
+    with closing(replay()) as at_start:
+        at_start.seek(spans[0].start if spans else store.start)
         layout = _layout(at_start, symbols)
         events = _living(at_start, symbols, layout)
     with EnginePool(store.path) as pool, progress_bar("Finding processes", len(spans)) as advance:
@@ -167,7 +175,7 @@ def _from_row(row: tuple[Any, ...]) -> TaskEvent:
     return TaskEvent(time, Kind(kind), unsigned(task), tid, pid, parent, unsigned(mm), root, name)
 
 
-def task_events(store: Store, symbols: Symbols) -> list[TaskEvent]:
+def task_events(store: Store, symbols: Symbols, replay: Callable[[], Replay]) -> list[TaskEvent]:
     """Read them from the file if an earlier call kept them there, or else find them by replay."""
     hooks = {symbols.address_of(name): kind for name, kind in _FUNCTIONS.items()}
     key = " ".join([str(store.end), *map(hex, hooks)])
@@ -177,7 +185,7 @@ def task_events(store: Store, symbols: Symbols) -> list[TaskEvent]:
             return list(map(_from_row, rows))
     except FileDamageError:
         may_keep = False  # the pages of a damaged table may be another's
-    found = _replay(store, symbols, hooks)
+    found = _replay(store, symbols, hooks, replay)
     if may_keep:
         with suppress(Error):
             process_events.keep(store, key, list(map(_as_row, found)))

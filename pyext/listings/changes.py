@@ -33,6 +33,7 @@ def history_table(
     """
     moves = set(frame_moves(changes)) if moves is None else moves
     rows, absent, callers = [], AbsentEntries(symbols), Callers(machine)
+    has_several_cpus = len(machine.cpus) > 1
     with progress_bar("Disassembling", len(changes)) as advance:
         for change in changes:
             code = ("", "", "", "")
@@ -45,6 +46,7 @@ def history_table(
                 (
                     str(change.time),
                     change.by,
+                    str(change.cpu) if has_several_cpus else "",
                     changed_bits(change, change in moves, absent),
                     f"{LEVEL_NAMES[change.level]} {change.entry:#x}",
                     f"{change.new:#x}",
@@ -54,7 +56,7 @@ def history_table(
                 )
             )
             advance(1)
-    header = ("time", "who", "bits", "entry", "new value", "cr3", "rip")
+    header = ("time", "who", "cpu", "bits", "entry", "new value", "cr3", "rip")
     return table((*header, "symbol", "caller", "process", "instruction"), rows)
 
 

@@ -1,8 +1,11 @@
 """What the guest printed, and when."""
 
 from bisect import bisect_left
+from contextlib import suppress
 from typing import NamedTuple
 
+from ..errors import ReplayError, TimeError
+from ..events import EventKind
 from ..recording import Recording
 from ..text import terminal
 
@@ -18,6 +21,15 @@ def timed_output(recording: Recording) -> tuple[bytes, list[int]]:
     """The bytes and their times, from one read, since a live recording moves on between two."""
     rows = recording.console_rows()
     return bytes(byte for _time, byte in rows), [time for time, _byte in rows]
+
+
+def senders(recording: Recording) -> dict[int, int]:
+    """The CPU that sent the byte of each time, as far as the log can be read."""
+    found: dict[int, int] = {}
+    with suppress(ReplayError, TimeError):
+        for event in recording.events(EventKind.CONSOLE):
+            found[event.time] = event.cpu
+    return found
 
 
 def output_before(recording: Recording, time: int) -> str:

@@ -9,37 +9,43 @@ import struct
 from ..x86.control import EFER_LMA
 from ..x86.entries import FRAME_BITS, PAGE_SIZE
 from ..x86.modes import Paging
-from .views import MachineState
+from .views import CpuState
 
 
-def _user_half(machine: MachineState, root: int) -> list[int]:
-    entries = machine.peek(root, PAGE_SIZE // 2, physical=True)
+def _user_half(cpu: CpuState, root: int) -> list[int]:
+    entries = cpu.peek(root, PAGE_SIZE // 2, physical=True)
     return [entry & FRAME_BITS for (entry,) in struct.iter_unpack("<Q", entries)]
 
 
-def _kernel_root(machine: MachineState) -> int | None:
-    root = Paging.FOUR_LEVEL.root_in(machine.regs.cr3)
-    if machine.regs.efer & EFER_LMA and root & PAGE_SIZE:
-        mapped = _user_half(machine, root)
-        if any(mapped) and mapped == _user_half(machine, root - PAGE_SIZE):
+def _kernel_root(cpu: CpuState) -> int | None:
+    root = Paging.FOUR_LEVEL.root_in(cpu.regs.cr3)
+    if cpu.regs.efer & EFER_LMA and root & PAGE_SIZE:
+        mapped = _user_half(cpu, root)
+        if any(mapped) and mapped == _user_half(cpu, root - PAGE_SIZE):
             return root - PAGE_SIZE
     return None
 
 
-def physical_address(machine: MachineState, vaddr: int) -> int | None:
+def _hidden_address(cpu: CpuState, vaddr: int) -> int | None:
     """Where the kernel's own tables send a kernel address, if isolation has put them aside."""
-    root = _kernel_root(machine) if vaddr >> 63 else None
-    return None if root is None else machine.translate(vaddr, root)
+    root = _kernel_root(cpu) if vaddr >> 63 else None
+    return None if root is None else cpu.translate(vaddr, root)
 
 
-def peek(machine: MachineState, vaddr: int, size: int) -> bytes:
+def physical_address(cpu: CpuState, vaddr: int) -> int:
+    """Like `Machine.physical_address`, and it also sees the kernel from an isolated process."""
+    hidden = _hidden_address(cpu, vaddr)
+    return cpu.physical_address(vaddr) if hidden is None else hidden
+
+
+def peek(cpu: CpuState, vaddr: int, size: int) -> bytes:
     """Like `Machine.peek`, and it also sees the kernel from an isolated process."""
-    found = machine.peek(vaddr, size)
+    found = cpu.peek(vaddr, size)
     while len(found) < size and vaddr + len(found) < 2**64:
-        paddr = physical_address(machine, vaddr + len(found))
+        paddr = _hidden_address(cpu, vaddr + len(found))
         if paddr is None:
             break
-        piece = machine.peek(
+        piece = cpu.peek(
             paddr, min(size - len(found), PAGE_SIZE - paddr % PAGE_SIZE), physical=True
         )
         if not piece:

@@ -15,7 +15,7 @@ from ..engine.protocol import StopReason
 from ..errors import ArgumentError, ReplayError, SymbolWarning, TimeError
 from ..store import Store
 from ..triggers import Trigger
-from . import isolation
+from . import kernel_memory
 from .table import Symbols
 from .views import Replay
 
@@ -72,12 +72,13 @@ def _find_linux(
 ) -> tuple[_Finding, int]:
     guess = None
     for _ in visit(machine, checkpoints):
-        mapped = [offset for offset in _OFFSETS if isolation.peek(machine, text + offset, 1)]
-        if not mapped or not machine.walk(text + mapped[0]):
+        mapped = [offset for offset in _OFFSETS if kernel_memory.peek(machine, text + offset, 1)]
+        if not mapped:
             continue
         for offset in mapped:
             if all(
-                isolation.peek(machine, at + offset, len(data)) == data for at, _, data in build_id
+                kernel_memory.peek(machine, at + offset, len(data)) == data
+                for at, _, data in build_id
             ):
                 return _Finding.THIS_KERNEL, offset
         guess = mapped[0] if guess is None else guess

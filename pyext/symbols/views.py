@@ -1,6 +1,6 @@
 """What the code that reads a kernel needs of a machine. `Machine` has all of it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from ..registers import Registers
@@ -8,11 +8,8 @@ from ..triggers import Stop, Trigger
 from ..x86.entries import PageTableEntry
 
 
-class MachineState(Protocol):
-    """The registers and the memory at one time."""
-
-    @property
-    def time(self) -> int: ...
+class CpuState(Protocol):
+    """The registers of one CPU, and the memory as it sees it."""
 
     @property
     def regs(self) -> Registers: ...
@@ -26,6 +23,27 @@ class MachineState(Protocol):
     def translate(self, vaddr: int, root: int | None = None) -> int | None: ...
 
     def physical_address(self, vaddr: int) -> int: ...
+
+
+class NumberedCpu(CpuState, Protocol):
+    @property
+    def number(self) -> int: ...
+
+    @property
+    def present(self) -> bool: ...
+
+
+class MachineState(CpuState, Protocol):
+    """The machine at one time. As a `CpuState`, it is the CPU that is running."""
+
+    @property
+    def time(self) -> int: ...
+
+    @property
+    def cpu(self) -> int: ...
+
+    @property
+    def cpus(self) -> Sequence[NumberedCpu]: ...
 
 
 class Replay(MachineState, Protocol):

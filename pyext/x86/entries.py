@@ -172,7 +172,8 @@ class PteChange:
 
     If you seek to `time`, the instruction at `rip` is about to run, and memory still holds `old`.
     `entry` is the guest-physical address of the entry, and `level` is 1 for a PTE. `cr3` is the
-    address space that was active, which need not be the one that the entry belongs to.
+    address space that was active, which need not be the one that the entry belongs to. `cpu` is the
+    number of the CPU that made the change. For DMA, it is the CPU that was running.
 
     `origin` is true if the entry was written before its frame became a page table. The bits of
     `old` then meant nothing. An entry that is not present counts as having no bits, so a change
@@ -188,12 +189,13 @@ class PteChange:
     new: int
     by: Writer
     origin: bool = False
+    cpu: int = 0
 
     def __repr__(self) -> str:
         in_hex = (f"{name}={getattr(self, name):#x}" for name in "rip cr3 entry old new".split())
         return (
             f"PteChange(time={self.time}, {', '.join(in_hex)}, level={self.level}, "
-            f"by={str(self.by)!r}, origin={self.origin})"
+            f"by={str(self.by)!r}, origin={self.origin}, cpu={self.cpu})"
         )
 
     @property

@@ -5,6 +5,7 @@ It knows the rules in docs/pte-history.md, and reads only registers and physical
 
 import struct
 from collections import defaultdict
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 PRESENT, PAGE_SIZE = 1, 0x80
@@ -21,6 +22,11 @@ class Change(NamedTuple):
     new: int
     rip: int
     cr3: int
+    cpu: int
+
+
+def _root(regs):
+    return regs.cr3 & ~31 if regs.cr0 >> 31 else None
 
 
 class Oracle:
@@ -33,7 +39,8 @@ class Oracle:
         # By (vaddr, root, level), and by (vaddr, root, None) for the leaf.
         self.histories = defaultdict(set)
         self.memory = self._read()
-        self.last_change, self.exits, self.active = {}, {}, None
+        self.cpus = machine.cpus
+        self.last_change, self.exits = {}, {}
         self.tables, self.paths = set(), set()
 
     def _read(self):
@@ -79,13 +86,13 @@ class Oracle:
         if level == 1 or (self._may_be_large(level) and not only_links):
             self.histories[vaddr, root, None].add(change._replace(level=level))
 
-    def _note_step(self, time, before, memory):
+    def _note_step(self, time, cpu, before, memory):
         for index, (old, new) in enumerate(zip(self.memory, memory, strict=True)):
             if old != new:
                 entry = self.pool.start + index * self.size
                 levels = [lv for table, lv in self.tables if entry in self._entries(table, lv)]
                 change = Change(
-                    time, entry, max(levels, default=0), old, new, before.rip, before.cr3
+                    time, entry, max(levels, default=0), old, new, before.rip, before.cr3, cpu
                 )
                 self.last_change[entry] = change
                 if levels:
@@ -95,16 +102,17 @@ class Oracle:
                         self._note(change, vaddr, root, level)
 
     def _follow_roots(self, before, after):
-        root = after.cr3 & ~31 if after.cr0 >> 31 else None
-        if self.active not in (None, root):
-            self.exits[self.active] = before.pc
-        self.active = root
+        """Each has the registers of every CPU."""
+        active = set(map(_root, after)) - {None}
+        for regs in before:
+            if _root(regs) not in {None, *active}:
+                self.exits[_root(regs)] = regs.pc
         self.exits = {
             idle: code
             for idle, code in self.exits.items()
-            if idle != root and self._value(list(self._path(idle, code))[-1][0]) & PRESENT
+            if idle not in active and self._value(list(self._path(idle, code))[-1][0]) & PRESENT
         }
-        return [*self.exits, *([] if root is None else [root])]
+        return [*self.exits, *active]
 
     def _follow_tables(self, roots):
         tables = set()
@@ -125,12 +133,27 @@ class Oracle:
 
     def step_to(self, end):
         raw = self.machine.read_phys(self.pool.start, len(self.pool))
+        after = [cpu.regs for cpu in self.cpus]
         while self.machine.time < end:
-            time, before, raw_before = self.machine.time, self.machine.regs, raw
+            time, before, raw_before = self.machine.time, after, raw
+            running = self.machine.cpu if len(self.cpus) > 1 else 0
             self.machine.step()
-            after, raw = self.machine.regs, self.machine.read_phys(self.pool.start, len(self.pool))
-            if raw != raw_before or (before.cr0, before.cr3) != (after.cr0, after.cr3):
+            after = [cpu.regs for cpu in self.cpus]
+            raw = self.machine.read_phys(self.pool.start, len(self.pool))
+            if raw != raw_before or list(map(_root, before)) != list(map(_root, after)):
                 memory = self._read()
-                self._note_step(time, before, memory)
+                self._note_step(time, running, before[running], memory)
                 self.memory = memory
                 self._follow_tables(self._follow_roots(before, after))
+
+
+def per_step(changes):
+    """Join the index's changes to one entry in one step, which must follow on from each other."""
+    joined = set()
+    for _, group in groupby(
+        sorted(changes, key=lambda c: (c.time, c.entry)), lambda c: (c.time, c.entry)
+    ):
+        c, *_ = steps = list(group)
+        assert all(a.new == b.old for a, b in pairwise(steps))
+        joined.add(Change(c.time, c.entry, c.level, c.old, steps[-1].new, c.rip, c.cr3, c.cpu))
+    return joined

@@ -14,7 +14,7 @@ from ...x86.entries import PAGE_SIZE, Writer
 from ...x86.modes import Paging
 from .partial import PartialResults
 
-# The time of the birth, and then a change: entry, time, turn, level, old, new, writer, rip, cr3.
+# The time of the birth, and then a change, as in `protocol.ORIGIN`.
 Origins = list[tuple[int, ...]]
 _UNKNOWN_WRITER = len(Writer)
 
@@ -68,7 +68,7 @@ def _values_at(engine: Engine, start: int, birth: Birth, slots: int) -> Origins:
     size = Paging(birth.paging).entry_size
     table = engine.read(start, birth.address, PAGE_SIZE - birth.address % PAGE_SIZE, True)
     values = struct.iter_unpack("<q" if size == 8 else "<I", table)
-    unknown = _UNKNOWN_WRITER, 0, 0
+    unknown = _UNKNOWN_WRITER, 0, 0, 0
     return [
         (birth.time, birth.address + slot * size, start - 1, 0, birth.level, 0, value, *unknown)
         for slot, (value,) in enumerate(values)

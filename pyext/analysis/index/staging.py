@@ -1,7 +1,7 @@
 """The temporary tables in which new rows wait, and the SQL that adds them to the index."""
 
 _FOR_EVER = 2**59
-_CHANGE = "entry, time, turn, level, old, new, writer, rip, cr3"
+_CHANGE = "entry, time, turn, level, old, new, writer, rip, cr3, cpu"
 # Rows arrive by time and are wanted by entry, so they wait in SQLite's temporary file.
 STAGES = {
     "changes": f"({_CHANGE})",

@@ -6,8 +6,9 @@ from typing import NamedTuple, Protocol
 from ...engine.protocol import StopReason
 from ...events import Event, EventKind
 from ...linux.absent import AbsentEntries, AbsentKind
+from ...linux.callers import Callers
+from ...linux.views import KernelReplay
 from ...symbols.table import Symbols
-from ...symbols.views import Replay
 from ...triggers import Stop, Trigger
 from ...x86.entries import PAGE_SIZE, PRESENT_BIT, PteChange, Writer, frame_in, page_of
 from ...x86.modes import Paging
@@ -24,10 +25,13 @@ class _Recording(Protocol):
     @property
     def paging_modes(self) -> set[Paging]: ...
 
+    @property
+    def cpus(self) -> int: ...
+
     def events(self, kinds: str, start: int, end: int) -> Iterator[Event]: ...
 
 
-class _Machine(Replay, Protocol):
+class _Machine(KernelReplay, Protocol):
     def stride(self) -> Stop: ...
 
 
@@ -58,11 +62,23 @@ class Causes:
             if event.vector == _PAGE_FAULT and event.address // size == self._vaddr // size:
                 yield event
 
+    def _last_fault_of_writer(self, change: PteChange) -> Event | None:
+        """Other CPUs can fault on the page meanwhile, and a handler that sleeps can migrate."""
+        faults = list(self._faults(change, max(change.time - _LONGEST_FAULT, 0)))[::-1]
+        if self._recording.cpus > 1 and (callers := Callers(self._machine)).are_known:
+
+            def task_at(time: int) -> int | None:
+                self._machine.seek(time)
+                return task.tid if (task := callers.task()) else None
+
+            # Each CPU has an idle task with the number 0.
+            if writer := task_at(change.time):
+                return next((fault for fault in faults if task_at(fault.time) == writer), None)
+        return next((fault for fault in faults if fault.cpu == change.cpu), None)
+
     def fault_served_by(self, change: PteChange) -> Event | None:
         """The page fault in the entry's page whose handler made the change."""
-        if change.by is not Writer.CPU:
-            return None
-        for fault in list(self._faults(change, max(change.time - _LONGEST_FAULT, 0)))[-1:]:
+        if change.by is Writer.CPU and (fault := self._last_fault_of_writer(change)):
             self._machine.seek(fault.time)
             if self._machine.stride().time > change.time:
                 return fault

@@ -9,7 +9,9 @@ from .paths import Path, paths_of, time_of_recent_tables
 from .scope import Scope, overlap
 
 _WRITERS = list(Writer)
-_CHANGES = "SELECT turn, time, rip, cr3, entry, level, old, new, writer, origin FROM pte_changes"
+_CHANGES = (
+    "SELECT turn, time, rip, cr3, entry, level, old, new, cpu, writer, origin FROM pte_changes"
+)
 _BY_KNOWN_WRITER = f"writer < {len(_WRITERS)}"
 _FIRST_TABLES = 128
 
@@ -17,9 +19,9 @@ _FIRST_TABLES = 128
 def _changes(store: Store, condition: str, *values: int) -> Iterator[tuple[int, PteChange]]:
     query = f"{_CHANGES} WHERE {_BY_KNOWN_WRITER} AND {condition}"
     for turn, *numbers, writer, origin in store.rows(query, *values):
-        time, rip, cr3, entry, level, old, new = map(unsigned, numbers)
+        time, rip, cr3, entry, level, old, new, cpu = map(unsigned, numbers)
         by = _WRITERS[writer]
-        yield turn, PteChange(time, rip, cr3, entry, level, old, new, by, bool(origin))
+        yield turn, PteChange(time, rip, cr3, entry, level, old, new, by, bool(origin), cpu)
 
 
 def _during(store: Store, entry: int, span: range) -> Iterator[tuple[int, PteChange]]:

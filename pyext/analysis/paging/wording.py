@@ -1,7 +1,13 @@
 """The words for a change to an entry, which the listings and the timeline share."""
 
 from ...linux.absent import AbsentEntries
-from ...x86.entries import FRAME, PRESENT_BIT, PteChange, frame_moves, in_bit_order
+from ...x86.entries import FRAME, PRESENT_BIT, PteChange, Writer, frame_moves, in_bit_order
+
+
+def writer(change: PteChange, cpus: int) -> str:
+    """Such as "mmu", or "mmu on CPU 1" in a recording of several CPUs."""
+    has_cpu = cpus > 1 and change.by is not Writer.DMA
+    return f"{change.by} on CPU {change.cpu}" if has_cpu else change.by
 
 
 def absence(value: int, level: int, absent: AbsentEntries) -> str:

@@ -67,6 +67,7 @@ def _meaning(change: PteChange) -> str:
 def _kind(change: PteChange, moves: bool, place: str, absent: AbsentEntries) -> Columns:
     kind: Columns = {
         "by": change.by,
+        "cpu": change.cpu,
         "bits": changed_bits(change, moves, absent),
         "meaning": _meaning(change),
         "place": place,
@@ -115,7 +116,7 @@ def tracks(
         numbers = []
         for c in its:
             where, is_move = places[c.rip] + authors.get(c, ""), c in moves
-            key = c.by, where, c.cr3, c.old, c.new, c.origin, is_move
+            key = c.by, c.cpu, where, c.cr3, c.old, c.new, c.origin, is_move
             numbers.append(kind_numbers.setdefault(key, len(kinds)))
             if numbers[-1] == len(kinds):
                 kinds.append(_kind(c, is_move, where, absent))

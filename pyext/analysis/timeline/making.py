@@ -40,6 +40,7 @@ def make(
     console: Sequence[tuple[int, int]],
     place: Callable[[int, int], str],
     callers: Callers,
+    cpus: int,
 ) -> str:
     """`histories` has the changes of each page, in the address space of `cr3` or `pid`."""
     whose = f", process {pid}" if pid is not None else "" if cr3 is None else f", CR3 {cr3:#x}"
@@ -53,6 +54,7 @@ def make(
     columns = {
         "start": span.start,
         "end": span.stop,
+        "cpus": cpus,
         "tracks": tracks,
         "console": data.console(console),
         "workingSet": data.working_set(touches),

@@ -5,8 +5,9 @@ const MOST_LISTED = 5;
 
 function changeTarget(track, number) {
   const time = track.times[number];
-  const { by, bits, meaning, place, old, value, cr3 } = track.kinds[track.kindNumbers[number]];
-  const lines = [`time ${time}: ${bits} by ${by}`, meaning, `at ${place}`, `${old} \u2192 ${value}`, `under CR3 ${cr3}`];
+  const { by, cpu, bits, meaning, place, old, value, cr3 } = track.kinds[track.kindNumbers[number]];
+  const writer = data.cpus > 1 && by !== "dma" ? `${by} on CPU ${cpu}` : by;
+  const lines = [`time ${time}: ${bits} by ${writer}`, meaning, `at ${place}`, `${old} \u2192 ${value}`, `under CR3 ${cr3}`];
   return { time, track, number, lines: lines.filter(Boolean) };
 }
 

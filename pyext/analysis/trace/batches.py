@@ -25,8 +25,10 @@ SCHEMA = pa.schema(
         pa.field("size", pa.uint8(), nullable=False),
         pa.field("access", _WORDS, nullable=False),
         pa.field("by", _WORDS, nullable=False),
+        pa.field("cpu", pa.uint8(), nullable=False),
     ]
 )
+_BY = SCHEMA.get_field_index("by")
 
 
 def _replies(engine: Engine, piece: Piece, with_columns: bool) -> Iterator[TraceRows]:
@@ -43,7 +45,7 @@ def _batch(reply: TraceRows) -> pa.RecordBatch:
     for field, data in zip(SCHEMA, reply.columns, strict=True):
         kind = field.type.index_type if field.name in _NAMES else field.type
         columns[field.name] = pa.Array.from_buffers(kind, rows, [None, pa.py_buffer(data)])
-    if bytes(reply.columns[-1]) != bytes(rows):  # that is `by`, and the CPU's number is 0
+    if bytes(reply.columns[_BY]) != bytes(rows):  # Actor.CPU has the number 0
         import pyarrow.compute as pc  # which takes longer than a small trace does
 
         by_cpu = pc.equal(columns["by"], 0).buffers()[1]

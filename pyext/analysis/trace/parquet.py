@@ -30,7 +30,7 @@ def _encoded(batches: Iterable[pa.RecordBatch]) -> bytes:
         sink,
         SCHEMA,
         compression="lz4",
-        use_dictionary=["access", "by"],
+        use_dictionary=["access", "by", "cpu"],
         column_encoding=dict.fromkeys(["time", "vaddr", "paddr"], "DELTA_BINARY_PACKED"),
         write_statistics=["time"],
         write_batch_size=1 << 14,

@@ -54,6 +54,8 @@ class Query:
     scope: Scope
     accesses: frozenset[str]
     actors: frozenset[Actor]
+    # Empty for all.
+    cpus: frozenset[int]
     # The first and the last address of each.
     ranges: tuple[tuple[int, int], ...]
     physical: bool
@@ -65,11 +67,12 @@ class Query:
         scope: Scope,
         access: str,
         by: str | Iterable[str],
+        cpus: frozenset[int],
         ranges: Iterable[tuple[int, int]],
         physical: bool,
     ) -> "Query":
         bounds = tuple(map(_first_and_last, ranges))
-        query = cls(span, scope, _accesses(access), _actors(by), bounds, bool(physical))
+        query = cls(span, scope, _accesses(access), _actors(by), cpus, bounds, bool(physical))
         if len(bounds) > MOST_RANGES:
             raise ArgumentError(f"a trace takes at most {MOST_RANGES} ranges, not {len(bounds)}")
         if query.actors != {Actor.CPU} and "w" not in query.accesses:
@@ -80,7 +83,7 @@ class Query:
 
     def _filter(self, roots: list[int]) -> TraceFilter:
         accesses = frozenset(ACCESSES[letter] for letter in self.accesses)
-        return TraceFilter(accesses, self.actors, self.physical, roots, self.ranges)
+        return TraceFilter(accesses, self.actors, self.cpus, self.physical, roots, self.ranges)
 
     def _stretches(self) -> list[Piece]:
         """The span, cut wherever a root starts or stops counting."""

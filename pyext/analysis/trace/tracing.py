@@ -78,7 +78,7 @@ class Trace:
         return reader.__arrow_c_stream__(requested_schema)
 
     def read_all(self) -> pa.Table:
-        """Return all rows as one Arrow table in memory. Each row takes 51 bytes."""
+        """Return all rows as one Arrow table in memory. Each row takes 52 bytes."""
         return pa.Table.from_batches(self, SCHEMA)
 
     def count(self, jobs: int | None = None, scheduler: str | None = None) -> int:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from . import schema
 
 _PRIME = 2**31 - 1
-# One for each column. Times any number below the prime, ten of them still fit in 63 bits.
-_FACTORS = (48271, 48428193, 16807, 69621, 39373, 40692, 40014, 41358, 45991, 65539)
+# One for each column. Times any number below the prime, all of them still fit in 63 bits.
+_FACTORS = (48271, 48428193, 16807, 69621, 39373, 40692, 40014, 41358, 45991, 65539, 742938)
 
 
 def _number(table: str, prefix: str = "") -> str:

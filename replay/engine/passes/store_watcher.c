@@ -67,7 +67,8 @@ static Pending *note(uint64_t paddr, unsigned size, BwPosition here)
 
     if (!pending_count || here.time != step.time) {
         end_step();
-        step = (BwChange){.time = here.time, .rip = here.rip, .cr3 = bw_env->cr[3]};
+        step = (BwChange){
+            .time = here.time, .rip = here.rip, .cr3 = bw_env->cr[3], .cpu = bw_vcpu->number};
     }
     while (frame < pending + pending_count && frame->frame != BW_PAGE_OF(paddr)) {
         frame++;

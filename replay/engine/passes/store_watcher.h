@@ -2,7 +2,7 @@
  * Reports each change to a chosen set of frames, whoever makes it and through whichever mapping.
  *
  * QEMU shows a store before it happens, and not its value. So the old words are noted, and are
- * compared with memory before anything else can write there. The CPU's stores within one step
+ * compared with memory before anything else can write there. A CPU's stores within one step
  * count as one change to a word.
  */
 #pragma once
@@ -11,13 +11,16 @@
 #include "engine/machine/mmu/walk.h"
 #include "engine/machine/observer.h"
 
-/* As a row of pte_changes. The watcher reports aligned 8-byte words, with no level. */
+/*
+ * As a row of pte_changes. The watcher reports aligned 8-byte words, with no level. `rip`, `cr3`
+ * and `cpu` are those of the CPU that is running, even if a device makes the change.
+ */
 typedef struct BwChange {
-    uint64_t entry, time, turn, level, old, new, writer, rip, cr3;
+    uint64_t entry, time, turn, level, old, new, writer, rip, cr3, cpu;
 } BwChange;
 
 typedef struct BwStoreWatcher {
-    /* When this turns true for a frame, flush the soft TLB. */
+    /* When this turns true for a frame, call bw_flush_soft_tlbs. */
     bool (*watches)(uint64_t frame);
     void (*changed)(const BwChange *word);
 
@@ -26,7 +29,7 @@ typedef struct BwStoreWatcher {
     /* Whether after_step must follow at once on a store to this frame. */
     bool (*is_urgent)(uint64_t frame);
     void (*after_step)(void);
-    /* The root may be about to change. after_step follows at once. */
+    /* The root of bw_vcpu, which may not be running, may change now. after_step follows at once. */
     void (*control_write)(void);
     /* The CPU is about to store there, whether or not that changes anything. */
     void (*storing)(uint64_t paddr, BwPosition here);

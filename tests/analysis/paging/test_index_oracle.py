@@ -3,7 +3,6 @@
 import shutil
 import sqlite3
 from contextlib import closing
-from itertools import groupby, pairwise
 
 import pytest
 
@@ -13,7 +12,7 @@ from backwalk.engine.pool import EnginePool
 from backwalk.store import Store
 from backwalk.text.progress import no_progress_bar
 from rig.kernels import recorded
-from rig.table_oracle import Change, Oracle
+from rig.table_oracle import Oracle, per_step
 
 PLAIN, WINDOW, LOADED, LARGE = 0x40000000, 0x40002000, 0x40004000, 0x40400000
 MOVING, MIRROR, HUGE = 0x40800000, 0x40C00000, 0x80000000
@@ -45,22 +44,6 @@ def world(request, folder):
         oracle = Oracle(machine, MODES[request.param], pool, VADDRS)
         oracle.step_to(recording.end)
         yield run, recording, oracle
-
-
-def per_step(changes):
-    """Join the changes to one entry in one step, which must follow on from each other."""
-    joined = set()
-    for _, group in groupby(
-        sorted(changes, key=lambda c: (c.time, c.entry)), lambda c: (c.time, c.entry)
-    ):
-        first, *_ = steps = list(group)
-        assert all(a.new == b.old for a, b in pairwise(steps))
-        joined.add(
-            Change(
-                first.time, first.entry, first.level, first.old, steps[-1].new, first.rip, first.cr3
-            )
-        )
-    return joined
 
 
 def rows(path, query):

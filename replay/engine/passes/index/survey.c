@@ -11,6 +11,8 @@
 typedef struct Root {
     BwRoot root;
     BwTable *table;
+    /* How many CPUs have it in CR3. With none, it is idle. */
+    unsigned users;
     uint64_t exit_page;
     /* While it is idle: the walk that keeps it live. */
     BwWalk guard;
@@ -19,16 +21,18 @@ typedef struct Root {
 enum { IDLE_AT_START, IDLE_AT_END, CHANGES, ROOT_CHANGES, LINK_CHANGES, BIRTHS, SECTIONS };
 
 static GByteArray *sections[SECTIONS];
-/* The live roots by address, and the one in CR3. */
+/* The live roots by address and format, and the one in each CPU's CR3. */
 static GHashTable *roots;
-static Root *active;
+static Root *active[BW_MOST_CPUS];
 /* For each frame, how many guards go through it. */
 static GHashTable *guarded;
 
 /* What the current step has done. */
 static GArray *rewritten_words;
-static bool guard_touched, control_written, table_born;
-static uint64_t control_page;
+static bool guard_touched, table_born;
+/* A bit for each CPU whose root may have changed, and the page of the code that it ran then. */
+static uint32_t control_written;
+static uint64_t control_page[BW_MOST_CPUS];
 
 #define EMIT(section, row) g_byte_array_append(sections[section], (uint8_t *)&(row), sizeof(row))
 
@@ -69,12 +73,31 @@ static void emit_root_change(const Root *root, bool live)
     EMIT(ROOT_CHANGES, row);
 }
 
+/* Every root is aligned to 32 bytes. */
+static gpointer key_of(BwRoot root)
+{
+    return GSIZE_TO_POINTER(root.table | root.paging);
+}
+
+/* A live root at this address, in any format but `except`. */
+static Root *root_at(uint64_t address, BwPaging except)
+{
+    Root *found = NULL;
+
+    for (BwPaging paging = BW_PAGING_32; !found && paging <= BW_PAGING_5_LEVEL; paging++) {
+        if (paging != except) {
+            found = g_hash_table_lookup(roots, key_of((BwRoot){address, paging}));
+        }
+    }
+    return found;
+}
+
 static Root *add_root(BwRoot which, uint64_t exit_page)
 {
     Root *root = g_new(Root, 1);
 
     *root = (Root){.root = which, .table = bw_tables_hold(which), .exit_page = exit_page};
-    g_hash_table_insert(roots, GSIZE_TO_POINTER(which.table), root);
+    g_hash_table_insert(roots, key_of(which), root);
     return root;
 }
 
@@ -88,13 +111,13 @@ static void retire(Root *root)
 static void remove_root(Root *root)
 {
     retire(root);
-    g_hash_table_remove(roots, GSIZE_TO_POINTER(root->root.table));
+    g_hash_table_remove(roots, key_of(root->root));
 }
 
 static gboolean retire_if_dead(gpointer key G_GNUC_UNUSED, gpointer root,
                                gpointer data G_GNUC_UNUSED)
 {
-    bool dead = root != active && !renew_guard(root);
+    bool dead = !((Root *)root)->users && !renew_guard(root);
 
     if (dead) {
         retire(root);
@@ -102,35 +125,59 @@ static gboolean retire_if_dead(gpointer key G_GNUC_UNUSED, gpointer root,
     return dead;
 }
 
-static void track_cr3(void)
+static BwRoot root_of(unsigned cpu)
 {
-    BwRoot now = bw_current_root();
-    Root *left = active;
+    BwRoot root = {0, BW_PAGING_OFF};
 
-    if (left && left->root.table == now.table && left->root.paging == now.paging) {
-        return;
-    }
-    active = NULL;
-    if (left) {
-        left->exit_page = control_page;
-        if (!renew_guard(left)) {
-            remove_root(left);
+    if (bw_vcpus[cpu].present) {
+        BW_WITH_CPU (&bw_vcpus[cpu]) {
+            root = bw_current_root();
         }
     }
-    if (now.paging == BW_PAGING_OFF) {
+    return root;
+}
+
+/* A root has several formats at a time only while CPUs use it in each. */
+static void leave(Root *root, uint64_t exit_page)
+{
+    if (!--root->users) {
+        root->exit_page = exit_page;
+        if (root_at(root->root.table, root->root.paging) || !renew_guard(root)) {
+            remove_root(root);
+        }
+    }
+}
+
+static Root *enter(BwRoot which)
+{
+    Root *root = g_hash_table_lookup(roots, key_of(which));
+
+    if (!root) {
+        Root *other = root_at(which.table, which.paging);
+
+        if (other && !other->users) {
+            remove_root(other);
+        }
+        root = add_root(which, 0);
+        emit_root_change(root, true);
+    }
+    drop_guard(root);
+    root->users++;
+    return root;
+}
+
+static void track_cr3(unsigned cpu)
+{
+    BwRoot now = root_of(cpu);
+    Root *left = active[cpu];
+
+    if (left && key_of(left->root) == key_of(now)) {
         return;
     }
-    active = g_hash_table_lookup(roots, GSIZE_TO_POINTER(now.table));
-    if (active && active->root.paging == now.paging) {
-        drop_guard(active);
-        return;
+    if (left) {
+        leave(left, control_page[cpu]);
     }
-    /* A root has one format at a time. */
-    if (active) {
-        remove_root(active);
-    }
-    active = add_root(now, 0);
-    emit_root_change(active, true);
+    active[cpu] = now.paging == BW_PAGING_OFF ? NULL : enter(now);
 }
 
 static void after_step(void)
@@ -138,8 +185,10 @@ static void after_step(void)
     for (unsigned i = 0; i < rewritten_words->len; i++) {
         bw_tables_reread(g_array_index(rewritten_words, uint64_t, i));
     }
-    if (control_written) {
-        track_cr3();
+    for (unsigned cpu = 0; control_written && cpu < bw_vcpu_count; cpu++) {
+        if (control_written >> cpu & 1) {
+            track_cr3(cpu);
+        }
     }
     if (guard_touched) {
         g_hash_table_foreach_remove(roots, retire_if_dead, NULL);
@@ -149,7 +198,8 @@ static void after_step(void)
         bw_flush_soft_tlbs();
     }
     g_array_set_size(rewritten_words, 0);
-    guard_touched = control_written = table_born = false;
+    guard_touched = table_born = false;
+    control_written = 0;
 }
 
 static bool watches(uint64_t frame)
@@ -196,8 +246,8 @@ static void changed(const BwChange *word)
 
 static void control_write(void)
 {
-    control_written = true;
-    control_page = BW_PAGE_OF(bw_linear(bw_env->eip));
+    control_written |= 1u << bw_vcpu->number;
+    control_page[bw_vcpu->number] = BW_PAGE_OF(bw_linear(bw_env->eip));
 }
 
 static void born(const BwTable *table)
@@ -232,7 +282,7 @@ static void emit_if_idle(gpointer key G_GNUC_UNUSED, gpointer value, gpointer se
     const Root *root = value;
     BwIdleRoot idle = {root->root.table, root->root.paging, root->exit_page};
 
-    if (root != active) {
+    if (!root->users) {
         EMIT(GPOINTER_TO_INT(section), idle);
     }
 }
@@ -255,21 +305,28 @@ static void reset(void)
     g_hash_table_remove_all(roots);
     g_hash_table_remove_all(guarded);
     g_array_set_size(rewritten_words, 0);
-    guard_touched = control_written = table_born = false;
+    memset(active, 0, sizeof(active));
+    guard_touched = table_born = false;
+    control_written = 0;
     bw_tables_reset();
 }
 
 static void adopt(const BwIdleRoot *guess, size_t count)
 {
-    BwRoot now = bw_current_root();
+    for (unsigned cpu = 0; cpu < bw_vcpu_count; cpu++) {
+        BwRoot now = root_of(cpu);
 
-    active = now.paging == BW_PAGING_OFF ? NULL : add_root(now, 0);
+        if (now.paging != BW_PAGING_OFF) {
+            active[cpu] = g_hash_table_lookup(roots, key_of(now)) ?: add_root(now, 0);
+            active[cpu]->users++;
+        }
+    }
     for (; count--; guess++) {
         BwRoot root = {guess->address, guess->paging};
 
         if (guess->paging >= BW_PAGING_32 && guess->paging <= BW_PAGING_5_LEVEL &&
             !(root.table % bw_table_size(root.paging, bw_top_level(root.paging))) &&
-            !g_hash_table_contains(roots, GSIZE_TO_POINTER(root.table)) &&
+            !root_at(root.table, BW_PAGING_OFF) &&
             bw_walk(root, guess->exit_page, true).outcome == BW_MAPPED) {
             renew_guard(add_root(root, guess->exit_page));
         }
@@ -321,7 +378,11 @@ void bw_survey_without_replay(uint32_t interval, const BwIdleRoot *guess, size_t
                               GByteArray *out)
 {
     begin(interval, guess, count);
-    control_write();
+    BW_FOR_EACH_CPU {
+        control_write();
+    }
+    /* CPUs may be plugged meanwhile. */
+    control_written = UINT32_MAX;
     guard_touched = true;
     bw_player_seek(bw_checkpoint_time(interval + 1));
     bw_tables_reread_all();

@@ -2,9 +2,10 @@
  * The index's first pass: replays one interval, tracks which frames are page tables, and reports
  * every change to them. Tables come and go at the end of a step.
  *
- * A root is live while it is in CR3 with paging on. After CR3 changes, the old root is idle. It is
- * still tracked for as long as it maps the instruction that switched away from it. Once it does
- * not, its frame has been reused.
+ * A root is live while it is in the CR3 of any CPU with paging on, whether that CPU is running,
+ * parked or halted. When the last CPU leaves it, by a write to CR3, a reset or an unplug, the root
+ * is idle. It is still tracked for as long as it maps the instruction at which that CPU left. Once
+ * it does not, its frame has been reused.
  */
 #pragma once
 

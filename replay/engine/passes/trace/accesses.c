@@ -53,7 +53,7 @@ static BwTraceRow *repeated_row(const BwTraceRow *row)
 
 static NOINLINE void add_with_care(BwTraceRow row)
 {
-    bool is_selective = bw_filter.root_count || bw_filter.range_count;
+    bool is_selective = bw_filter.cpus || bw_filter.root_count || bw_filter.range_count;
     BwTraceRow *place;
 
     if (!is_tracing || (is_selective && !bw_filter_passes(row.vaddr, row.paddr, row.size))) {
@@ -74,9 +74,10 @@ static NOINLINE void add_with_care(BwTraceRow row)
 static inline BwTraceRow cpu_row(BwPosition here, uint64_t vaddr, uint64_t paddr, uint64_t value,
                                  unsigned size, BwAccess access)
 {
-    return (BwTraceRow){here.time, here.rip, bw_env->cr[3],
-                        vaddr,     paddr,    value & UINT64_MAX >> (64 - 8 * size),
-                        size,      access,   BW_ACTOR_CPU};
+    return (BwTraceRow){here.time,      here.rip, bw_env->cr[3],
+                        vaddr,          paddr,    value & UINT64_MAX >> (64 - 8 * size),
+                        size,           access,   BW_ACTOR_CPU,
+                        bw_vcpu->number};
 }
 
 static inline void add(BwTraceRow row)
@@ -235,8 +236,9 @@ static void before_write(const BwEvent *event, uint64_t paddr, const uint8_t *by
                                             : BW_ACTOR_PATCH;
 
     for (size_t done = 0; bw_filter.actors >> actor & 1 && done < size; done += 8) {
-        BwTraceRow row = {event->time, event->rip,          bw_env->cr[3],   0,    paddr + done,
-                          0,           MIN(size - done, 8), BW_ACCESS_WRITE, actor};
+        BwTraceRow row = {
+            event->time, event->rip,          bw_env->cr[3],   0,     paddr + done,
+            0,           MIN(size - done, 8), BW_ACCESS_WRITE, actor, bw_vcpu->number};
 
         memcpy(&row.value, bytes + done, row.size);
         add_with_care(row);

@@ -8,7 +8,7 @@
 /* Up to 8 bytes within one page. Only the CPU's have a virtual address. */
 typedef struct BwTraceRow {
     uint64_t time, rip, cr3, vaddr, paddr, value;
-    uint8_t size, access, actor;
+    uint8_t size, access, actor, cpu;
 } BwTraceRow;
 
 /* What is known of an access when its code is translated. It fits one argument of a probe. */

@@ -2,6 +2,7 @@
 
 #include "engine/machine/memory/map.h"
 #include "engine/machine/mmu/walk.h"
+#include "engine/machine/vcpu.h"
 #include "engine/passes/trace/filter.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
@@ -64,6 +65,9 @@ bool bw_filter_passes(uint64_t vaddr, uint64_t paddr, unsigned size)
     uint64_t first = bw_filter.physical ? paddr : vaddr;
     bool in_range = !bw_filter.range_count;
 
+    if (bw_filter.cpus && !(bw_filter.cpus >> bw_vcpu->number & 1)) {
+        return false;
+    }
     for (size_t i = 0; i < bw_filter.range_count && !in_range; i++) {
         in_range = first <= ranges[i].last && first + size - 1 >= ranges[i].first;
     }

@@ -15,6 +15,8 @@ typedef struct BwByteRange {
 typedef struct BwFilter {
     /* A bit for each BwAccess, and for each BwActor. */
     uint64_t accesses, actors;
+    /* A bit for each CPU. None means any. */
+    uint64_t cpus;
     /* Whether the ranges are of physical addresses. */
     uint64_t physical;
     uint64_t root_count, range_count;
@@ -27,7 +29,7 @@ void bw_filter_set(const uint8_t *record, size_t size);
 /* Holds every virtual address at which a wanted access can start. */
 BwByteRange bw_filter_hull(void);
 
-/* Whether these bytes are wanted, in the address space that is current. */
+/* Whether these bytes are wanted of the running CPU, in its address space. */
 bool bw_filter_passes(uint64_t vaddr, uint64_t paddr, unsigned size);
 
 /* False only if the interval is sure to hold no wanted access. It needs a memory map. */

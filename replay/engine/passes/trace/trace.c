@@ -8,7 +8,7 @@
 #include "engine/play/player.h"
 
 #define WIDE_COLUMNS 6
-#define NARROW_COLUMNS 3
+#define NARROW_COLUMNS 4
 /* So many rows stay in the first-level cache while each column takes its part. */
 #define ROWS_AT_ONCE 256
 
@@ -33,6 +33,7 @@ static void append_columns(const BwTraceRow *rows, size_t count, GByteArray *out
             narrow[i] = rows[i].size;
             narrow[count + i] = rows[i].access;
             narrow[2 * count + i] = rows[i].actor;
+            narrow[3 * count + i] = rows[i].cpu;
         }
     }
 }

@@ -41,7 +41,7 @@ from .symbols.table import Symbols
 from .triggers import Stop, Trigger, Write
 from .x86.disassembly import Instruction
 from .x86.entries import PageTableEntry, PteChange, Writer
-from .x86.tlb import Loss, TlbEntry
+from .x86.tlb import Loss, TlbEntry, TlbKind
 
 __all__ = [
     "AbsentEntry",
@@ -83,6 +83,7 @@ __all__ = [
     "Symbols",
     "TimeError",
     "TlbEntry",
+    "TlbKind",
     "Trigger",
     "UsedPage",
     "Verdict",

@@ -79,9 +79,9 @@ class Cpu:
         """Like `translate`, but raise `AddressError` unless the address maps to RAM or ROM."""
         return self._reader.physical_address(vaddr)
 
-    def tlb(self, vaddr: int | None = None) -> list[TlbEntry]:
+    def tlb(self, vaddr: int | None = None, *, everything: bool = False) -> list[TlbEntry]:
         """List the entries of its own TLB, or only the entry that covers `vaddr`."""
-        return self._reader.tlb(vaddr)
+        return self._reader.tlb(vaddr, everything)
 
     def symbol(self, name: str) -> Symbol:
         """Look up a symbol. For a per-CPU variable of Linux, give this CPU's own copy."""
@@ -343,15 +343,18 @@ class Machine:
         """
         return self._cursor.physical_address(vaddr)
 
-    def tlb(self, vaddr: int | None = None) -> list[TlbEntry]:
-        """List the TLB's entries by address, or only the entry that covers `vaddr`.
+    def tlb(self, vaddr: int | None = None, *, everything: bool = False) -> list[TlbEntry]:
+        """List the TLB's pages by address, or only the one that an access to `vaddr` would use.
+
+        The whole list includes the pages of other PCIDs. `everything` adds the cached upper entries
+        and PAE's registers, and with `vaddr` it lists every entry that covers the address.
 
         A recording that was made under KVM has no TLB, and raises `ArgumentError`.
 
         >>> [entry.lost for entry in machine.tlb(0x40000000)]
         [<Loss.DIRTY: 'dirty'>]
         """
-        return self._cursor.tlb(vaddr)
+        return self._cursor.tlb(vaddr, everything)
 
     def digest(self) -> bytes:
         """Hash the registers, all RAM and the TLB. A time has one hash, however you reach it."""

@@ -38,4 +38,6 @@ CREATE TABLE checksums (
     sum  INTEGER NOT NULL
 ) WITHOUT ROWID;
 
+INSERT OR REPLACE INTO facts VALUES ('tlb_model', 1);
+
 PRAGMA user_version = 2;

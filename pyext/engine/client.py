@@ -174,10 +174,10 @@ class Engine:
         return NUMBER.unpack(reply)[0] if reply else None
 
     def tlb(self, time: int, vaddr: int | None = None, cpu: int | None = None) -> list[TlbEntry]:
-        """All entries, or only the one that serves `vaddr`."""
+        """All entries, or all that cover `vaddr`, of every kind and PCID."""
         reply = self._ask(Request.TLB, time, _or_running(cpu), vaddr is not None, vaddr or 0)
         rows = protocol.CACHED_PAGE.iter_unpack(reply)
-        return [cached_entry(*row[:-1], lost=members(Loss).get(row[-1])) for row in rows]
+        return [cached_entry(*row, losses=members(Loss)) for row in rows]
 
     def digest(self, time: int) -> bytes:
         return self._ask(Request.DIGEST, time)

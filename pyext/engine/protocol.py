@@ -125,7 +125,10 @@ OUTCOME = Row("BwOutcome", "time kind address writer")
 PAGE_TABLE_ENTRY = Row("BwEntry", "address value level")
 EVENT = Row("BwEventRow", "time kind rip address value size cpu")
 _TRANSLATION = "page leaf leaf_address rights"
-CACHED_PAGE = Row("BwCachedPage", f"{_within('translation', _TRANSLATION)} frame current lost")
+CACHED_PAGE = Row(
+    "BwCachedPage",
+    f"{_within('translation', _TRANSLATION)} frame current lost root level is_active",
+)
 
 # The PTE index.
 _CHANGE = "entry time turn level old new writer rip cr3 cpu"

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from ..text.notation import size_text
 from ..text.tables import table
-from ..x86.entries import in_bit_order
-from ..x86.tlb import Loss, TlbEntry
+from ..x86.entries import LEVEL_NAMES, in_bit_order
+from ..x86.tlb import Loss, TlbEntry, TlbKind
 
 LOST = {
     Loss.PRESENCE: "its presence",
@@ -15,19 +15,47 @@ LOST = {
 }
 
 
-def tlb_table(entries: Sequence[TlbEntry]) -> str:
+def _staleness(entry: TlbEntry) -> str:
+    if entry.lost is None:
+        return ""
+    if entry.kind is not TlbKind.PAGE and entry.lost is Loss.FRAME:
+        return f"changed: now {entry.current:#x}"
+    return f"lost {LOST[entry.lost]}: now {entry.current:#x}"
+
+
+def _table_of(entries: Sequence[TlbEntry], with_pcids: bool) -> str:
+    """The entries are all pages, or none is."""
+    are_pages = entries[0].kind is TlbKind.PAGE
     rows = [
         (
+            *["all" if "G" in entry.bits else f"{entry.pcid:#x}"] * with_pcids,
             f"{entry.vaddr:#x}",
             size_text(entry.size),
+            *[_holder(entry)] * (not are_pages),
             f"{entry.frame:#x}",
             " ".join(in_bit_order(entry.bits)),
             f"{entry.entry:#x}",
-            f"lost {LOST[entry.lost]}: now {entry.current:#x}" if entry.lost else "",
+            _staleness(entry),
         )
         for entry in entries
     ]
-    return table(("address", "size", "frame", "bits", "entry", "stale"), rows)
+    target = ["frame"] if are_pages else ["cached", "table"]
+    return table(
+        (*["pcid"] * with_pcids, "address", "size", *target, "bits", "entry", "stale"), rows
+    )
+
+
+def _holder(entry: TlbEntry) -> str:
+    return LEVEL_NAMES[entry.level] + " register" * (entry.kind is TlbKind.REGISTER)
+
+
+def tlb_table(entries: Sequence[TlbEntry]) -> str:
+    """The pages, and in a second table the upper entries. Each is in the order of PCIDs."""
+    with_pcids = any(entry.pcid or not entry.active for entry in entries)
+    ordered = sorted(entries, key=lambda entry: entry.pcid)
+    pages = [entry for entry in ordered if entry.kind is TlbKind.PAGE]
+    upper = [entry for entry in ordered if entry.kind is not TlbKind.PAGE]
+    return "\n\n".join(_table_of(part, with_pcids) for part in (pages, upper) if part)
 
 
 def tlb_count(entries: Sequence[TlbEntry]) -> str:

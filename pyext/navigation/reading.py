@@ -11,7 +11,7 @@ from ..text.ranges import checked_address, checked_vaddr, whole_number
 from ..x86.control import CR4_LA57
 from ..x86.entries import PageTableEntry
 from ..x86.modes import Paging
-from ..x86.tlb import TlbEntry
+from ..x86.tlb import TlbEntry, selected
 
 LARGEST_READ = 1 << 30
 
@@ -79,10 +79,11 @@ class CpuReader:
         assert paddr is not None
         return paddr
 
-    def tlb(self, vaddr: int | None) -> list[TlbEntry]:
+    def tlb(self, vaddr: int | None, everything: bool = False) -> list[TlbEntry]:
         self._at.store.check_tlb_is_recorded()
         vaddr = None if vaddr is None else self._canonical(vaddr)
-        return self._at.engine.tlb(self._at.time, vaddr, self._cpu)
+        entries = self._at.engine.tlb(self._at.time, vaddr, self._cpu)
+        return selected(entries, vaddr is not None, everything)
 
     def _canonical(self, vaddr: int) -> int:
         paging = Paging.FIVE_LEVEL if self.regs.cr4 & CR4_LA57 else Paging.FOUR_LEVEL

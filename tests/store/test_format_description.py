@@ -47,8 +47,11 @@ def test_each_checkpoint_has_the_registers_tlb_and_memory_of_the_replay(busy, ra
             registers, rest = fields_in("The CPU's state", cpu)
             assert not rest
             assert registers == {name: getattr(machine.regs, name) for name in registers}
-            held = [(one.vaddr + one.size.bit_length() - 1, one.cached) for one in machine.tlb()]
-            assert [row[:2] for row in struct.iter_unpack("<4Q", tlb)] == held
+            entries = sorted(machine.tlb(everything=True), key=lambda one: one.kind != "page")
+            held = [(one.vaddr + one.size.bit_length() - 1, one.cached) for one in entries]
+            rows = list(struct.iter_unpack("<4Q", tlb))
+            assert [row[:2] for row in rows] == held
+            assert [row[3] >> 28 & 1 for row in rows] == [one.kind == "table" for one in entries]
             translations += len(held)
             for address, size, offset, _writable in struct.iter_unpack("<4Q", memory_map):
                 last = size - 4096

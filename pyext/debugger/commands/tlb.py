@@ -7,12 +7,13 @@ from .table import Session, command
 
 @command("tlb", "[ADDR]", "$sp")
 def _tlb(session: Session, address: str = "") -> str:
-    """Show what the TLB holds now, or its entry for one address, and which entries are stale.
+    """Show what the TLB holds now, or its entries for one address, and which entries are stale.
 
-    `tlb stale` finds the accesses that went through such entries.
+    The cached upper entries of the page tables follow the pages. `tlb stale` finds the accesses
+    that went through stale entries.
     """
     vaddr = parse_address(address) if address else None
-    entries = session.machine.tlb(vaddr)
+    entries = session.machine.tlb(vaddr, everything=True)
     if not entries:
         return "the TLB is empty" if vaddr is None else f"the TLB has no entry for {vaddr:#x}"
     listing = tlb_listings.tlb_table(entries)

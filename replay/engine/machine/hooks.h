@@ -53,6 +53,10 @@ bool bw_tlb_fill(uint64_t address, int access, int mmu_idx, bool probe, uintptr_
 
 /* mmu/invalidate.c */
 void bw_invlpg(uint64_t address);
+/* The bits that the engine adds to those that TCG supports, in one of QEMU's feature words. */
+uint64_t bw_pcid_features(int word);
+/* For a MOV to a control register. It may raise #GP, and returns whether it made the write. */
+bool bw_write_control(int reg, uint64_t value, uintptr_t ra);
 void bw_before_control_write(int reg, uint64_t value);
 /* Returns false if QEMU must flush its whole soft TLB. */
 bool bw_flush_for_new_root(void);

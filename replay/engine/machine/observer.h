@@ -56,11 +56,17 @@ typedef struct BwObserver {
      * page that it wants to see every time. After a fetch of that kind it must evict the page.
      */
     int (*filling)(const struct BwFill *fill);
-    /* One translation leaves the TLB model: by INVLPG, by a fault, or for a new walk. */
+    /* A walk is about to go on from fill->start. It has no translation yet, and may fault. */
+    void (*resuming)(const struct BwFill *fill);
+    /* One entry leaves the TLB model: by INVLPG or INVPCID, by a fault, or for a new walk. */
     void (*dropping)(const struct BwTranslation *translation, uintptr_t ra);
-    void (*clearing)(bool globals_too);
-    /* The guest runs INVLPG, or with NULL flushes everything and stays in its address space. */
-    void (*invalidating)(const uint64_t *vaddr);
+    /* Many are about to leave it. The arguments are those of bw_tlb_flush. */
+    void (*clearing)(int pcid, unsigned kinds);
+    /*
+     * The guest invalidates one address of a PCID. With NULL, it flushes all of that PCID, or of
+     * BW_EVERY_PCID, and stays in its address space.
+     */
+    void (*invalidating)(const uint64_t *vaddr, int pcid);
 
     const BwProbes *probes;
     /* A load or a store that one of QEMU's helpers has just made, which no probe sees. */

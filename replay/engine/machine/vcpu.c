@@ -19,10 +19,6 @@ BwVcpu *bw_vcpu_add(CPUState *cpu)
 
     g_assert(cpu->cpu_index < BW_MOST_CPUS);
     vcpu = &bw_vcpus[cpu->cpu_index];
-    /* A slot that had a CPU before keeps its empty TLB model. */
-    if (!vcpu->tlb.local.epoch) {
-        vcpu->tlb.local.epoch = vcpu->tlb.global.epoch = 1;
-    }
     vcpu->cpu = cpu;
     vcpu->number = cpu->cpu_index;
     vcpu->present = true;

@@ -8,6 +8,7 @@
 #include "engine/format/event.h"
 #include "engine/format/limits.h"
 #include "engine/machine/hooks.h"
+#include "engine/machine/mmu/tlb_table.h"
 
 /* What a handler that returns gives back to the code that it interrupted. */
 typedef struct BwContext {
@@ -34,16 +35,6 @@ typedef struct BwExceptions {
     unsigned count, reported;
 } BwExceptions;
 
-/* A hash table with open addressing. A slot is in use only in its own epoch. */
-typedef struct BwTlbTable {
-    struct BwTlbSlot *slots;
-    unsigned capacity_bits;
-    size_t count;
-    uint64_t epoch;
-    /* Bit n is set if the table may hold a page of 2^n bytes. */
-    uint32_t sizes;
-} BwTlbTable;
-
 typedef struct BwVcpu {
     CPUState *cpu;
     uint8_t number;
@@ -69,7 +60,10 @@ typedef struct BwVcpu {
 
     /* The TLB model: see mmu/tlb.h. */
     struct {
-        BwTlbTable local, global;
+        BwTlbTable global, pdptes;
+        /* The entries of each PCID, a list of those that are in use, and their count in all. */
+        struct BwTlbSpace *spaces[BW_PCID_COUNT], *in_use;
+        size_t in_spaces;
     } tlb;
 
     struct {
@@ -113,8 +107,10 @@ BwVcpu *bw_look_at_next(BwVcpu *after, BwVcpu *back);
  * Each runs its body as if another CPU were the running one. The body may not make a step, nor
  * leave by break or return.
  */
-#define BW_WITH_CPU(vcpu) for (BwVcpu *bw_before = bw_look_at(vcpu); bw_before; bw_look_at(bw_before), bw_before = NULL)
-#define BW_FOR_EACH_CPU for (BwVcpu *bw_back = bw_vcpu, *bw_at = NULL; (bw_at = bw_look_at_next(bw_at, bw_back));)
+#define BW_WITH_CPU(vcpu)                                                                          \
+    for (BwVcpu *bw_before = bw_look_at(vcpu); bw_before; bw_look_at(bw_before), bw_before = NULL)
+#define BW_FOR_EACH_CPU                                                                            \
+    for (BwVcpu *bw_back = bw_vcpu, *bw_at = NULL; (bw_at = bw_look_at_next(bw_at, bw_back));)
 
 /* Does the work that QEMU has queued for its CPUs. The caller holds the BQL. */
 void bw_do_queued_work(void);

@@ -92,7 +92,7 @@ static bool reset_cpu(unsigned number, GBytes *state)
             bw_driver->control_write();
         }
         sound = !stays || bw_state_load(state);
-        bw_tlb_clear(true);
+        bw_tlb_reset();
         bw_vcpu->present = stays;
     }
     return sound;

@@ -1,6 +1,7 @@
 #include "engine/qemu.h"
 
 #include "engine/machine/mmu/coherent_tlb.h"
+#include "engine/machine/mmu/tlb.h"
 #include "engine/machine/tcg/hardware.h"
 #include "engine/machine/tcg/state.h"
 #include "engine/machine/tcg/steps.h"
@@ -40,6 +41,9 @@ void bw_player_open(const char *path)
     bw_watchdog_cap_memory(bw_reader_ram_size());
     bw_pages_init();
     bw_on_hardware = bw_reader_made_on_hardware();
+    if (!bw_tlb_choose_model(bw_reader_tlb_model())) {
+        bw_fail(BW_DAMAGED, 0, "the fact 'tlb_model' is malformed");
+    }
     if (bw_on_hardware) {
         bw_coherent_init();
         bw_hardware_init(bw_reader_mxcsr_mask());

@@ -66,7 +66,7 @@ static void unplug(BwVcpu *vcpu)
     BQL_LOCK_GUARD();
     bw_bus_begin_outside();
     BW_WITH_CPU (vcpu) {
-        bw_tlb_clear(true);
+        bw_tlb_reset();
     }
     bw_hotplug_remove(vcpu->number);
     bw_bus_end_outside();

@@ -16,6 +16,7 @@
 #include "engine/passes/index/touches.h"
 #include "engine/passes/stale/blame.h"
 #include "engine/passes/stale/first_uses.h"
+#include "engine/passes/stale/listing.h"
 #include "engine/passes/stale/verdicts.h"
 #include "engine/passes/timing/timing.h"
 #include "engine/passes/trace/accesses.h"

@@ -3,162 +3,301 @@
 #include "engine/machine/mmu/tlb.h"
 #include "engine/machine/observer.h"
 
-#define FIRST_CAPACITY_BITS 8
+/*
+ * The PCIDs that are not in CR3 lose all their entries when they hold more than this together.
+ * Otherwise, every checkpoint would pay for a large process that sleeps. Real TLBs hold half of it.
+ */
+#define MOST_IDLE_ENTRIES 8192
+/* With more PCIDs in use, it is quicker to fill the soft TLB again than to search them all. */
+#define MOST_SEARCHED_SPACES 16
 
-/* A write to CR3 only begins a new epoch, and so frees every slot of the local table at once. */
-typedef struct BwTlbSlot {
-    BwTranslation translation;
-    uint64_t epoch;
-} Slot;
+#define EVERY_SIZE UINT64_MAX
+/* In the saved form, this tag marks a row that names the root of a PCID. */
+#define TAG_ROOT ((uint64_t)1 << 30)
+#define RIGHTS (PG_RW_MASK | PG_USER_MASK | PG_NX_MASK)
 
-static size_t capacity(const BwTlbTable *table)
+/* The entries of one PCID. */
+typedef struct BwTlbSpace {
+    int pcid;
+    /* The top table, as of the time at which the PCID last left CR3. */
+    uint64_t root;
+    BwTlbTable local, upper;
+    /* Every space that has entries is on the list of those in use. */
+    bool is_listed;
+    struct BwTlbSpace *next;
+} Space;
+
+BwTlbModel bw_tlb_model = BW_TLB_PAGES_ONLY;
+
+bool bw_tlb_choose_model(int64_t number)
 {
-    return table->slots ? (size_t)1 << table->capacity_bits : 0;
+    bw_tlb_model = number == BW_TLB_FULL && !bw_on_hardware ? BW_TLB_FULL : BW_TLB_PAGES_ONLY;
+    return bw_tlb_model == number;
 }
 
-static size_t home(const BwTlbTable *table, uint64_t page)
+bool bw_pcids_are_on(void)
 {
-    return page * 0x9e3779b97f4a7c15 >> (64 - table->capacity_bits);
+    return bw_env->cr[4] & CR4_PCIDE_MASK && bw_tlb_model == BW_TLB_FULL;
 }
 
-static bool in_use(const BwTlbTable *table, const Slot *slot)
+int bw_current_pcid(void)
 {
-    return slot->epoch == table->epoch;
+    return bw_pcids_are_on() ? BW_IN_PAGE(bw_env->cr[3]) : 0;
 }
 
-/* The slot that holds the page, or the free one where it would go. */
-static Slot *slot_for(const BwTlbTable *table, uint64_t page)
+static Space *space_of(int pcid)
 {
-    for (size_t i = home(table, page);; i = (i + 1) & (capacity(table) - 1)) {
-        if (!in_use(table, &table->slots[i]) || table->slots[i].translation.page == page) {
-            return &table->slots[i];
-        }
+    Space **space = &bw_vcpu->tlb.spaces[pcid];
+
+    if (unlikely(!*space)) {
+        *space = g_new0(Space, 1);
+        (*space)->pcid = pcid;
     }
+    return *space;
 }
 
-static const BwTranslation *find_in(const BwTlbTable *table, uint64_t vaddr, unsigned bits)
+static size_t size_of(const Space *space)
 {
-    const Slot *slot;
-
-    if (!(table->sizes >> bits & 1)) {
-        return NULL;
-    }
-    slot = slot_for(table, vaddr >> bits << bits | bits);
-    return in_use(table, slot) ? &slot->translation : NULL;
+    return space->local.count + space->upper.count;
 }
 
-static const BwTranslation *find_larger_than(unsigned bits, uint64_t vaddr)
+static BwTlbTable *table_for(int pcid, BwCacheKind kind)
 {
-    const BwTranslation *found = NULL;
-
-    for (size_t i = 0; !found && i < ARRAY_SIZE(bw_page_sizes); i++) {
-        if (bw_page_sizes[i] > bits) {
-            found = find_in(&bw_vcpu->tlb.local, vaddr, bw_page_sizes[i])
-                        ?: find_in(&bw_vcpu->tlb.global, vaddr, bw_page_sizes[i]);
-        }
-    }
-    return found;
-}
-
-const BwTranslation *bw_tlb_find(uint64_t vaddr)
-{
-    return find_larger_than(0, vaddr);
-}
-
-bool bw_tlb_hides_larger(const BwTranslation *translation)
-{
-    return find_larger_than(bw_translation_bits(translation), translation->page);
-}
-
-static void grow(BwTlbTable *table)
-{
-    g_autofree Slot *old = table->slots;
-    size_t old_capacity = capacity(table);
-
-    table->capacity_bits = old ? table->capacity_bits + 1 : FIRST_CAPACITY_BITS;
-    table->slots = g_new0(Slot, (size_t)1 << table->capacity_bits);
-    for (size_t i = 0; i < old_capacity; i++) {
-        if (in_use(table, &old[i])) {
-            *slot_for(table, old[i].translation.page) = old[i];
-        }
+    switch (kind) {
+    case BW_LOCAL:
+        return &space_of(pcid)->local;
+    case BW_UPPER:
+        return &space_of(pcid)->upper;
+    case BW_GLOBAL:
+        return &bw_vcpu->tlb.global;
+    default:
+        return &bw_vcpu->tlb.pdptes;
     }
 }
 
 static BwTlbTable *table_of(const BwTranslation *translation)
 {
-    return translation->rights & PG_GLOBAL_MASK ? &bw_vcpu->tlb.global : &bw_vcpu->tlb.local;
+    return table_for(bw_translation_pcid(translation), bw_translation_kind(translation));
+}
+
+BwRoot bw_tlb_root(int pcid)
+{
+    BwRoot root = bw_current_root();
+
+    if (pcid != bw_current_pcid()) {
+        root.table = space_of(pcid)->root;
+    }
+    return root;
+}
+
+const BwTranslation *bw_tlb_find_kind(int pcid, BwCacheKind kind, uint64_t vaddr)
+{
+    return bw_tlb_table_find(table_for(pcid, kind), vaddr, EVERY_SIZE);
+}
+
+static uint64_t smaller_sizes(const BwTranslation *translation)
+{
+    return BIT_ULL(bw_translation_bits(translation)) - 1;
+}
+
+const BwTranslation *bw_tlb_find_for(int pcid, uint64_t vaddr)
+{
+    const BwTranslation *local = bw_tlb_find_kind(pcid, BW_LOCAL, vaddr);
+
+    return bw_tlb_table_find(&bw_vcpu->tlb.global, vaddr, local ? smaller_sizes(local) : EVERY_SIZE)
+               ?: local;
+}
+
+const BwTranslation *bw_tlb_find(uint64_t vaddr)
+{
+    return bw_tlb_find_for(bw_current_pcid(), vaddr);
+}
+
+const BwTranslation *bw_tlb_find_upper(int pcid, uint64_t vaddr)
+{
+    return bw_tlb_find_kind(pcid, BW_UPPER, vaddr) ?: bw_tlb_find_kind(pcid, BW_PDPTE, vaddr);
+}
+
+bool bw_tlb_holds(const BwTranslation *translation)
+{
+    const BwTranslation *found =
+        bw_tlb_table_find(table_of(translation), translation->page, smaller_sizes(translation) + 1);
+
+    return found && !memcmp(found, translation, sizeof(*found));
+}
+
+bool bw_tlb_hides_another(const BwTranslation *translation)
+{
+    uint64_t no_smaller = ~smaller_sizes(translation), larger = no_smaller << 1;
+    bool is_global = bw_translation_kind(translation) == BW_GLOBAL;
+
+    return bw_tlb_table_find(table_for(bw_current_pcid(), BW_LOCAL), translation->page, larger) ||
+           bw_tlb_table_find(&bw_vcpu->tlb.global, translation->page,
+                             is_global ? larger : no_smaller);
+}
+
+/* No PCID can come to hide it later, since the walk for that would remove it. */
+bool bw_tlb_serves_every_pcid(const BwTranslation *translation, uint64_t vaddr)
+{
+    uint64_t no_larger = smaller_sizes(translation) << 1;
+    unsigned searched = 0;
+
+    if (bw_translation_kind(translation) != BW_GLOBAL) {
+        return false;
+    }
+    for (const Space *space = bw_vcpu->tlb.in_use; space; space = space->next) {
+        if (++searched > MOST_SEARCHED_SPACES ||
+            bw_tlb_table_find(&space->local, vaddr, no_larger)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool has_pcid(const BwTranslation *translation)
+{
+    return bw_translation_kind(translation) & (BW_LOCAL | BW_UPPER);
+}
+
+static void enlist(Space *space)
+{
+    if (!space->is_listed) {
+        space->is_listed = true;
+        space->next = bw_vcpu->tlb.in_use;
+        bw_vcpu->tlb.in_use = space;
+    }
 }
 
 void bw_tlb_insert(const BwTranslation *translation)
 {
-    BwTlbTable *table = table_of(translation);
-
-    if (++table->count * 2 > capacity(table)) {
-        grow(table);
+    bw_tlb_table_insert(table_of(translation), translation);
+    if (has_pcid(translation)) {
+        enlist(space_of(bw_translation_pcid(translation)));
+        bw_vcpu->tlb.in_spaces++;
     }
-    *slot_for(table, translation->page) = (Slot){*translation, table->epoch};
-    table->sizes |= 1u << bw_translation_bits(translation);
 }
 
 void bw_tlb_remove(const BwTranslation *translation, uintptr_t ra)
 {
-    BwTlbTable *table = table_of(translation);
-    size_t mask = capacity(table) - 1;
-    size_t hole = slot_for(table, translation->page) - table->slots;
-
     BW_NOTIFY(dropping, translation, ra);
-    /* Move back each later slot whose probe would now end at the hole. */
-    for (size_t i = (hole + 1) & mask; in_use(table, &table->slots[i]); i = (i + 1) & mask) {
-        if (((i - home(table, table->slots[i].translation.page)) & mask) >= ((i - hole) & mask)) {
-            table->slots[hole] = table->slots[i];
-            hole = i;
+    bw_vcpu->tlb.in_spaces -= has_pcid(translation);
+    bw_tlb_table_remove(table_of(translation), translation->page);
+}
+
+static void flush_space(Space *space, unsigned kinds)
+{
+    bw_vcpu->tlb.in_spaces -= size_of(space);
+    if (kinds & BW_LOCAL) {
+        bw_tlb_table_clear(&space->local);
+    }
+    if (kinds & BW_UPPER) {
+        bw_tlb_table_clear(&space->upper);
+    }
+    bw_vcpu->tlb.in_spaces += size_of(space);
+}
+
+static void unlist_empty_spaces(void)
+{
+    for (Space **link = &bw_vcpu->tlb.in_use; *link;) {
+        if (size_of(*link)) {
+            link = &(*link)->next;
+        } else {
+            (*link)->is_listed = false;
+            *link = (*link)->next;
         }
     }
-    table->slots[hole].epoch = 0;
-    table->count--;
 }
 
-static void clear(BwTlbTable *table)
+void bw_tlb_flush(int pcid, unsigned kinds)
 {
-    table->epoch++;
-    table->count = 0;
-    table->sizes = 0;
-}
-
-void bw_tlb_clear(bool globals_too)
-{
-    BW_NOTIFY(clearing, globals_too);
-    clear(&bw_vcpu->tlb.local);
-    if (globals_too) {
-        clear(&bw_vcpu->tlb.global);
+    BW_NOTIFY(clearing, pcid, kinds);
+    if (pcid == BW_EVERY_PCID) {
+        for (Space *space = bw_vcpu->tlb.in_use; space; space = space->next) {
+            flush_space(space, kinds);
+        }
+        unlist_empty_spaces();
+    } else {
+        flush_space(space_of(pcid), kinds);
+    }
+    if (kinds & BW_GLOBAL) {
+        bw_tlb_table_clear(&bw_vcpu->tlb.global);
+    }
+    if (kinds & BW_PDPTE) {
+        bw_tlb_table_clear(&bw_vcpu->tlb.pdptes);
     }
 }
 
-static BwTranslation *copy_out(const BwTlbTable *table, BwTranslation *out)
+void bw_tlb_reset(void)
 {
-    for (size_t i = 0; table->count && i < capacity(table); i++) {
-        if (in_use(table, &table->slots[i])) {
-            *out++ = table->slots[i].translation;
+    bw_tlb_flush(BW_EVERY_PCID, BW_EVERY_KIND);
+}
+
+void bw_tlb_switch_to(int pcid)
+{
+    space_of(bw_current_pcid())->root = bw_current_root().table;
+    if (bw_vcpu->tlb.in_spaces - size_of(space_of(pcid)) <= MOST_IDLE_ENTRIES) {
+        return;
+    }
+    for (Space *space = bw_vcpu->tlb.in_use; space; space = space->next) {
+        if (space->pcid != pcid) {
+            bw_tlb_flush(space->pcid, BW_LOCAL | BW_UPPER);
         }
     }
-    return out;
+    unlist_empty_spaces();
 }
 
-static int by_page(const void *one, const void *other)
+static uint64_t group_of(const BwTranslation *row)
 {
-    uint64_t a = ((const BwTranslation *)one)->page, b = ((const BwTranslation *)other)->page;
+    return (uint64_t)bw_translation_pcid(row) << 32 |
+           (row->rights & (BW_TAG_UPPER | BW_TAG_PDPTE | TAG_ROOT));
+}
 
-    return (a > b) - (a < b);
+static int in_saved_order(const void *one, const void *other)
+{
+    const BwTranslation *a = one, *b = other;
+
+    if (group_of(a) != group_of(b)) {
+        return group_of(a) < group_of(b) ? -1 : 1;
+    }
+    if (a->page != b->page) {
+        return a->page < b->page ? -1 : 1;
+    }
+    return (int)(a->rights & PG_GLOBAL_MASK) - (int)(b->rights & PG_GLOBAL_MASK);
+}
+
+static bool needs_root_row(const Space *space)
+{
+    return size_of(space) && space->pcid != bw_current_pcid();
+}
+
+GArray *bw_tlb_list(const uint64_t *vaddr)
+{
+    GArray *rows = g_array_new(false, false, sizeof(BwTranslation));
+
+    bw_tlb_table_list(&bw_vcpu->tlb.global, vaddr, rows);
+    bw_tlb_table_list(&bw_vcpu->tlb.pdptes, vaddr, rows);
+    for (const Space *space = bw_vcpu->tlb.in_use; space; space = space->next) {
+        bw_tlb_table_list(&space->local, vaddr, rows);
+        bw_tlb_table_list(&space->upper, vaddr, rows);
+    }
+    return rows;
 }
 
 GBytes *bw_tlb_save(void)
 {
-    size_t count = bw_vcpu->tlb.local.count + bw_vcpu->tlb.global.count;
-    BwTranslation *all = g_new(BwTranslation, count + 1);
+    GArray *rows = bw_tlb_list(NULL);
+    size_t size;
 
-    copy_out(&bw_vcpu->tlb.global, copy_out(&bw_vcpu->tlb.local, all));
-    qsort(all, count, sizeof(*all), by_page);
-    return g_bytes_new_take(all, count * sizeof(*all));
+    for (const Space *space = bw_vcpu->tlb.in_use; space; space = space->next) {
+        BwTranslation root = {0, space->root, 0, TAG_ROOT | space->pcid << BW_TAG_PCID_SHIFT};
+
+        if (needs_root_row(space)) {
+            g_array_append_val(rows, root);
+        }
+    }
+    g_array_sort(rows, in_saved_order);
+    size = rows->len * sizeof(BwTranslation);
+    return g_bytes_new_take(g_array_free(rows, false) ?: g_malloc(1), size);
 }
 
 static bool is_page_size(unsigned bits)
@@ -171,17 +310,76 @@ static bool is_page_size(unsigned bits)
     return false;
 }
 
+static bool has_pdptes(void)
+{
+    return bw_tlb_model == BW_TLB_FULL && bw_current_root().paging == BW_PAGING_PAE;
+}
+
+static bool is_upper_size(unsigned bits)
+{
+    BwPaging paging = bw_current_root().paging;
+    unsigned level = bw_leaf_level(paging, bits);
+
+    return bw_tlb_model == BW_TLB_FULL && paging != BW_PAGING_OFF && level > 1 &&
+           bw_span_bits(paging, level) == bits && !(paging == BW_PAGING_PAE && level == 3);
+}
+
+static bool could_be_cached(const BwTranslation *row)
+{
+    unsigned bits = bw_translation_bits(row);
+    uint64_t tag = row->rights & ~RIGHTS;
+
+    if (bits >= 64 || BW_PAGE_OF(row->page) & (BIT_ULL(bits) - 1)) {
+        return false;
+    }
+    if (bw_pcids_are_on() && has_pcid(row)) {
+        tag &= ~BW_TAG_PCID;
+    }
+    switch (tag) {
+    case 0:
+    case PG_GLOBAL_MASK:
+        return is_page_size(bits);
+    case BW_TAG_UPPER:
+        return is_upper_size(bits) && row->leaf & PG_PRESENT_MASK;
+    case BW_TAG_PDPTE:
+        return bits == bw_span_bits(BW_PAGING_PAE, 3) && row->page <= UINT32_MAX;
+    default:
+        return false;
+    }
+}
+
+/* A root's row follows the entries of its PCID. */
+static bool load_root(const BwTranslation *row)
+{
+    Space *space = space_of(bw_translation_pcid(row));
+
+    space->root = row->leaf;
+    return needs_root_row(space) && !row->page && !row->leaf_address &&
+           !(row->leaf & ~PG_ADDRESS_MASK) && (row->rights & ~BW_TAG_PCID) == TAG_ROOT;
+}
+
 bool bw_tlb_load(GBytes *saved)
 {
-    size_t size;
-    const BwTranslation *all = g_bytes_get_data(saved, &size);
+    size_t size, roots = 0;
+    const BwTranslation *rows = g_bytes_get_data(saved, &size);
 
-    bw_tlb_clear(true);
-    for (size_t i = 0; i < size / sizeof(*all); i++) {
-        if (!is_page_size(bw_translation_bits(&all[i])) || (i && all[i].page <= all[i - 1].page)) {
+    bw_tlb_reset();
+    for (size_t i = 0; i < size / sizeof(*rows); i++) {
+        bool is_root = rows[i].rights & TAG_ROOT;
+
+        if ((i && in_saved_order(&rows[i - 1], &rows[i]) >= 0) ||
+            !(is_root ? load_root(&rows[i]) : could_be_cached(&rows[i]))) {
             return false;
         }
-        bw_tlb_insert(&all[i]);
+        if (is_root) {
+            roots++;
+        } else {
+            bw_tlb_insert(&rows[i]);
+        }
     }
-    return size % sizeof(*all) == 0;
+    for (const Space *space = bw_vcpu->tlb.in_use; space; space = space->next) {
+        roots -= needs_root_row(space);
+    }
+    return size % sizeof(*rows) == 0 && !roots &&
+           bw_vcpu->tlb.pdptes.count == (has_pdptes() ? bw_entry_count(BW_PAGING_PAE, 3) : 0);
 }

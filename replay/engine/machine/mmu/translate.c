@@ -17,6 +17,7 @@
 #include "engine/machine/observer.h"
 
 #define ALL_ACCESS (PAGE_READ | PAGE_WRITE | PAGE_EXEC)
+#define ALL_RIGHTS (PG_RW_MASK | PG_USER_MASK)
 
 typedef struct Access {
     uint64_t vaddr;
@@ -74,7 +75,7 @@ static void replace(uint64_t vaddr, const BwTranslation *fresh, uintptr_t ra)
     const BwTranslation *old = bw_tlb_find(vaddr);
 
     if (old && old->page == fresh->page && old->rights == fresh->rights &&
-        (old->leaf | PG_DIRTY_MASK) == fresh->leaf && !bw_tlb_hides_larger(old)) {
+        (old->leaf | PG_DIRTY_MASK) == fresh->leaf && !bw_tlb_hides_another(old)) {
         /* The usual case, a first write: what the soft TLB holds is still true. */
         bw_tlb_remove(old, ra);
     } else if (old) {
@@ -111,20 +112,61 @@ static bool set_bits(BwPaging paging, const BwEntry *entry, uint64_t bits, uintp
     return !(bits & ~bw_read_entry(paging, entry->address));
 }
 
-BwTranslation bw_translation_from(BwPaging paging, const BwWalk *walk, uint64_t vaddr)
+/* The rights that are left after one more level. PAE's top entries have no such bits. */
+static uint64_t rights_below(BwPaging paging, uint64_t above, const BwEntry *entry)
+{
+    if (paging == BW_PAGING_PAE && entry->level == 3) {
+        return above;
+    }
+    return (above & entry->value & ALL_RIGHTS) | ((above | entry->value) & PG_NX_MASK);
+}
+
+uint64_t bw_rights_over(BwPaging paging, const BwWalk *walk)
+{
+    uint64_t rights = ALL_RIGHTS;
+
+    for (unsigned i = 0; i < walk->count; i++) {
+        rights = rights_below(paging, rights, &walk->entries[i]);
+    }
+    return rights;
+}
+
+static uint64_t pcid_tag(void)
+{
+    return (uint64_t)bw_current_pcid() << BW_TAG_PCID_SHIFT;
+}
+
+static BwTranslation translation_below(BwPaging paging, uint64_t rights, const BwWalk *walk,
+                                       uint64_t vaddr)
 {
     const BwEntry *leaf = &walk->entries[walk->count - 1];
-    uint64_t granted = PG_RW_MASK | PG_USER_MASK, flags = 0;
+    bool is_global = bw_env->cr[4] & CR4_PGE_MASK && leaf->value & PG_GLOBAL_MASK;
 
-    for (unsigned i = paging == BW_PAGING_PAE; i < walk->count; i++) {
-        granted &= walk->entries[i].value;
-        flags |= walk->entries[i].value & PG_NX_MASK;
-    }
-    if (bw_env->cr[4] & CR4_PGE_MASK) {
-        flags |= leaf->value & PG_GLOBAL_MASK;
+    for (unsigned i = 0; i < walk->count; i++) {
+        rights = rights_below(paging, rights, &walk->entries[i]);
     }
     return (BwTranslation){deposit64(vaddr, 0, walk->page_bits, walk->page_bits), leaf->value,
-                           leaf->address, granted | flags};
+                           leaf->address, rights | (is_global ? PG_GLOBAL_MASK : pcid_tag())};
+}
+
+BwTranslation bw_translation_from(BwPaging paging, const BwWalk *walk, uint64_t vaddr)
+{
+    return translation_below(paging, ALL_RIGHTS, walk, vaddr);
+}
+
+/* The walk began at the lowest cached entry, so none of those that it read is cached yet. */
+static void cache_upper_entries(BwPaging paging, uint64_t rights, const BwWalk *walk,
+                                uint64_t vaddr)
+{
+    for (unsigned i = 0; i + 1 < walk->count; i++) {
+        const BwEntry *entry = &walk->entries[i];
+        unsigned bits = bw_span_bits(paging, entry->level);
+
+        rights = rights_below(paging, rights, entry);
+        bw_tlb_insert(&(BwTranslation){deposit64(vaddr, 0, bits, bits),
+                                       entry->value | PG_ACCESSED_MASK, entry->address,
+                                       rights | BW_TAG_UPPER | pcid_tag()});
+    }
 }
 
 /*
@@ -159,15 +201,38 @@ static G_NORETURN void raise_page_fault(const Access *access, int error_code)
     } else if (access->type == MMU_INST_FETCH && (nx || bw_env->cr[4] & CR4_SMEP_MASK)) {
         error_code |= PG_ERROR_I_D_MASK;
     }
-    bw_invalidate_page(access->vaddr, access->ra);
+    bw_invalidate_for_fault(access->vaddr, access->ra);
     bw_env->cr[2] = access->vaddr;
     raise_exception_err_ra(bw_env, EXCP0E_PAGE, error_code, access->ra);
 }
 
-/* Walks the tables, and caches what it finds or faults. Doing it twice is like doing it once. */
-static BwTranslation walk_and_cache(BwRoot root, const Access *access)
+static BwWalk walk_for(BwRoot root, const BwTranslation *start, const Access *access)
 {
-    BwWalk walk = bw_walk(root, access->vaddr, bw_env->efer & MSR_EFER_NXE);
+    bool nx_allowed = bw_env->efer & MSR_EFER_NXE;
+
+    if (!start) {
+        return bw_walk(root, access->vaddr, nx_allowed);
+    }
+    BW_NOTIFY(resuming, &(BwFill){.vaddr = access->vaddr,
+                                  .type = access->type,
+                                  .mmu_idx = access->mmu_idx,
+                                  .ra = access->ra,
+                                  .walked = true,
+                                  .start = start,
+                                  .certain = true});
+    if (!(start->leaf & PG_PRESENT_MASK)) {
+        return (BwWalk){.outcome = BW_NOT_PRESENT};
+    }
+    return bw_walk_from(root.paging, start->leaf & PG_ADDRESS_MASK,
+                        bw_leaf_level(root.paging, bw_translation_bits(start)) - 1, access->vaddr,
+                        nx_allowed);
+}
+
+/* Walks the tables, and caches what it finds or faults. Doing it twice is like doing it once. */
+static BwTranslation walk_and_cache(BwRoot root, const BwTranslation *start, const Access *access)
+{
+    BwWalk walk = walk_for(root, start, access);
+    uint64_t rights = start ? start->rights & ~BW_TAG : ALL_RIGHTS;
     uint64_t used = PG_ACCESSED_MASK | (access->type == MMU_DATA_STORE ? PG_DIRTY_MASK : 0);
     BwTranslation translation;
     bool all_set = true;
@@ -182,7 +247,7 @@ static BwTranslation walk_and_cache(BwRoot root, const Access *access)
         raise_page_fault(access,
                          walk.outcome == BW_NOT_PRESENT ? 0 : PG_ERROR_RSVD_MASK | PG_ERROR_P_MASK);
     }
-    translation = bw_translation_from(root.paging, &walk, access->vaddr);
+    translation = translation_below(root.paging, rights, &walk, access->vaddr);
     if (!(key_allows(&translation, access->mmu_idx) >> access->type & 1)) {
         raise_page_fault(access, PG_ERROR_PK_MASK | PG_ERROR_P_MASK);
     }
@@ -193,6 +258,9 @@ static BwTranslation walk_and_cache(BwRoot root, const Access *access)
     translation.leaf |= used;
     if (!bw_on_hardware) {
         replace(access->vaddr, &translation, access->ra);
+        if (bw_tlb_model == BW_TLB_FULL) {
+            cache_upper_entries(root.paging, rights, &walk, access->vaddr);
+        }
     } else if (all_set) {
         bw_coherent_depend_on(&walk);
     } else {
@@ -225,8 +293,8 @@ bool bw_tlb_fill(uint64_t address, int type, int mmu_idx, bool probe, uintptr_t 
     int allowed = ALL_ACCESS;
 
     if (root.paging != BW_PAGING_OFF) {
-        const BwTranslation *translation = bw_tlb_find(access.vaddr);
-        BwTranslation walked;
+        const BwTranslation *translation = bw_tlb_find(access.vaddr), *start = NULL;
+        BwTranslation walked, kept_start;
 
         if (!translation || !((allowed = bw_usable_for(translation, mmu_idx)) >> type & 1)) {
             /* A probe is QEMU's own curiosity, and no access of the guest's. */
@@ -236,18 +304,23 @@ bool bw_tlb_fill(uint64_t address, int type, int mmu_idx, bool probe, uintptr_t 
             if (!bw_may_walk()) {
                 bw_leave_before_step(0);
             }
-            walked = walk_and_cache(root, &access);
+            if ((start = bw_tlb_find_upper(bw_current_pcid(), access.vaddr))) {
+                kept_start = *start;
+                start = &kept_start;
+            }
+            walked = walk_and_cache(root, start, &access);
             translation = &walked;
             allowed = bw_usable_for(translation, mmu_idx);
         }
         paddr = bw_leaf_target(translation->leaf, bw_translation_bits(translation), access.vaddr);
-        if (!(translation->rights & PG_GLOBAL_MASK)) {
+        if (!bw_tlb_serves_every_pcid(translation, access.vaddr)) {
             bw_soft_tlb_note_local(address, mmu_idx);
         }
         if (bw_observer.filling) {
-            BwFill fill = {
-                access.vaddr,           type, mmu_idx, ra, translation, translation == &walked,
-                !probe && bw_may_walk()};
+            BwFill fill = {access.vaddr, type,
+                           mmu_idx,      ra,
+                           translation,  translation == &walked,
+                           start,        !probe && bw_may_walk()};
 
             size = show_to_observer(&fill, &allowed);
         }

@@ -13,11 +13,16 @@ typedef struct BwFill {
     const BwTranslation *translation;
     /* Whether it comes from a walk just now, and not from the TLB model. */
     bool walked;
+    /* The upper entry or PDPTE register that this walk started from, or NULL. It may be stale. */
+    const BwTranslation *start;
     /* False if QEMU only looks ahead, and the guest may never make the access. */
     bool certain;
 } BwFill;
 
-/* What the TLB would hold after a walk that found a page. */
+/* RW, US and NX over the entries of a walk. */
+uint64_t bw_rights_over(BwPaging paging, const BwWalk *walk);
+
+/* What the TLB would hold after a walk from the root that found a page. */
 BwTranslation bw_translation_from(BwPaging paging, const BwWalk *walk, uint64_t vaddr);
 
 /* The accesses that may go through with no walk, as PAGE_READ, PAGE_WRITE and PAGE_EXEC. */

@@ -137,16 +137,15 @@ static uint64_t reserved_bits(BwPaging paging, unsigned level, bool leaf, bool n
     return bits;
 }
 
-BwWalk bw_walk(BwRoot root, uint64_t vaddr, bool nx_allowed)
+BwWalk bw_walk_from(BwPaging paging, uint64_t table, unsigned level, uint64_t vaddr,
+                    bool nx_allowed)
 {
     BwWalk walk = {.outcome = BW_NOT_CANONICAL};
-    BwPaging paging = root.paging;
-    uint64_t table = root.table;
 
     if (!is_canonical(paging, vaddr)) {
         return walk;
     }
-    for (unsigned level = bw_top_level(paging);; level--) {
+    for (;; level--) {
         uint64_t slot = vaddr >> bw_span_bits(paging, level) & (bw_entry_count(paging, level) - 1);
         uint64_t address = (table + slot * bw_entry_size(paging)) & x86_get_a20_mask(bw_env);
         uint64_t value = bw_read_entry(paging, address);
@@ -168,6 +167,11 @@ BwWalk bw_walk(BwRoot root, uint64_t vaddr, bool nx_allowed)
         }
         table = value & PG_ADDRESS_MASK;
     }
+}
+
+BwWalk bw_walk(BwRoot root, uint64_t vaddr, bool nx_allowed)
+{
+    return bw_walk_from(root.paging, root.table, bw_top_level(root.paging), vaddr, nx_allowed);
 }
 
 bool bw_translate_in(BwRoot root, uint64_t vaddr, uint64_t *paddr)

@@ -60,6 +60,10 @@ uint64_t bw_leaf_target(uint64_t value, unsigned page_bits, uint64_t vaddr);
 /* Paging must be on in `root`. Without `nx_allowed`, NX is a reserved bit. */
 BwWalk bw_walk(BwRoot root, uint64_t vaddr, bool nx_allowed);
 
+/* The rest of a walk, from a table of this level. */
+BwWalk bw_walk_from(BwPaging paging, uint64_t table, unsigned level, uint64_t vaddr,
+                    bool nx_allowed);
+
 /* Translates through the tables in memory now. False if the address is not mapped. */
 bool bw_translate(uint64_t vaddr, uint64_t *paddr);
 

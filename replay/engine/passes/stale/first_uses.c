@@ -95,6 +95,9 @@ static void dropping(const BwTranslation *translation, uintptr_t ra)
     gpointer time = GSIZE_TO_POINTER(bw_position(ra).time);
     GArray *its_rows = g_hash_table_lookup(held[is_global(translation)], page);
 
+    if (bw_translation_kind(translation) == BW_UPPER) {
+        return;
+    }
     if (its_rows) {
         note_flush(page, its_rows, time);
         g_hash_table_remove(held[is_global(translation)], page);
@@ -105,11 +108,11 @@ static void dropping(const BwTranslation *translation, uintptr_t ra)
     }
 }
 
-static void clearing(bool globals_too)
+static void clearing(int pcid G_GNUC_UNUSED, unsigned kinds)
 {
     uint64_t time = bw_position(0).time;
 
-    for (int kind = 0; kind <= globals_too; kind++) {
+    for (int kind = 0; kinds & BW_LOCAL && kind <= !!(kinds & BW_GLOBAL); kind++) {
         first_cleared[kind] = MIN(first_cleared[kind], time);
         g_hash_table_foreach_remove(held[kind], note_flush, GSIZE_TO_POINTER(time));
     }

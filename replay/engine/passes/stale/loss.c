@@ -2,7 +2,6 @@
 
 #include "engine/machine/vcpu.h"
 #include "engine/passes/stale/loss.h"
-#include "engine/play/file/failure.h"
 
 /* These come from all levels of a walk. The rest of what matters is in the leaf. */
 #define RIGHTS (PG_RW_MASK | PG_USER_MASK | PG_NX_MASK)
@@ -71,42 +70,17 @@ bool bw_leaf_matches(const BwTranslation *cached, uint64_t value, uint64_t bits)
            bw_leaves_map_alike(value, cached->leaf, bw_translation_bits(cached));
 }
 
-static void list_one(const BwTranslation *cached, uint64_t vaddr, GByteArray *out)
+BwLossKind bw_loss_of_page(const BwTranslation *cached, BwPaging paging, const BwWalk *walk,
+                           uint64_t vaddr)
 {
-    BwRoot root = bw_current_root();
-    BwWalk walk = bw_walk(root, vaddr, bw_env->efer & MSR_EFER_NXE);
     uint64_t differing;
-    BwCachedPage row = {*cached, target(cached, 0),
-                        walk.count ? walk.entries[walk.count - 1].value : 0,
-                        compare(cached, root.paging, &walk, vaddr, &differing)};
+    BwLossKind kind = compare(cached, paging, walk, vaddr, &differing);
     /* With SMAP or SMEP, the kernel loses a page that becomes the user's. */
     uint64_t granted = (flags_of(cached) ^ PG_NX_MASK) | PG_PKRU_MASK |
                        (bw_env->cr[4] & (CR4_SMAP_MASK | CR4_SMEP_MASK) ? PG_USER_MASK : 0);
 
     if (differing & granted & ~PG_DIRTY_MASK) {
-        row.lost = BW_LOST_PERMISSION;
-    } else if (differing & granted) {
-        row.lost = BW_LOST_DIRTY;
+        return BW_LOST_PERMISSION;
     }
-    g_byte_array_append(out, (uint8_t *)&row, sizeof(row));
-}
-
-void bw_list_tlb(const uint64_t *vaddr, GByteArray *out)
-{
-    GBytes *saved;
-    const BwTranslation *all;
-    size_t size;
-
-    if (vaddr) {
-        if (bw_tlb_find(*vaddr)) {
-            list_one(bw_tlb_find(*vaddr), *vaddr, out);
-        }
-        return;
-    }
-    saved = bw_tlb_save();
-    BW_DEFER(g_bytes_unref, saved);
-    all = g_bytes_get_data(saved, &size);
-    for (size_t i = 0; i < size / sizeof(*all); i++) {
-        list_one(&all[i], BW_PAGE_OF(all[i].page), out);
-    }
+    return differing & granted ? BW_LOST_DIRTY : kind;
 }

@@ -29,13 +29,6 @@ bool bw_walk_matches(const BwTranslation *cached, BwPaging paging, const BwWalk 
 /* The same for a new value of the leaf entry that `cached` came from. */
 bool bw_leaf_matches(const BwTranslation *cached, uint64_t value, uint64_t bits);
 
-/* A row of the TLB model's listing. */
-typedef struct BwCachedPage {
-    BwTranslation translation;
-    uint64_t frame;
-    /* The last entry of a walk now, and what any access at all could miss. */
-    uint64_t current, lost;
-} BwCachedPage;
-
-/* Appends a BwCachedPage for the translation that serves `*vaddr`, or with NULL for each one. */
-void bw_list_tlb(const uint64_t *vaddr, GByteArray *out);
+/* What any access at all could miss. */
+BwLossKind bw_loss_of_page(const BwTranslation *cached, BwPaging paging, const BwWalk *walk,
+                           uint64_t vaddr);

@@ -209,7 +209,7 @@ static void after_step(void)
     has_freed = false;
 }
 
-static void invalidating(const uint64_t *vaddr)
+static void invalidating(const uint64_t *vaddr, int pcid G_GNUC_UNUSED)
 {
     uint64_t time = bw_position(0).time;
     BwThread *thread;

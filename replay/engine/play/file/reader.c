@@ -191,6 +191,14 @@ bool bw_reader_made_on_hardware(void)
     return !g_strcmp0((const char *)sqlite3_column_text(fact("accel"), 0), "kvm");
 }
 
+int64_t bw_reader_tlb_model(void)
+{
+    sqlite3_stmt *row = query(FACT, 0, 0);
+
+    sqlite3_bind_text(row, 1, "tlb_model", -1, SQLITE_STATIC);
+    return bw_database_next_row(row) ? sqlite3_column_int64(row, 0) : 1;
+}
+
 uint32_t bw_reader_mxcsr_mask(void)
 {
     return sqlite3_column_int64(fact("mxcsr_mask"), 0);
@@ -301,7 +309,8 @@ void bw_read_events(uint32_t interval, bool timed, GByteArray *log, GArray *even
     for (const uint8_t *cursor = log->data; cursor != log->data + log->len;) {
         if (events->len == promised ||
             !bw_event_decode(&codec, &cursor, log->data + log->len, &event) ||
-            (timed && (bw_event_is_only_untimed(event.kind) || event.time >= bw_checkpoint_time(interval + 1)))) {
+            (timed && (bw_event_is_only_untimed(event.kind) ||
+                       event.time >= bw_checkpoint_time(interval + 1)))) {
             bw_fail(BW_DAMAGED, start, "event %u after this time is malformed", events->len);
         }
         g_array_append_val(events, event);

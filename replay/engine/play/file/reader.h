@@ -39,6 +39,7 @@ void bw_reader_end(const bool *alone);
 uint64_t bw_reader_ram_size(void);
 GBytes *bw_reader_cpu_model(void);
 bool bw_reader_made_on_hardware(void);
+int64_t bw_reader_tlb_model(void);
 uint32_t bw_reader_mxcsr_mask(void);
 
 /* Of those that had a time when the request began. Others count as being at the nearer one's. */

@@ -285,7 +285,7 @@ void bw_bus_begin_outside(void)
 static void adopt_state(GBytes *state)
 {
     bw_state_load(state);
-    bw_tlb_clear(true);
+    bw_tlb_reset();
 }
 
 /* A CPU that is plugged in has no state before, and one that is unplugged has none afterwards. */

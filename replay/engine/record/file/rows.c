@@ -1,5 +1,6 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/mmu/tlb.h"
 #include "engine/machine/vcpu.h"
 #include "engine/record/file/connection.h"
 #include "engine/record/file/page_store.h"
@@ -20,6 +21,10 @@ void bw_store_facts(uint64_t ram_size, GBytes *cpu_model)
     bw_sql_begin("INSERT INTO facts VALUES (?, ?)");
     bw_sql_put_text("cpu_model");
     bw_sql_put_packed_bytes(cpu_model);
+    bw_sql_run();
+    bw_sql_begin("INSERT INTO facts VALUES (?, ?)");
+    bw_sql_put_text("tlb_model");
+    bw_sql_put_number(bw_tlb_model);
     bw_sql_run();
     if (bw_on_hardware) {
         bw_sql_begin("INSERT INTO facts VALUES (?, ?)");

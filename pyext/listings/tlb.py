@@ -49,15 +49,20 @@ def _holder(entry: TlbEntry) -> str:
     return LEVEL_NAMES[entry.level] + " register" * (entry.kind is TlbKind.REGISTER)
 
 
-def tlb_table(entries: Sequence[TlbEntry]) -> str:
+def _count(entries: Sequence[TlbEntry]) -> str:
+    stale = sum(entry.lost is not None for entry in entries)
+    upper = "" if entries[0].kind is TlbKind.PAGE else "upper "
+    return f"{len(entries)} {upper}{'entry' if len(entries) == 1 else 'entries'}, {stale} stale"
+
+
+def tlb_listing(entries: Sequence[TlbEntry], with_counts: bool) -> str:
     """The pages, and in a second table the upper entries. Each is in the order of PCIDs."""
     with_pcids = any(entry.pcid or not entry.active for entry in entries)
     ordered = sorted(entries, key=lambda entry: entry.pcid)
     pages = [entry for entry in ordered if entry.kind is TlbKind.PAGE]
     upper = [entry for entry in ordered if entry.kind is not TlbKind.PAGE]
-    return "\n\n".join(_table_of(part, with_pcids) for part in (pages, upper) if part)
-
-
-def tlb_count(entries: Sequence[TlbEntry]) -> str:
-    stale = sum(entry.lost is not None for entry in entries)
-    return f"{len(entries)} {'entry' if len(entries) == 1 else 'entries'}, {stale} stale"
+    return "\n\n".join(
+        _table_of(part, with_pcids) + f"\n{_count(part)}" * with_counts
+        for part in (pages, upper)
+        if part
+    )

@@ -115,6 +115,10 @@ static inline volatile Entry *entry_for(Entry *table, uintptr_t vaddr, int wante
 
         if (!(*entry & P)) {
             *entry = link_to(new_frame(), level);
+            /* PAE's top entries take effect only when CR3 is written. */
+            if (PAGING == 3 && level == 3 && (uintptr_t)table == READ_CR(3)) {
+                WRITE_CR(3, table);
+            }
         }
         table = (Entry *)(uintptr_t)(*entry & 0xfffff000);
     }

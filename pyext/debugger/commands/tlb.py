@@ -1,6 +1,6 @@
 """The `tlb` commands."""
 
-from ...listings import tlb as tlb_listings
+from ...listings.tlb import tlb_listing
 from ...text.notation import parse_address
 from .table import Session, command
 
@@ -16,8 +16,7 @@ def _tlb(session: Session, address: str = "") -> str:
     entries = session.machine.tlb(vaddr, everything=True)
     if not entries:
         return "the TLB is empty" if vaddr is None else f"the TLB has no entry for {vaddr:#x}"
-    listing = tlb_listings.tlb_table(entries)
-    return f"{listing}\n{tlb_listings.tlb_count(entries)}" if vaddr is None else listing
+    return tlb_listing(entries, with_counts=vaddr is None)
 
 
 @command("tlb stale")

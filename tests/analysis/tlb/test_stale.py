@@ -121,9 +121,11 @@ def test_gdb_shows_the_tlb_and_the_findings(run, uses):
         run, "tlb 0x40000000 + 1", "tlb", "tlb stale", "tlb 0x50000000", at=uses[0].time
     )
     assert one.splitlines()[1].split()[:3] == ["0x40000000", "4K", "0x130000"]
-    *rows, count = whole.splitlines()
+    pages, upper = whole.split("\n\n")
+    *rows, count = pages.splitlines()
     assert [row.endswith("lost its presence: now 0x0") for row in rows] == [0, 0, 1]
     assert count == "2 entries, 1 stale"
+    assert upper.rstrip().endswith("\n3 upper entries, 0 stale")
     assert report == output_of("stale", run.path, run.kernel)
     assert none.startswith("the TLB has no entry for 0x50000000\n")
 

@@ -328,6 +328,17 @@ def test_a_page_goes_to_standard_output_with_a_word_on_what_it_lacks(run, record
     assert not list(tmp_path.iterdir())
 
 
+def test_a_change_names_its_cpu_if_there_are_several(browser, smp, tmp_path):
+    with backwalk.open(smp.path) as recording:
+        (path := tmp_path / "smp.html").write_text(recording.timeline(PAGE + 2 * 4096))
+    browser.get(path.as_uri())
+    page, shown = Page(browser), []
+    for _ in range(2):
+        page.press("n")
+        shown.append(page.value("element('details').firstChild.textContent").partition(" by ")[2])
+    assert shown == ["cpu on CPU 0", "mmu on CPU 2"]
+
+
 def test_two_cleared_bits_both_read_as_cleared():
     change = backwalk.PteChange(1, 0, 0, 0x5000, 1, 0x6063, 0x6003, backwalk.Writer.CPU)
     [track] = data.tracks(PAGE, [change], lambda _rip, _time: "", {}, AbsentEntries(None))

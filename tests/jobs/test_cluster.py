@@ -37,13 +37,13 @@ def index_of(path):
         return {table: db.execute(f"SELECT * FROM {table}").fetchall() for table in INDEX_TABLES}
 
 
-def check_index(path, cluster, folder):
+def check_index(path, cluster, folder, fewest=20):
     here, there = (shutil.copyfile(path, folder / name) for name in ("here.db", "there.db"))
     with backwalk.open(here) as recording:
         recording.build_index()
     output_of("index", there, "--scheduler", cluster.address)
     assert index_of(there) == index_of(here)
-    assert len(index_of(there)["pte_changes"]) > 20
+    assert len(index_of(there)["pte_changes"]) > fewest
 
 
 def kill_a_worker_during(work, cluster):
@@ -76,6 +76,19 @@ def test_verify_names_the_same_failures(run, cluster, tmp_path):
 def test_the_index_is_the_same(run, cluster, tmp_path):
     check_index(run.path, cluster, tmp_path)
     wait_until(lambda: not list(cluster.folder.rglob("parcel.db")))
+
+
+def test_several_cpus_give_the_same(smp, cluster, tmp_path):
+    here, there = tmp_path / "here.parquet", tmp_path / "there.parquet"
+    with backwalk.open(smp.path) as recording, recording.replay() as machine:
+        start = smp.run_to(recording, machine, "work")
+        recording.trim(tmp_path / "cut.db", start, start + 150_000)
+    with backwalk.open(tmp_path / "cut.db") as recording:
+        assert recording.verify(scheduler=cluster.address) == []
+        trace = recording.trace(access="w", by="all", cpu=[1, 2])
+        assert trace.write(there, None, cluster.address) == trace.write(here) > 1000
+    assert there.read_bytes() == here.read_bytes()
+    check_index(tmp_path / "cut.db", cluster, tmp_path, fewest=5)
 
 
 def test_a_recording_that_starts_late_gives_the_same(run, cluster, tmp_path):

@@ -33,13 +33,13 @@ class Flight(Run):
 
 
 @contextmanager
-def flying(kernel, path, *options):
+def flying(kernel, path, *options, machine=()):
     """It yields once the guest's own code is in the file."""
     options = ["-o", path, "--timeout", PATIENCE, "--checkpoint-steps", 200_000, *options]
     with (
         path.with_suffix(".log").open("wb") as log,
         running(
-            *(BACKWALK, "record", *options, "--", *small_machine(kernel), "-vga", "none"),
+            *(BACKWALK, "record", *options, "--", *small_machine(kernel), "-vga", "none", *machine),
             stdout=log,
             stderr=subprocess.STDOUT,
         ) as recorder,

@@ -23,6 +23,8 @@ def test_a_translation_lasts_until_the_guest_invalidates_it(tmp_path):
         "denied_write": NEW,
         "large": OLD,
         "large_invlpg": NEW,
+        "small_idle_pcid": OLD,
+        "large_idle_pcid": NEW,
         "faults": 0,
     }
     # Checkpoints fall while the first entry is stale, so this needs the saved TLB.

@@ -26,6 +26,24 @@ static void make_stale(Entry flags)
     *pte = NEW | flags;
 }
 
+/* Reads the stale page after another PCID has run, and this one has used so many more pages. */
+static uint64_t after_sleeping(unsigned pages)
+{
+    const uintptr_t root = READ_CR(3), no_flush = 1ul << 63, crowd = 0xc0000000;
+    static Entry *table;
+
+    table = table ?: new_frame();
+    make_stale(P | RW);
+    for (unsigned i = 0; i < pages; i++) {
+        *entry_for(current_root(), crowd + 0x1000 * i, 2) = link_to(table, 2);
+        table[i % ENTRIES] = OLD | P;
+        AT(uint8_t, crowd + 0x1000 * i);
+    }
+    WRITE_CR(3, root | 1 | no_flush);
+    WRITE_CR(3, root | no_flush);
+    return AT(uint64_t, PAGE);
+}
+
 void guest_main(void)
 {
     volatile Entry *pde = entry_for(current_root(), LARGE, 2);
@@ -78,5 +96,9 @@ void guest_main(void)
     report("large", AT(uint64_t, LARGE + 0x1000));
     invlpg(LARGE + 0x5000);
     report("large_invlpg", AT(uint64_t, LARGE + 0x1000));
+
+    WRITE_CR(4, READ_CR(4) | 1 << 17);
+    report("small_idle_pcid", after_sleeping(8000));
+    report("large_idle_pcid", after_sleeping(8200));
     report("faults", faults);
 }

@@ -1,6 +1,7 @@
-"""Processes, per-CPU data and stacks of Debian's kernel on several CPUs, against its own reports."""
+"""Processes, per-CPU data and stacks of Linux on several CPUs, against its own reports."""
 
 import re
+from itertools import pairwise
 
 import pytest
 from drgn.helpers.linux.percpu import per_cpu
@@ -101,7 +102,7 @@ def test_processes_that_run_at_once_each_have_their_own_history(recording, touch
         seen += changes
     assert sorted(seen, key=lambda change: change.time) == recording.pte_history(PAGE)
     lives = sorted((by_pid[pid].start, by_pid[pid].end) for _role, pid, *_ in touches[16:])
-    assert any(start < end for (_, end), (start, _) in zip(lives, lives[1:], strict=False))
+    assert any(start < end for (_, end), (start, _) in pairwise(lives))
 
 
 @LONG

@@ -280,9 +280,10 @@ class Engine:
 
     def stale_uses(self, interval: int, most_repeats: int) -> FirstUses:
         reply = _Reply(self._ask(Request.STALE_USES, interval, most_repeats))
-        local, every, count = reply.row(protocol.FLUSHES)
-        dropped = reply.rows(protocol.DROPPED_PAGE, count)
-        return FirstUses((local, every), dropped, protocol.FIRST_USE.iter_unpack(reply.rest))
+        flushes: dict[int, dict[int, int]] = {}
+        for scope, page, time in reply.rows(protocol.FLUSH, *reply.row(NUMBER)):
+            flushes.setdefault(scope, {})[page] = time
+        return FirstUses(flushes, protocol.FIRST_USE.iter_unpack(reply.rest))
 
     def stale_blame(self, interval: int, until: int, suspects: list[Suspect]) -> list[list[Clue]]:
         """The clues about each suspect."""

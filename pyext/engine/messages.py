@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, NewType
 
-from ..x86.entries import GLOBAL_BIT, PteChange, Writer
+from ..x86.entries import PteChange, Writer
 from ..x86.tlb import Loss
 from . import protocol
 from .conditions import Condition
@@ -69,18 +69,25 @@ class TableSurvey(NamedTuple):
         return protocol.BIRTH.iter_unpack(self.packed[3])
 
 
-def _word_of_suspect(field: str) -> slice:
+def _word_of_suspect(field: str) -> property:
     start = protocol.SUSPECT.offset_of(field)
-    return slice(start, start + 8)
-
-
-_CACHED_PAGE, _RIGHTS, _FRAME = map(_word_of_suspect, ["cached.page", "cached.rights", "frame"])
+    return property(lambda suspect: int.from_bytes(suspect[start : start + 8], "little"))
 
 
 class Suspect(bytes):
-    """One kind of access to one 4 KiB page, through one stale translation."""
+    """One kind of access to one 4 KiB page, through one stale entry of one CPU.
+
+    See passes/stale/uses.h.
+    """
 
     __slots__ = ()
+
+    cpu = _word_of_suspect("cpu")
+    page = _word_of_suspect("page")
+    frame = _word_of_suspect("frame")
+    reached = _word_of_suspect("reached")
+    cached_page = _word_of_suspect("cached.page")
+    cached_entry = _word_of_suspect("cached.leaf_address")
 
     @property
     def table_pages(self) -> tuple[int, ...]:
@@ -88,25 +95,18 @@ class Suspect(bytes):
         return protocol.SUSPECT.unpack(self)[:6]
 
     @property
-    def translation(self) -> tuple[int, bool]:
-        """The key of its translation in the TLB, and whether that is global."""
-        is_global = int.from_bytes(self[_RIGHTS], "little") & GLOBAL_BIT
-        return int.from_bytes(self[_CACHED_PAGE], "little"), bool(is_global)
-
-    @property
-    def frame(self) -> int:
-        return int.from_bytes(self[_FRAME], "little")
+    def leads_to_table(self) -> bool:
+        """Whether the cached entry is of an upper level, so that `frame` holds a page table."""
+        return bool(self.reached)
 
 
 class FirstUses(NamedTuple):
     """The stale uses of an interval, and the flushes of the translations that it began with."""
 
-    # When the local translations were first all flushed, and when the global ones were. Or NEVER.
-    cleared: tuple[int, int]
-    # Pairs of a translation's key and the time at which it first left the TLB by itself.
-    dropped: Iterator[tuple[int, int]]
-    # For each use, the bytes of its `Suspect`, its time, its `Novelty`, and when it was flushed.
-    uses: Iterator[tuple[bytes, int, int, int]]
+    # By scope, when each page first left it. Page 0 stands for all of them.
+    flushes: dict[int, dict[int, int]]
+    # For each use: the bytes of its `Suspect`, its time, `Novelty`, scope and time of flush.
+    uses: Iterator[tuple[bytes, int, int, int, int]]
 
 
 class Culprit(NamedTuple):
@@ -129,7 +129,11 @@ class Case(NamedTuple):
 
     time: int
     writer: Writer
+    entry: int
+    changes_page_size: bool
     page: int
+    cpu: int
+    is_table: bool
     descriptor: int
     descriptor_size: int
 
@@ -146,7 +150,8 @@ class VerdictQuestion(NamedTuple):
     freeing_code: Sequence[tuple[int, int]]
     cases: Sequence[Case]
     # From a time on, the uses of a suspect belong to the case with a number, or with NEVER to none.
-    bindings: Sequence[tuple[Suspect, int, int]]
+    # The last number is the time of its flush.
+    bindings: Sequence[tuple[Suspect, int, int, int]]
 
 
 class Verdicts(NamedTuple):
@@ -154,7 +159,7 @@ class Verdicts(NamedTuple):
     in_doubt: bool
     # The time, RIP, CR3, address, access, loss, cached and current entry, binding and verdict.
     uses: list[tuple[int, int, int, int, Access, Loss, int, int, int, StaleVerdict]]
-    # After the last interval, the uses that did turn out unflushed, counted over all requests.
+    # The uses that have turned out unflushed, counted over all requests.
     unflushed: list[int]
 
 

@@ -143,21 +143,23 @@ TOUCH = Row("BwTouch", "root paging page entry accessed written")
 # The stale-TLB finder.
 SUSPECT = Row(
     "BwSuspect",
-    f"ram_pages:6Q {_within('cached', _TRANSLATION)} page frame root paging lost_bits "
-    "entries:6Q type",
+    f"ram_pages:6Q {_within('cached', _TRANSLATION)} cpu page frame root paging lost_bits "
+    "entries:6Q type reached is_harmless",
 )
 _SUSPECT = f"suspect:{SUSPECT.size}s"
-FLUSHES = Row("BwFlushes", "local_cleared all_cleared dropped_count")
-DROPPED_PAGE = Row("BwDroppedPage", "page time")
-FIRST_USE = Row("BwFirstUse", f"{_SUSPECT} time novelty flushed")
+FLUSH = Row("BwFlush", "scope page time")
+ANY_PCID_IN_SCOPE = 0xFFFF
+FIRST_USE = Row("BwFirstUse", f"{_SUSPECT} time novelty scope flushed")
 CLUE = Row("BwClue", f"suspect kind {_within('change', _CHANGE)} callers:2Q")
 VERDICT_REQUEST = Row(
     "BwVerdictRequest",
     "interval is_first has_skipped is_last guest_ended most code_count case_count binding_count",
 )
 FREEING_CODE = Row("BwFreeingCode", "start end")
-CASE = Row("BwCase", "time writer page descriptor descriptor_size")
-BINDING = Row("BwBinding", f"{_SUSPECT} time case_number")
+CASE = Row(
+    "BwCase", "time writer entry changes_page_size page cpu is_table descriptor descriptor_size"
+)
+BINDING = Row("BwBinding", f"{_SUSPECT} time case_number flushed")
 VERDICTS = Row("BwVerdicts", "in_doubt use_count")
 JUDGED_USE = Row(
     "BwJudgedUse",
@@ -223,8 +225,9 @@ class StaleVerdict(StrEnum):
 
     - `OWN`: the code that changed the entry used the old translation itself.
     - `LATE`: the use came after that code had finished.
-    - `FREED`: the use came after Linux had freed the frame.
-    - `UNFLUSHED`: the use came after that code had gone back to waiting, and it never flushes.
+    - `FREED`: the use came after Linux had freed the frame, or the page table.
+    - `UNFLUSHED`: that code never flushes the TLB of this CPU. It had gone back to waiting, or it
+      flushed only its own TLB.
     - `IN_FLIGHT`: that code could still flush, so the use is not a bug.
     """
 

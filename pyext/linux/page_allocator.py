@@ -4,7 +4,7 @@ import warnings
 from contextlib import suppress
 
 from ..errors import AddressError, Error, SymbolWarning
-from ..symbols import isolation
+from ..symbols import kernel_memory
 from ..x86.entries import PAGE_SIZE
 from .program import import_drgn
 from .views import KernelReplay
@@ -46,8 +46,6 @@ class PageAllocator:
         if page not in self._frames:
             self._frames[page] = None
             with suppress(AddressError):  # a device's memory has none
-                self._frames[page] = isolation.physical_address(
-                    self._machine, page * PAGE_SIZE
-                ) or self._machine.physical_address(page * PAGE_SIZE)
+                self._frames[page] = kernel_memory.physical_address(self._machine, page * PAGE_SIZE)
         paddr = self._frames[page]
         return (0, 0) if paddr is None else (paddr + offset, min(self._size, PAGE_SIZE - offset))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ..analysis.paging.wording import changed_bits
+from ..analysis.paging.wording import changed_bits, writer
 from ..analysis.tlb.first_uses import MOST_USES
 from ..analysis.tlb.verdicts import StaleUse
 from ..engine.protocol import Access, StaleVerdict
@@ -36,7 +36,19 @@ def _headline(uses: list[StaleUse]) -> str:
         f"page {min(pages):#x}" if len(pages) == 1 else f"{len(pages):,} pages from {min(pages):#x}"
     )
     lost = " and ".join(dict.fromkeys(LOST[use.lost] for use in uses))
-    return f"{accesses} in {where} after the entry lost {lost}"
+    if any(use.table is None for use in uses):
+        return f"{accesses} in {where} after the entry lost {lost}"
+    if any(use.verdict is StaleVerdict.FREED for use in uses):
+        return f"{accesses} in {where} through a page table that was freed before its flush"
+    return f"{accesses} in {where} through a page table, after the entry above it lost {lost}"
+
+
+def _reason(use: StaleUse) -> str:
+    if use.verdict is StaleVerdict.FREED and use.table is not None:
+        return "after the page table was freed"
+    if use.verdict is StaleVerdict.UNFLUSHED and use.cpu != use.change.cpu:
+        return "on a CPU that the writer never made flush"
+    return _REASONS[use.verdict]
 
 
 def _flush(use: StaleUse, machine: Machine) -> str:
@@ -52,25 +64,28 @@ def _describe(finding: Finding, recording: Recording, machine: Machine) -> str:
     uses, place = finding.uses, recording.code_place
     stores = {use.change for use in uses}
     earliest = min(uses, key=lambda use: use.change.time)
-    store, verdicts = earliest.change, Counter(use.verdict for use in uses)
+    store, verdicts = earliest.change, Counter((use.verdict, _reason(use)) for use in uses)
     task = f", in {finding.task}" if finding.task else ""
+    who = writer(store, recording.cpus)
     fields = {
         "verdict": [
-            f"{verdict}: {_counted(count, 'use')} {_REASONS[verdict]}"
-            for verdict, count in verdicts.items()
+            f"{verdict}: {_counted(count, 'use')} {reason}"
+            for (verdict, reason), count in verdicts.items()
         ],
         "stores": [f"{len(stores):,} by this code; the first one follows"] * (len(stores) > 1),
         "store": [
-            f"time {store.time}, by {store.by} at {place(store.rip, store.time)}{task}",
+            f"time {store.time}, by {who} at {place(store.rip, store.time)}{task}",
             f"{LEVEL_NAMES[store.level]} {store.entry:#x} went from {store.old:#x} "
             f"to {store.new:#x} ({changed_bits(store)})",
         ],
+        "table": [] if earliest.table is None else [f"{earliest.table:#x}"],
         "stack": [printable(frame) for frame in finding.stack],
         "flushed": [_flush(earliest, machine)],
     }
     for label, use in (("first use", uses[0]), ("last use", uses[-1]))[: len(uses)]:
         code = place(use.rip, use.time)
-        fields[label] = [f"time {use.time}, {use.access} of {use.vaddr:#x} at {code}"]
+        cpu = f" on CPU {use.cpu}" * (recording.cpus > 1)
+        fields[label] = [f"time {use.time}, {use.access} of {use.vaddr:#x}{cpu} at {code}"]
     lines = [
         f"  {'' if index else label + ':':<11}{line}"
         for label, its_lines in fields.items()

@@ -5,7 +5,9 @@ It replays only the intervals that can hold those stores, so it needs no index.
 
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cache
+from typing import NamedTuple
 
 from ...engine.client import Engine
 from ...engine.messages import Clue, Culprit, Suspect
@@ -17,6 +19,13 @@ from .first_uses import FirstUse
 
 # By suspect and interval, oldest first.
 _Clues = dict[tuple[Suspect, int], list[Clue]]
+
+
+class Blame(NamedTuple):
+    """The store behind a use. `table` is set if a stale upper entry led the use to that table."""
+
+    culprit: Culprit
+    table: int | None
 
 
 def _clues_in(engine: Engine, interval: int, until: int, suspects: list[Suspect]) -> _Clues:
@@ -62,8 +71,25 @@ def _gather(pool: EnginePool, searches: list[_Search]) -> _Clues:
     return clues
 
 
-def find_culprits(store: Store, pool: EnginePool, uses: list[FirstUse]) -> list[Culprit | None]:
-    """A use has no culprit if no store is to blame, as when a global page outlives its tables."""
+def _blames(searches: list[_Search]) -> Iterator[Blame | None]:
+    """A translation that was stale from the start has the blame of the walk that cached it."""
+    by_walk: dict[tuple[int, int, int], Blame | None] = {}
+    for search in searches:
+        suspect, culprit = search.use.suspect, search.culprit
+        if suspect.leads_to_table:
+            blame = culprit and Blame(culprit, suspect.frame)
+            by_walk[suspect.cpu, suspect.page, suspect.reached] = blame
+            yield blame
+        elif culprit:
+            yield Blame(culprit, None)
+        elif search.use.is_left_out:
+            yield None
+        else:
+            yield by_walk.get((suspect.cpu, suspect.page, suspect.cached_entry))
+
+
+def find_blames(store: Store, pool: EnginePool, uses: list[FirstUse]) -> list[Blame | None]:
+    """A use has none if no store is to blame, as when a global page outlives its tables."""
 
     @cache
     def last_written(page: int, before: int) -> int:
@@ -79,4 +105,4 @@ def find_culprits(store: Store, pool: EnginePool, uses: list[FirstUse]) -> list[
             pages = search.use.suspect.table_pages
             search.interval = max(last_written(page, search.interval) for page in pages)
         searches = [search for search in searches if search.interval >= store.intervals.start]
-    return [search.culprit for search in everything]
+    return list(_blames(everything))

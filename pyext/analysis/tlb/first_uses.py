@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ...engine.client import Engine
 from ...engine.messages import FirstUses, Suspect
 from ...engine.pool import EnginePool
-from ...engine.protocol import NEVER, Novelty
+from ...engine.protocol import ANY_PCID_IN_SCOPE, NEVER, Novelty
 from ...store import Store
 from ...text.progress import progress_bar
 
@@ -26,14 +26,16 @@ class FirstUse:
     is_left_out: bool
 
 
-# For local and for global translations: by its key, the uses of each that is still cached.
-_Cached = tuple[defaultdict[int, list[FirstUse]], ...]
+# By scope and page, the uses of each translation that is still cached.
+_Cached = defaultdict[int, defaultdict[int, list[FirstUse]]]
 
 
 def _note_flushes(reply: FirstUses, cached: _Cached) -> None:
     """Note the flushes of what earlier intervals used."""
-    dropped = dict(reply.dropped) if any(cached) else {}
-    for pages, cleared_at in zip(cached, reply.cleared, strict=True):
+    for scope, pages in cached.items():
+        dropped = reply.flushes.get(scope, {})
+        of_any_pcid = reply.flushes.get(scope | ANY_PCID_IN_SCOPE, {})
+        cleared_at = min(dropped.get(0, NEVER), of_any_pcid.get(0, NEVER))
         for page in list(pages if cleared_at != NEVER else dropped.keys() & pages.keys()):
             for use in pages.pop(page):
                 use.flushed = min(cleared_at, dropped.get(page, NEVER))
@@ -46,13 +48,13 @@ def find_first_uses(store: Store, pool: EnginePool, most: int) -> list[FirstUse]
         (at, pool.submit(Engine.stale_uses, at, room_for_again)) for at in store.intervals
     )
     found: list[FirstUse] = []
-    cached: _Cached = defaultdict(list), defaultdict(list)
+    cached: _Cached = defaultdict(lambda: defaultdict(list))
     with progress_bar("Looking for stale uses", len(futures)) as advance:
         while futures:
             interval, future = futures.popleft()
             reply, left_out = future.result(), set()
             _note_flushes(reply, cached)
-            for suspect, time, novelty, flushed in reply.uses:
+            for suspect, time, novelty, scope, flushed in reply.uses:
                 room_for_again -= novelty == Novelty.STALE_AGAIN
                 if novelty == Novelty.NEW_SUSPECT:
                     left_out.discard(suspect)
@@ -62,8 +64,7 @@ def find_first_uses(store: Store, pool: EnginePool, most: int) -> list[FirstUse]
                     left_out.add(suspect)
                 use = FirstUse(Suspect(suspect), time, interval, flushed, suspect in left_out)
                 if flushed == NEVER:
-                    page, is_global = use.suspect.translation
-                    cached[is_global][page].append(use)
+                    cached[scope][use.suspect.cached_page].append(use)
                     use.flushed = None
                 found.append(use)
             advance(1)

@@ -9,7 +9,7 @@ from ...engine.pool import EnginePool
 from ...engine.protocol import StaleVerdict
 from ...recorder.ending import BY_THE_GUEST
 from ...store import Store
-from .blame import find_culprits
+from .blame import find_blames
 from .first_uses import find_first_uses
 from .verdicts import Allocator, StaleUse, judge
 
@@ -34,8 +34,8 @@ def find(
     store.check_tlb_is_recorded()
     with EnginePool(store.path, jobs) as pool:
         uses = find_first_uses(store, pool, most)
-        blamed = list(zip(uses, find_culprits(store, pool, uses), strict=True))
-    times = [culprit.change.time for _use, culprit in blamed if culprit]
+        blamed = list(zip(uses, find_blames(store, pool, uses), strict=True))
+    times = [blame.culprit.change.time for _use, blame in blamed if blame]
     if not times:
         return []
     guest_ended = store.fact("ended_by") in BY_THE_GUEST

@@ -34,6 +34,8 @@ typedef struct BwObserver {
     void (*switching)(BwVcpu *to);
     /* An exception is about to be delivered, or to turn into a double fault. */
     void (*exception)(const BwEvent *exception);
+    /* The CPU writes to a device: to a port, to MMIO, or to one of the APIC's MSRs. */
+    void (*output)(const BwEvent *write);
 
     /*
      * Which accesses to this page go to watched_access: BP_MEM_READ, BP_MEM_WRITE or both. The soft

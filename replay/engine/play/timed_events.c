@@ -148,6 +148,7 @@ static void input(BwEvent *event)
     logged = expect(event);
     if (event->kind == BW_MSR_WRITE) {
         check_value(logged, event);
+        BW_NOTIFY(output, event);
     } else if (logged->size != event->size && event->kind != BW_MSR_READ) {
         bw_fail(BW_DIVERGED, event->time, "%s has %u bytes, recorded with %u",
                 bw_event_describe(event).text, event->size, logged->size);
@@ -159,6 +160,7 @@ static void output(const BwEvent *event)
 {
     const BwEvent *next;
 
+    BW_NOTIFY(output, event);
     play_side_effects(event);
     next = event_at(position);
     if (next && next->kind == BW_CONSOLE && next->time == event->time) {

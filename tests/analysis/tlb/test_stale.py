@@ -118,7 +118,7 @@ def test_the_command_prints_one_finding_for_each_store(run, uses):
 
 def test_gdb_shows_the_tlb_and_the_findings(run, uses):
     one, whole, report, none = backwalk_gdb(
-        run, "tlb 0x40000000 + 1", "tlb", "tlb stale", "tlb 0x50000000", at=uses[0].time
+        run, "tlb 0x40000000 + 1", "tlb", "tlb stale", "tlb 0x8000000000", at=uses[0].time
     )
     assert one.splitlines()[1].split()[:3] == ["0x40000000", "4K", "0x130000"]
     pages, upper = whole.split("\n\n")
@@ -127,7 +127,7 @@ def test_gdb_shows_the_tlb_and_the_findings(run, uses):
     assert count == "2 entries, 1 stale"
     assert upper.rstrip().endswith("\n3 upper entries, 0 stale")
     assert report == output_of("stale", run.path, run.kernel)
-    assert none.startswith("the TLB has no entry for 0x50000000\n")
+    assert none.startswith("the TLB has no entry for 0x8000000000\n")
 
 
 def test_a_sound_kernel_has_no_finding(calls):

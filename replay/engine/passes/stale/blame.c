@@ -2,6 +2,7 @@
 
 #include "engine/machine/clock.h"
 #include "engine/passes/stale/blame.h"
+#include "engine/passes/stale/detour.h"
 #include "engine/passes/stale/stacks.h"
 #include "engine/play/file/reader.h"
 #include "engine/play/player.h"
@@ -20,18 +21,41 @@ static GByteArray *clues;
 
 static bool is_cached(const BwSuspect *suspect)
 {
-    const BwTranslation *found = bw_tlb_find(suspect->page);
+    bool holds = false;
 
-    return found && !memcmp(found, &suspect->cached, sizeof(*found));
+    if (suspect->cpu < bw_vcpu_count) {
+        BW_WITH_CPU (&bw_vcpus[suspect->cpu]) {
+            holds = bw_tlb_holds(&suspect->cached);
+        }
+    }
+    return holds;
 }
 
+/* A CPU that is not there yet has nothing cached, and is asked again when it walks. */
 static bool matches_tables(const BwSuspect *suspect)
 {
-    BwWalk walk = bw_walk((BwRoot){suspect->root, suspect->paging}, suspect->page,
-                          bw_env->efer & MSR_EFER_NXE);
+    bool matches = false;
 
-    return bw_walk_matches(&suspect->cached, suspect->paging, &walk, suspect->page,
-                           suspect->lost_bits);
+    if (suspect->cpu < bw_vcpu_count) {
+        BW_WITH_CPU (&bw_vcpus[suspect->cpu]) {
+            BwWalk walk = bw_walk((BwRoot){suspect->root, suspect->paging}, suspect->page,
+                                  bw_env->efer & MSR_EFER_NXE);
+
+            matches =
+                bw_leads_to_table(&suspect->cached)
+                    ? bw_walk_passes(&suspect->cached, suspect->paging, &walk, suspect->lost_bits)
+                    : bw_walk_matches(&suspect->cached, suspect->paging, &walk, suspect->page,
+                                      suspect->lost_bits);
+        }
+    }
+    return matches;
+}
+
+static bool matches_entry(const BwSuspect *suspect, uint64_t value)
+{
+    return bw_leads_to_table(&suspect->cached)
+               ? bw_link_matches(&suspect->cached, suspect->paging, value, suspect->lost_bits)
+               : bw_leaf_matches(&suspect->cached, value, suspect->lost_bits);
 }
 
 static void add_clue(const Case *one, BwClueKind kind, BwChange change)
@@ -69,9 +93,8 @@ static void examine(Case *one, BwChange change)
     change.level = level_of(suspect, change.entry);
     if (did_match && !one->matches) {
         add_clue(one, BW_CLUE_WALK_CHANGED, change);
-    } else if (change.entry == suspect->cached.leaf_address &&
-               bw_leaf_matches(&suspect->cached, change.old, suspect->lost_bits) &&
-               !bw_leaf_matches(&suspect->cached, change.new, suspect->lost_bits)) {
+    } else if (change.entry == suspect->cached.leaf_address && matches_entry(suspect, change.old) &&
+               !matches_entry(suspect, change.new)) {
         add_clue(one, BW_CLUE_LEAF_CHANGED, change);
     }
 }
@@ -99,17 +122,39 @@ static void changed(const BwChange *word)
     }
 }
 
-static int filling(const BwFill *fill)
+/* The walk has cached the entry that spans 2^bits bytes around its address. */
+static void note_cached(const BwFill *fill, unsigned bits)
 {
     const GPtrArray *concerned =
-        fill->walked ? g_hash_table_lookup(by_page, GSIZE_TO_POINTER(fill->translation->page))
-                     : NULL;
+        g_hash_table_lookup(by_page, GSIZE_TO_POINTER(deposit64(fill->vaddr, 0, bits, bits)));
 
     for (unsigned i = 0; concerned && i < concerned->len; i++) {
         Case *one = concerned->pdata[i];
+        const BwTranslation *cached = &one->suspect->cached;
+        BwCacheKind kind = bw_translation_kind(cached);
 
-        one->matches = matches_tables(one->suspect);
-        add_clue(one, BW_CLUE_CACHED, (BwChange){.time = bw_position(fill->ra).time});
+        if (one->suspect->cpu == bw_vcpu->number && kind != BW_PDPTE &&
+            (kind == BW_GLOBAL || bw_translation_pcid(cached) == bw_current_pcid()) &&
+            is_cached(one->suspect)) {
+            one->matches = matches_tables(one->suspect);
+            add_clue(one, BW_CLUE_CACHED, (BwChange){.time = bw_position(fill->ra).time});
+        }
+    }
+}
+
+static int filling(const BwFill *fill)
+{
+    BwPaging paging = bw_current_root().paging;
+    unsigned level, top;
+
+    if (!fill->walked) {
+        return 0;
+    }
+    top = fill->start ? bw_leaf_level(paging, bw_translation_bits(fill->start)) - 1
+                      : bw_top_level(paging);
+    for (level = bw_leaf_level(paging, bw_translation_bits(fill->translation)); level <= top;
+         level++) {
+        note_cached(fill, bw_span_bits(paging, level));
     }
     return 0;
 }

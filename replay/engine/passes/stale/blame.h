@@ -10,7 +10,7 @@ typedef enum BwClueKind {
     BW_CLUE_CACHED,
     /* The walk from the suspect's root matched it before this change, and does not after it. */
     BW_CLUE_WALK_CHANGED,
-    /* The same for the leaf entry that it came from, which that root need not reach. */
+    /* The same for the entry that it came from, which that root need not reach. */
     BW_CLUE_LEAF_CHANGED,
 } BwClueKind;
 

@@ -1,5 +1,7 @@
 #include "engine/qemu.h"
 
+#include <xxhash.h>
+
 #include "engine/machine/clock.h"
 #include "engine/passes/stale/first_uses.h"
 #include "engine/play/file/reader.h"
@@ -11,16 +13,43 @@ static GArray *rows;
 static uint64_t room_for_again;
 /* For each suspect, its latest row. */
 static GHashTable *latest;
-/* Local and global translations that are still cached: for each `page`, an array of its rows. */
-static GHashTable *held[2];
+/* What is still cached: for each scope, and in that for each `page`, an array of its rows. */
+static GHashTable *held;
 /* The frames of the suspects' tables, and when each word in them last changed. */
 static GHashTable *tables, *changed_at;
-static uint64_t first_cleared[2];
-static GHashTable *first_dropped;
+/* A set of BwFlush, which has only the first for each scope and page. */
+static GHashTable *flushes;
 
-static bool is_global(const BwTranslation *translation)
+static uint64_t scope_for(BwCacheKind kind, int pcid)
 {
-    return translation->rights & PG_GLOBAL_MASK;
+    return (uint64_t)bw_vcpu->number << 32 | kind << 16 | (pcid & BW_ANY_PCID_IN_SCOPE);
+}
+
+static uint64_t scope_of(const BwTranslation *translation)
+{
+    return scope_for(bw_translation_kind(translation), bw_translation_pcid(translation));
+}
+
+static guint hash_flush(gconstpointer flush)
+{
+    return XXH3_64bits(flush, offsetof(BwFlush, time));
+}
+
+static gboolean flush_the_same(gconstpointer one, gconstpointer other)
+{
+    return !memcmp(one, other, offsetof(BwFlush, time));
+}
+
+static bool has_flushed(uint64_t scope, uint64_t page)
+{
+    return g_hash_table_contains(flushes, &(BwFlush){.scope = scope, .page = page});
+}
+
+static void add_flush(BwFlush flush)
+{
+    if (!has_flushed(flush.scope, 0) && !has_flushed(flush.scope, flush.page)) {
+        g_hash_table_add(flushes, g_memdup2(&flush, sizeof(flush)));
+    }
 }
 
 static const BwFirstUse *row_while_cached(const BwSuspect *suspect)
@@ -60,16 +89,29 @@ static BwNovelty novelty_of(const BwSuspect *suspect)
     return room_for_again && room_for_again-- ? BW_STALE_AGAIN : BW_STALE_TOO_OFTEN;
 }
 
-static void used(const BwSuspect *suspect, const BwStaleUse *use)
+static GArray *rows_to_flush(uint64_t scope, uint64_t page)
 {
-    BwFirstUse row = {*suspect, use->time, novelty_of(suspect), BW_NEVER};
-    GHashTable *its_kind = held[is_global(&suspect->cached)];
-    GArray *its_rows = g_hash_table_lookup(its_kind, GSIZE_TO_POINTER(suspect->cached.page));
+    GHashTable *pages = g_hash_table_lookup(held, GSIZE_TO_POINTER(scope));
+    GArray *its_rows;
 
+    if (!pages) {
+        pages = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+        g_hash_table_insert(held, GSIZE_TO_POINTER(scope), pages);
+    }
+    its_rows = g_hash_table_lookup(pages, GSIZE_TO_POINTER(page));
     if (!its_rows) {
         its_rows = g_array_new(false, false, sizeof(rows->len));
-        g_hash_table_insert(its_kind, GSIZE_TO_POINTER(suspect->cached.page), its_rows);
+        g_hash_table_insert(pages, GSIZE_TO_POINTER(page), its_rows);
     }
+    return its_rows;
+}
+
+static void used(const BwSuspect *suspect, const BwStaleUse *use)
+{
+    BwFirstUse row = {*suspect, use->time, novelty_of(suspect), scope_of(&suspect->cached),
+                      BW_NEVER};
+    GArray *its_rows = rows_to_flush(row.scope, suspect->cached.page);
+
     g_array_append_val(its_rows, rows->len);
     g_hash_table_insert(latest, g_memdup2(suspect, sizeof(*suspect)), GSIZE_TO_POINTER(rows->len));
     g_array_append_val(rows, row);
@@ -79,42 +121,50 @@ static void used(const BwSuspect *suspect, const BwStaleUse *use)
     }
 }
 
-static gboolean note_flush(gpointer page G_GNUC_UNUSED, gpointer its_rows, gpointer time)
+static void note_flush(gpointer page G_GNUC_UNUSED, gpointer its_rows, gpointer time)
 {
     const GArray *indexes = its_rows;
 
     for (unsigned i = 0; i < indexes->len; i++) {
         ROW(g_array_index(indexes, guint, i))->flushed = GPOINTER_TO_SIZE(time);
     }
-    return true;
 }
 
 static void dropping(const BwTranslation *translation, uintptr_t ra)
 {
-    gpointer page = GSIZE_TO_POINTER(translation->page);
-    gpointer time = GSIZE_TO_POINTER(bw_position(ra).time);
-    GArray *its_rows = g_hash_table_lookup(held[is_global(translation)], page);
+    BwFlush flush = {scope_of(translation), translation->page, bw_position(ra).time};
+    GHashTable *pages = g_hash_table_lookup(held, GSIZE_TO_POINTER(flush.scope));
+    GArray *its_rows = pages ? g_hash_table_lookup(pages, GSIZE_TO_POINTER(flush.page)) : NULL;
 
-    if (bw_translation_kind(translation) == BW_UPPER) {
-        return;
-    }
     if (its_rows) {
-        note_flush(page, its_rows, time);
-        g_hash_table_remove(held[is_global(translation)], page);
+        note_flush(NULL, its_rows, GSIZE_TO_POINTER(flush.time));
+        g_hash_table_remove(pages, GSIZE_TO_POINTER(flush.page));
     }
-    if (first_cleared[is_global(translation)] == BW_NEVER &&
-        !g_hash_table_contains(first_dropped, page)) {
-        g_hash_table_insert(first_dropped, page, time);
-    }
+    add_flush(flush);
 }
 
-static void clearing(int pcid G_GNUC_UNUSED, unsigned kinds)
+static gboolean empty_if_covered(gpointer scope, gpointer pages, gpointer opaque)
 {
-    uint64_t time = bw_position(0).time;
+    const BwFlush *flush = opaque;
+    bool is_covered = GPOINTER_TO_SIZE(scope) == flush->scope ||
+                      (GPOINTER_TO_SIZE(scope) | BW_ANY_PCID_IN_SCOPE) == flush->scope;
 
-    for (int kind = 0; kinds & BW_LOCAL && kind <= !!(kinds & BW_GLOBAL); kind++) {
-        first_cleared[kind] = MIN(first_cleared[kind], time);
-        g_hash_table_foreach_remove(held[kind], note_flush, GSIZE_TO_POINTER(time));
+    if (is_covered) {
+        g_hash_table_foreach(pages, note_flush, GSIZE_TO_POINTER(flush->time));
+    }
+    return is_covered;
+}
+
+static void clearing(int pcid, unsigned kinds)
+{
+    for (BwCacheKind kind = 1; kind <= kinds; kind *= 2) {
+        BwFlush flush = {scope_for(kind, kind & (BW_GLOBAL | BW_PDPTE) ? BW_EVERY_PCID : pcid), 0,
+                         bw_position(0).time};
+
+        if (kinds & kind) {
+            g_hash_table_foreach_remove(held, empty_if_covered, &flush);
+            add_flush(flush);
+        }
     }
 }
 
@@ -136,29 +186,22 @@ static void reset(void)
     if (!rows) {
         rows = g_array_new(false, false, sizeof(BwFirstUse));
         latest = bw_suspect_table_new(g_free);
-        for (size_t kind = 0; kind < ARRAY_SIZE(held); kind++) {
-            held[kind] = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
-        }
+        held = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_hash_table_unref);
         tables = g_hash_table_new(NULL, NULL);
         changed_at = g_hash_table_new(NULL, NULL);
-        first_dropped = g_hash_table_new(NULL, NULL);
+        flushes = g_hash_table_new_full(hash_flush, flush_the_same, g_free, NULL);
     }
     g_array_set_size(rows, 0);
     g_hash_table_remove_all(latest);
     g_hash_table_remove_all(tables);
     g_hash_table_remove_all(changed_at);
-    g_hash_table_remove_all(first_dropped);
-    for (size_t kind = 0; kind < ARRAY_SIZE(held); kind++) {
-        g_hash_table_remove_all(held[kind]);
-        first_cleared[kind] = BW_NEVER;
-    }
+    g_hash_table_remove_all(flushes);
+    g_hash_table_remove_all(held);
 }
 
-static void append_pair(gpointer page, gpointer time, gpointer out)
+static void append_flush(gpointer flush, gpointer same G_GNUC_UNUSED, gpointer out)
 {
-    BwDroppedPage pair = {GPOINTER_TO_SIZE(page), GPOINTER_TO_SIZE(time)};
-
-    g_byte_array_append(out, (uint8_t *)&pair, sizeof(pair));
+    g_byte_array_append(out, flush, sizeof(BwFlush));
 }
 
 void bw_stale_first_uses(uint32_t interval, uint64_t most_again, GByteArray *out)
@@ -169,14 +212,14 @@ void bw_stale_first_uses(uint32_t interval, uint64_t most_again, GByteArray *out
         .observer = {.dropping = dropping, .clearing = clearing},
         .stores = {.watches = watches, .changed = changed},
     };
-    BwFlushes flushes;
+    uint64_t flush_count;
 
     bw_player_seek(bw_checkpoint_time(interval));
     reset();
     room_for_again = most_again;
     bw_watch_stale_uses(&watcher, bw_checkpoint_time(interval + 1));
-    flushes = (BwFlushes){first_cleared[0], first_cleared[1], g_hash_table_size(first_dropped)};
-    g_byte_array_append(out, (uint8_t *)&flushes, sizeof(flushes));
-    g_hash_table_foreach(first_dropped, append_pair, out);
+    flush_count = g_hash_table_size(flushes);
+    g_byte_array_append(out, (uint8_t *)&flush_count, sizeof(flush_count));
+    g_hash_table_foreach(flushes, append_flush, out);
     g_byte_array_append(out, (uint8_t *)rows->data, rows->len * sizeof(BwFirstUse));
 }

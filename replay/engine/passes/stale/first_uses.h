@@ -15,27 +15,26 @@ typedef enum BwNovelty {
     BW_STALE_TOO_OFTEN,
 } BwNovelty;
 
-/* What ended the translations that the interval began with. */
-typedef struct BwFlushes {
-    /* The first flush of all but the global ones, and the first flush of all. Or BW_NEVER. */
-    uint64_t local_cleared, all_cleared;
-    uint64_t dropped_count;
-} BwFlushes;
+/*
+ * A scope is what one flush can empty: one kind of entry with one PCID, on one CPU. With these bits
+ * set, it is that kind with every PCID.
+ */
+#define BW_ANY_PCID_IN_SCOPE 0xffff
 
-/* A translation's `page`, and the time at which it first left the TLB by itself. */
-typedef struct BwDroppedPage {
-    uint64_t page, time;
-} BwDroppedPage;
+/* When a translation's `page` first left a scope by itself, or with 0 when all of them did. */
+typedef struct BwFlush {
+    uint64_t scope, page, time;
+} BwFlush;
 
 typedef struct BwFirstUse {
     BwSuspect suspect;
-    uint64_t time, novelty;
+    uint64_t time, novelty, scope;
     /* When the translation left the TLB, or BW_NEVER if it outlasts the interval. */
     uint64_t flushed;
 } BwFirstUse;
 
 /*
- * Appends to `out` a BwFlushes, the BwDroppedPage rows, and the BwFirstUse rows by time. At most
+ * Appends to `out` the number of BwFlush rows, those rows, and the BwFirstUse rows by time. At most
  * `most_again` of those are BW_STALE_AGAIN.
  */
 void bw_stale_first_uses(uint32_t interval, uint64_t most_again, GByteArray *out);

@@ -1,17 +1,20 @@
 /*
  * Tracks the code that stored to a page table, until it has evidently finished. That code is known
  * by its kernel stack: it is parked when the CPU leaves that stack or takes an interrupt, and it
- * runs again when the CPU comes back.
+ * runs again when any CPU comes to that stack.
  */
 #pragma once
+
+#include "engine/machine/vcpu.h"
 
 typedef struct BwThread {
     /* When it returned to user mode, or BW_NEVER. */
     uint64_t finished;
-    /* When it last flushed the TLB as a whole, other than by changing the address space. */
-    uint64_t flushed_all;
-    /* Where and since when it is parked. */
-    uint64_t parked_stack, parked_time;
+    /* The CPU that runs it, or that last did, and how many steps it has made on all of them. */
+    unsigned cpu;
+    uint64_t steps;
+    /* Where and since when it is parked, and the frame of that place. */
+    uint64_t parked_stack, parked_time, parked_frame;
     bool is_interrupted;
 
     uint64_t first_seen, highest_parked_stack;
@@ -33,11 +36,18 @@ void bw_threads_free(void);
  */
 bool bw_threads_after_step(void (*settle)(uint64_t time));
 
-/* The thread that runs now, which is tracked from here on. In user mode it is finished at once. */
+/* The thread on the running CPU, which is tracked from here on. In user mode it is finished at
+ * once. */
 BwThread *bw_thread_adopt(uint64_t time);
 
 /* NULL if the code that runs now is not tracked. */
 BwThread *bw_running_thread(void);
+
+/* Its `steps` at a time since bw_run last returned. */
+uint64_t bw_running_thread_steps(uint64_t time);
+
+bool bw_thread_is_parked(const BwThread *thread);
+bool bw_threads_have_seen_user_mode(void);
 
 /*
  * Whether a thread that is parked at this stack pointer is as far out of its calls as it ever is.

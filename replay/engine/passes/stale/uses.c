@@ -5,6 +5,7 @@
 #include "engine/machine/clock.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/soft_tlb.h"
+#include "engine/passes/stale/detour.h"
 #include "engine/passes/stale/uses.h"
 #include "engine/passes/stale/watched_tables.h"
 
@@ -27,13 +28,14 @@ GHashTable *bw_suspect_table_new(GDestroyNotify free_key)
     return g_hash_table_new_full(hash_suspect, are_one_suspect, free_key, NULL);
 }
 
-static BwSuspect suspect_of(const BwFill *fill, BwRoot root, const BwWalk *walk)
+static BwSuspect suspect_of(const BwTranslation *cached, uint64_t frame, uint64_t vaddr,
+                            const BwWalk *walk)
 {
-    const BwTranslation *cached = fill->translation;
-    uint64_t page = BW_PAGE_OF(fill->vaddr);
+    BwRoot root = bw_current_root();
     BwSuspect suspect = {.cached = *cached,
-                         .page = page,
-                         .frame = bw_leaf_target(cached->leaf, bw_translation_bits(cached), page),
+                         .cpu = bw_vcpu->number,
+                         .page = BW_PAGE_OF(vaddr),
+                         .frame = BW_PAGE_OF(frame),
                          .root = root.table,
                          .paging = root.paging};
 
@@ -46,6 +48,36 @@ static BwSuspect suspect_of(const BwFill *fill, BwRoot root, const BwWalk *walk)
     return suspect;
 }
 
+static void report(const BwFill *fill, const BwWalk *walk, const BwSuspect *suspect, uint64_t lost)
+{
+    BwPosition here = bw_position(fill->ra);
+    uint64_t current = walk->count ? walk->entries[walk->count - 1].value : 0;
+
+    watcher->used(suspect, &(BwStaleUse){here.time, here.rip, bw_env->cr[3], fill->vaddr,
+                                         fill->type, lost, suspect->cached.leaf, current});
+}
+
+static void resuming(const BwFill *fill)
+{
+    BwRoot root = bw_current_root();
+    BwWalk walk = bw_walk(root, fill->vaddr, bw_env->efer & MSR_EFER_NXE);
+    BwDetour detour = bw_detour_of(fill, root.paging, &walk);
+    BwSuspect suspect;
+
+    if (!detour.loss.kind) {
+        return;
+    }
+    bw_cut_walk_at(fill->start, root.paging, &walk);
+    suspect = suspect_of(fill->start, detour.table, fill->vaddr, &walk);
+    suspect.lost_bits = detour.loss.bits;
+    suspect.type = fill->type;
+    suspect.reached = detour.reached;
+    suspect.is_harmless = detour.is_harmless;
+    if (watcher->wants(&suspect)) {
+        report(fill, &walk, &suspect, detour.loss.kind);
+    }
+}
+
 /* Returns whether the suspect's kind of access is worth seeing. */
 static bool examine(const BwFill *fill, const BwWalk *walk, BwSuspect *suspect)
 {
@@ -56,12 +88,9 @@ static bool examine(const BwFill *fill, const BwWalk *walk, BwSuspect *suspect)
     if (!loss.kind || !watcher->wants(suspect)) {
         return false;
     }
-    if (suspect->type == fill->type && fill->certain) {
-        BwPosition here = bw_position(fill->ra);
-        uint64_t current = walk->count ? walk->entries[walk->count - 1].value : 0;
-
-        watcher->used(suspect, &(BwStaleUse){here.time, here.rip, bw_env->cr[3], fill->vaddr,
-                                             fill->type, loss.kind, suspect->cached.leaf, current});
+    /* An access that has walked was reported with the upper entry that misled it. */
+    if (suspect->type == fill->type && fill->certain && !fill->walked) {
+        report(fill, walk, suspect, loss.kind);
     }
     return true;
 }
@@ -70,20 +99,23 @@ static int filling(const BwFill *fill)
 {
     BwRoot root = bw_current_root();
     BwWalk walk = bw_walk(root, fill->vaddr, bw_env->efer & MSR_EFER_NXE);
+    const BwTranslation *cached = fill->translation;
     BwSuspect suspect;
     int wanted = 0;
 
     bw_watched_tables_add(root.paging, &walk, fill->vaddr);
-    if (fill->walked ||
-        bw_walk_matches(fill->translation, root.paging, &walk, fill->vaddr, ~0ull)) {
+    if ((fill->walked && !fill->start) ||
+        bw_walk_matches(cached, root.paging, &walk, fill->vaddr, ~0ull)) {
         return 0;
     }
-    if (!walk.count || walk.entries[walk.count - 1].address != fill->translation->leaf_address) {
-        bw_watched_tables_keep_leaf(root.paging, fill->translation);
+    if (!walk.count || walk.entries[walk.count - 1].address != cached->leaf_address) {
+        bw_watched_tables_keep_leaf(root.paging, cached);
     }
-    suspect = suspect_of(fill, root, &walk);
+    suspect =
+        suspect_of(cached, bw_leaf_target(cached->leaf, bw_translation_bits(cached), fill->vaddr),
+                   fill->vaddr, &walk);
     for (suspect.type = MMU_DATA_LOAD; suspect.type <= MMU_INST_FETCH; suspect.type++) {
-        if (bw_usable_for(fill->translation, fill->mmu_idx) >> suspect.type & 1) {
+        if (bw_usable_for(cached, fill->mmu_idx) >> suspect.type & 1) {
             wanted |= examine(fill, &walk, &suspect) << suspect.type;
         }
     }
@@ -137,5 +169,6 @@ void bw_watch_stale_uses(const BwUseWatcher *with, uint64_t until)
     fetched_pages = fetched_pages ?: g_array_new(false, false, sizeof(uint64_t));
     bw_watched_tables_reset();
     observer.filling = filling;
+    observer.resuming = resuming;
     bw_watch_stores(&store_watcher, observer, until);
 }

@@ -1,5 +1,6 @@
 /*
- * Finds each access through a cached translation that no longer matches the page tables.
+ * Finds each access through a cached translation that no longer matches the page tables, and each
+ * walk that begins at such a cached entry of an upper level.
  *
  * Each fill of QEMU's soft TLB is compared with a walk, and a stale page is kept out of it. All
  * other accesses run at full speed.
@@ -12,16 +13,19 @@
 #define BW_NO_ENTRY UINT64_MAX
 #define BW_NEVER UINT64_MAX
 
-/* A stale translation of one 4 KiB page, as its uses found it. */
+/* What one CPU has cached for one 4 KiB page and is stale, as its uses found it. */
 typedef struct BwSuspect {
     /* The pages of RAM that hold `entries`. */
     uint64_t ram_pages[BW_MOST_LEVELS + 1];
     BwTranslation cached;
-    uint64_t page, frame, root, paging, lost_bits;
-    /* The walk from the root down, and then the cached leaf. BW_NO_ENTRY if outside RAM. */
+    /* For an upper entry, `frame` holds the table that it leads to. */
+    uint64_t cpu, page, frame, root, paging, lost_bits;
+    /* The walk from the root down, and then the cached entry. BW_NO_ENTRY if outside RAM. */
     uint64_t entries[BW_MOST_LEVELS + 1];
     /* The kind of access. */
     uint64_t type;
+    /* For an upper entry: where the walk from it ends, and whether a fresh one would do as much. */
+    uint64_t reached, is_harmless;
 } BwSuspect;
 
 typedef struct BwStaleUse {

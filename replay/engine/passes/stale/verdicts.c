@@ -1,8 +1,8 @@
 #include "engine/qemu.h"
 
 #include "engine/machine/clock.h"
+#include "engine/passes/stale/doubts.h"
 #include "engine/passes/stale/stacks.h"
-#include "engine/passes/stale/threads.h"
 #include "engine/passes/stale/verdicts.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
@@ -13,15 +13,10 @@
 
 typedef struct Case {
     BwCase given;
-    /* NULL until its store has been replayed, and for DMA. */
-    BwThread *thread;
+    /* It has no thread until its store has been replayed. */
+    BwDuty duty;
     uint64_t freed;
 } Case;
-
-/* A use in flight, whose writer was parked at this stack pointer. */
-typedef struct Doubt {
-    uint64_t use_number, time, case_number, stack;
-} Doubt;
 
 typedef struct Chain {
     /* The suspect's next binding, and the verdicts that it has had since the limit was reached. */
@@ -30,13 +25,11 @@ typedef struct Chain {
 } Chain;
 
 /* Of the whole search. */
-static GArray *cases, *doubts;
+static GArray *cases;
 static size_t adopted_count;
 static uint64_t use_count, room[2];
 /* For each frame of descriptors, an array of the numbers of its cases. */
 static GHashTable *descriptors;
-/* When each thread last ran INVLPG on each translation that is in doubt. */
-static GHashTable *invalidations;
 
 /* Of this request. */
 static const BwFreeingCode *freeing_code;
@@ -54,20 +47,41 @@ static void adopt_writers(uint64_t before)
          adopted_count++) {
         Case *one = CASE(adopted_count);
 
-        one->thread = one->given.writer == BW_BY_DMA ? NULL : bw_thread_adopt(one->given.time);
+        one->duty = bw_duty_adopt(&one->given);
     }
 }
 
-static BwVerdict verdict_on(const Case *one)
+/*
+ * A kernel that remaps its own stack with large pages, as 32-bit Linux does, has to write there
+ * before it can flush. The frames stay the same, and nobody has cleared a dirty bit.
+ */
+static bool is_remapping(const Case *one, const BwBinding *binding)
 {
+    return one->given.changes_page_size && binding->suspect.lost_bits == PG_DIRTY_MASK &&
+           binding->flushed != BW_NEVER;
+}
+
+/* BW_UNFLUSHED stands for a use in flight whose CPU has been passed over so far. */
+static BwVerdict verdict_on(const BwBinding *binding)
+{
+    const Case *one = CASE(binding->case_number);
+    const BwThread *thread = one->duty.thread;
+
+    if (one->given.is_table && one->freed != BW_NEVER) {
+        return BW_FREED;
+    }
     /* No flush follows a device's write. */
-    if (!one->thread || one->thread->finished != BW_NEVER) {
+    if (!thread || thread->finished != BW_NEVER) {
         return BW_LATE;
     }
-    if (one->thread == bw_running_thread()) {
-        return BW_OWN;
+    if (thread == bw_running_thread()) {
+        return is_remapping(one, binding) ? BW_IN_FLIGHT : BW_OWN;
     }
-    return one->freed == BW_NEVER ? BW_IN_FLIGHT : BW_FREED;
+    if (one->freed != BW_NEVER) {
+        return BW_FREED;
+    }
+    return bw_is_passed_over(&one->given, &one->duty, &binding->suspect) ? BW_UNFLUSHED
+                                                                         : BW_IN_FLIGHT;
 }
 
 static size_t binding_of(const BwSuspect *suspect)
@@ -88,7 +102,7 @@ static bool wants(const BwSuspect *suspect)
     if (bindings[at].case_number == BW_NEVER) {
         return false;
     }
-    if (chains[at].listed >> verdict_on(CASE(bindings[at].case_number)) & 1) {
+    if (chains[at].listed >> verdict_on(&bindings[at]) & 1) {
         some_run_unseen = true;
         return false;
     }
@@ -106,7 +120,7 @@ static bool merge(const BwJudgedUse *new)
         }
         if (earlier->use.vaddr == new->use.vaddr &&
             (earlier->use.type == MMU_INST_FETCH) == (new->use.type == MMU_INST_FETCH)) {
-            if (new->use.type == MMU_DATA_STORE) {
+            if (new->use.type == MMU_DATA_STORE && earlier->use.type != MMU_DATA_STORE) {
                 *earlier = *new;
             }
             return true;
@@ -115,30 +129,12 @@ static bool merge(const BwJudgedUse *new)
     return false;
 }
 
-static GBytes *invalidation_key(const BwThread *thread, uint64_t page)
-{
-    uint64_t key[] = {(uintptr_t)thread, page};
-
-    return g_bytes_new(key, sizeof(key));
-}
-
-static void add_doubt(uint64_t time, uint64_t case_number)
-{
-    const Case *one = CASE(case_number);
-    Doubt doubt = {use_count, time, case_number, one->thread->parked_stack};
-    GBytes *key = invalidation_key(one->thread, one->given.page);
-    BW_DEFER(g_bytes_unref, key);
-
-    g_array_append_val(doubts, doubt);
-    if (!g_hash_table_contains(invalidations, key)) {
-        g_hash_table_insert(invalidations, g_bytes_ref(key), NULL);
-    }
-}
-
 static void used(const BwSuspect *suspect, const BwStaleUse *use)
 {
     size_t at = binding_of(suspect);
     BwJudgedUse judged = {.use = *use};
+    const Case *one;
+    BwVerdict verdict;
     uint64_t *room_left;
 
     while (chains[at].next != NO_BINDING && bindings[chains[at].next].time <= use->time) {
@@ -149,19 +145,25 @@ static void used(const BwSuspect *suspect, const BwStaleUse *use)
         return;
     }
     adopt_writers(use->time);
+    one = CASE(bindings[at].case_number);
+    verdict = verdict_on(&bindings[at]);
+    /* A table that is out of use but intact misleads nobody, and some kernels keep it so. */
+    if (suspect->is_harmless && verdict != BW_FREED) {
+        return;
+    }
     judged.binding = at;
-    judged.verdict = verdict_on(CASE(bindings[at].case_number));
-    if (merge(&judged) || chains[at].listed >> judged.verdict & 1) {
+    judged.verdict = verdict == BW_UNFLUSHED ? BW_IN_FLIGHT : verdict;
+    if (merge(&judged) || chains[at].listed >> verdict & 1) {
         return;
     }
     room_left = &room[judged.verdict == BW_IN_FLIGHT];
     if (*room_left) {
         --*room_left;
     } else {
-        chains[at].listed |= 1 << judged.verdict;
+        chains[at].listed |= 1 << verdict;
     }
-    if (judged.verdict == BW_IN_FLIGHT) {
-        add_doubt(use->time, bindings[at].case_number);
+    if (judged.verdict == BW_IN_FLIGHT && one->duty.thread != bw_running_thread()) {
+        bw_doubts_add(&one->given, &one->duty, &bindings[at], use_count, use->time);
     }
     g_array_append_val(uses, judged);
     use_count++;
@@ -201,8 +203,10 @@ static void storing(uint64_t paddr, BwPosition here)
 
 static void after_step(void)
 {
+    bool has_news = bw_threads_after_step(adopt_writers) || has_freed;
+
     /* A use that is listed as in flight may be a finding the next time. */
-    if ((bw_threads_after_step(adopt_writers) || has_freed) && some_run_unseen) {
+    if ((bw_doubts_after_step() || has_news) && some_run_unseen) {
         some_run_unseen = false;
         bw_flush_soft_tlbs();
     }
@@ -212,70 +216,42 @@ static void after_step(void)
 static void invalidating(const uint64_t *vaddr, int pcid G_GNUC_UNUSED)
 {
     uint64_t time = bw_position(0).time;
-    BwThread *thread;
 
     adopt_writers(time);
-    thread = bw_running_thread();
-    if (thread && !vaddr) {
-        thread->flushed_all = time;
-    }
-    for (size_t i = 0; thread && vaddr && i < ARRAY_SIZE(bw_page_sizes); i++) {
-        GBytes *key =
-            invalidation_key(thread, deposit64(*vaddr, 0, bw_page_sizes[i], bw_page_sizes[i]));
-        BW_DEFER(g_bytes_unref, key);
-
-        if (g_hash_table_contains(invalidations, key)) {
-            g_hash_table_insert(invalidations, g_bytes_ref(key), GSIZE_TO_POINTER(time));
-        }
-    }
+    bw_doubts_note_flush(vaddr, time);
 }
 
-/* Whether the writer was at rest, and has not flushed the page or returned to user mode since. */
-static bool stands(const Doubt *doubt)
+static void output(const BwEvent *write)
 {
-    const Case *one = CASE(doubt->case_number);
-    GBytes *key = invalidation_key(one->thread, one->given.page);
-    BW_DEFER(g_bytes_unref, key);
+    adopt_writers(write->time);
+    bw_doubts_note_output(write);
+}
 
-    return one->thread->finished == BW_NEVER && one->thread->flushed_all < doubt->time &&
-           GPOINTER_TO_SIZE(g_hash_table_lookup(invalidations, key)) < doubt->time &&
-           bw_thread_rests_at(one->thread, doubt->stack);
+static void switching(BwVcpu *to G_GNUC_UNUSED)
+{
+    adopt_writers(bw_now());
 }
 
 static void answer(const BwVerdictRequest *request, GByteArray *out)
 {
-    BwVerdicts header = {.use_count = uses->len};
+    GArray *unflushed = g_array_new(false, false, sizeof(uint64_t));
+    BW_DEFER(g_array_unref, unflushed);
+    BwVerdicts header = {bw_doubts_settle(request, unflushed), uses->len};
 
-    while (doubts->len && !stands(&g_array_index(doubts, Doubt, doubts->len - 1))) {
-        g_array_set_size(doubts, doubts->len - 1);
-    }
-    header.in_doubt = doubts->len > 0;
     g_byte_array_append(out, (uint8_t *)&header, sizeof(header));
     g_byte_array_append(out, (uint8_t *)uses->data, uses->len * sizeof(BwJudgedUse));
-    for (size_t i = 0; request->is_last && i < doubts->len; i++) {
-        const Doubt *doubt = &g_array_index(doubts, Doubt, i);
-
-        if (stands(doubt) &&
-            (request->guest_ended ||
-             !bw_thread_may_be_cut_off(CASE(doubt->case_number)->thread, doubt->time))) {
-            g_byte_array_append(out, (uint8_t *)&doubt->use_number, sizeof(doubt->use_number));
-        }
-    }
+    g_byte_array_append(out, (uint8_t *)unflushed->data, unflushed->len * sizeof(uint64_t));
 }
 
 static void begin_search(uint64_t most)
 {
     if (!cases) {
         cases = g_array_new(false, false, sizeof(Case));
-        doubts = g_array_new(false, false, sizeof(Doubt));
         uses = g_array_new(false, false, sizeof(BwJudgedUse));
         descriptors = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
-        invalidations =
-            g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
         bound = bw_suspect_table_new(NULL);
     }
     g_array_set_size(cases, 0);
-    g_array_set_size(doubts, 0);
     bw_threads_free();
     adopted_count = use_count = 0;
     room[0] = room[1] = most;
@@ -285,6 +261,9 @@ static void add_case(const BwCase *given)
 {
     gpointer frame = GSIZE_TO_POINTER(BW_PAGE_OF(given->descriptor));
 
+    if (given->cpu >= BW_MOST_CPUS) {
+        bw_fail(BW_REFUSED, 0, "the request is malformed");
+    }
     if (given->descriptor_size) {
         if (!g_hash_table_contains(descriptors, frame)) {
             g_hash_table_insert(descriptors, frame, g_array_new(false, false, sizeof(guint)));
@@ -319,7 +298,10 @@ void bw_stale_verdicts(const uint8_t *bytes, size_t size, GByteArray *out)
     static const BwUseWatcher watcher = {
         .wants = wants,
         .used = used,
-        .observer = {.invalidating = invalidating, .probes = &bw_stack_probes},
+        .observer = {.invalidating = invalidating,
+                     .output = output,
+                     .switching = switching,
+                     .probes = &bw_stack_probes},
         .stores = {.watches = watches, .storing = storing, .after_step = after_step},
     };
     const BwVerdictRequest *request = (const BwVerdictRequest *)bytes;
@@ -336,8 +318,8 @@ void bw_stale_verdicts(const uint8_t *bytes, size_t size, GByteArray *out)
     }
     if (request->is_first || request->has_skipped) {
         g_hash_table_remove_all(descriptors);
-        g_hash_table_remove_all(invalidations);
         bw_threads_start();
+        bw_doubts_start();
     }
     take_rows(request);
     bw_watch_stale_uses(&watcher, bw_checkpoint_time(request->interval + 1));

@@ -6,14 +6,14 @@
 
 #include "engine/passes/stale/uses.h"
 
-/* The numbers are those of the protocol. Only the recording's end can show BW_UNFLUSHED. */
+/* The numbers are those of the protocol. Only later steps can show BW_UNFLUSHED. */
 typedef enum BwVerdict { BW_OWN, BW_LATE, BW_FREED, BW_UNFLUSHED, BW_IN_FLIGHT } BwVerdict;
 
-/* A store, and one frame that was used after it. Cases are numbered in the order of their times. */
+/* A store, and one frame that one CPU used after it. Cases are numbered by their times. */
 typedef struct BwCase {
-    uint64_t time, writer;
-    /* The translation's `page`. */
-    uint64_t page;
+    uint64_t time, writer, entry, changes_page_size;
+    /* The translation's `page` and its CPU, and whether the frame holds a page table. */
+    uint64_t page, cpu, is_table;
     /* Where the guest's kernel describes the frame, in physical memory. The size may be 0. */
     uint64_t descriptor, descriptor_size;
 } BwCase;
@@ -22,6 +22,8 @@ typedef struct BwCase {
 typedef struct BwBinding {
     BwSuspect suspect;
     uint64_t time, case_number;
+    /* When the translation leaves the TLB, or BW_NEVER. */
+    uint64_t flushed;
 } BwBinding;
 
 /* The addresses of a function that writes to a frame's descriptor only to free the frame. */
@@ -54,7 +56,7 @@ typedef struct BwJudgedUse {
 } BwJudgedUse;
 
 /*
- * Appends to `out` a BwVerdicts and the BwJudgedUse rows by time. After the last interval come the
- * numbers of the uses that turn out to be unflushed, counted over all requests.
+ * Appends to `out` a BwVerdicts and the BwJudgedUse rows by time. Then come the
+ * numbers of the uses that have turned out to be unflushed, counted over all requests.
  */
 void bw_stale_verdicts(const uint8_t *request, size_t size, GByteArray *out);

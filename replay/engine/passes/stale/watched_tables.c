@@ -5,8 +5,9 @@
 #include "engine/passes/stale/loss.h"
 #include "engine/passes/stale/watched_tables.h"
 
-/* A frame serves as the table of this level for the addresses from `base` on. */
+/* For this CPU, a frame serves as the table of this level for the addresses from `base` on. */
 typedef struct Role {
+    BwVcpu *vcpu;
     uint64_t base;
     unsigned level;
     /* It holds the leaf of a stale translation, so it counts whether a root reaches it or not. */
@@ -31,7 +32,7 @@ static void watch_table(const BwEntry *entry, BwPaging paging, uint64_t vaddr, b
 {
     /* The base of a root's role keeps its sign, so a root has a role for each half. */
     unsigned bits = bw_span_bits(paging, entry->level + 1);
-    Role role = {vaddr >> bits << bits, entry->level, is_kept};
+    Role role = {bw_vcpu, vaddr >> bits << bits, entry->level, is_kept};
     GArray *roles = roles_of(entry->address);
 
     if (!roles) {
@@ -45,7 +46,7 @@ static void watch_table(const BwEntry *entry, BwPaging paging, uint64_t vaddr, b
     for (unsigned i = 0; i < roles->len; i++) {
         Role *known = &g_array_index(roles, Role, i);
 
-        if (known->base == role.base && known->level == role.level) {
+        if (known->vcpu == bw_vcpu && known->base == role.base && known->level == role.level) {
             known->is_kept |= is_kept;
             return;
         }
@@ -73,20 +74,27 @@ bool bw_watched_tables_watches(uint64_t frame)
     return roles_of(frame);
 }
 
-static bool still_has_role(uint64_t frame, const Role *role)
+static bool root_gives_role(uint64_t frame, const Role *role)
 {
     BwRoot root = bw_current_root();
     unsigned depth = bw_top_level(root.paging) - role->level;
     BwWalk walk;
 
-    if (role->is_kept) {
-        return true;
-    }
     if (root.paging == BW_PAGING_OFF || !depth) {
         return root.paging != BW_PAGING_OFF && BW_PAGE_OF(root.table) == frame;
     }
     walk = bw_walk(root, role->base, true);
     return depth < walk.count && BW_PAGE_OF(walk.entries[depth].address) == frame;
+}
+
+static bool still_has_role(uint64_t frame, const Role *role)
+{
+    bool has_role = role->is_kept;
+
+    BW_WITH_CPU (role->vcpu) {
+        has_role = has_role || root_gives_role(frame, role);
+    }
+    return has_role;
 }
 
 /* A table that the root no longer reaches has nothing in the soft TLB, and may be data by now. */
@@ -105,29 +113,32 @@ bool bw_watched_tables_is_urgent(uint64_t frame)
     return false;
 }
 
-static void evict_mapped_by(const BwChange *entry, BwPaging paging, const Role *role)
+static void evict_mapped_by(const BwChange *word, const Role *role)
 {
-    uint64_t slot = entry->entry / bw_entry_size(paging) % bw_entry_count(paging, role->level);
-    unsigned bits = bw_span_bits(paging, role->level);
+    BwPaging paging = bw_current_root().paging;
+    BwChange entries[2];
 
-    bw_soft_tlb_evict(role->base | slot << bits, bits);
+    for (unsigned i = 0, count = bw_entries_changed(word, paging, entries); i < count; i++) {
+        uint64_t slot =
+            entries[i].entry / bw_entry_size(paging) % bw_entry_count(paging, role->level);
+        unsigned bits = bw_span_bits(paging, role->level);
+
+        if (entries[i].old & PG_PRESENT_MASK &&
+            (entries[i].old ^ entries[i].new) != PG_ACCESSED_MASK) {
+            bw_soft_tlb_evict(role->base | slot << bits, bits);
+        }
+    }
 }
 
 void bw_watched_tables_changed(const BwChange *word)
 {
-    BwPaging paging = bw_current_root().paging;
-    const GArray *roles = roles_of(word->entry);
-    BwChange entries[2];
+    const GArray *roles = word->writer == BW_BY_MMU ? NULL : roles_of(word->entry);
 
-    if (!roles || word->writer == BW_BY_MMU) {
-        return;
-    }
-    for (unsigned i = 0, count = bw_entries_changed(word, paging, entries); i < count; i++) {
-        if (entries[i].old & PG_PRESENT_MASK &&
-            (entries[i].old ^ entries[i].new) != PG_ACCESSED_MASK) {
-            for (unsigned j = 0; j < roles->len; j++) {
-                evict_mapped_by(&entries[i], paging, &g_array_index(roles, Role, j));
-            }
+    for (unsigned i = 0; roles && i < roles->len; i++) {
+        const Role *role = &g_array_index(roles, Role, i);
+
+        BW_WITH_CPU (role->vcpu) {
+            evict_mapped_by(word, role);
         }
     }
 }

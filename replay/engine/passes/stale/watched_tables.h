@@ -1,6 +1,6 @@
 /*
- * Watches the tables behind QEMU's soft TLB, so that a store to one evicts what it may have made
- * stale. The TLB model keeps it, and the next access comes back to the MMU.
+ * Watches the tables behind QEMU's soft TLBs, so that a store to one evicts what it may have made
+ * stale on any CPU. The TLB model keeps it, and the next access comes back to the MMU.
  */
 #pragma once
 
@@ -9,7 +9,7 @@
 
 void bw_watched_tables_reset(void);
 
-/* The soft TLB is about to hold `vaddr`, for as long as this walk does not change. */
+/* The running CPU's soft TLB is about to hold `vaddr`, for as long as this walk does not change. */
 void bw_watched_tables_add(BwPaging paging, const BwWalk *walk, uint64_t vaddr);
 
 /* The same for the entry that a translation came from, which the walk does not reach. */

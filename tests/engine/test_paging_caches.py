@@ -10,10 +10,10 @@ import zstandard
 
 import backwalk
 from backwalk import Loss, TlbKind
-from rig.command import backwalk as command
 from rig.command import output_of
+from rig.debugger import backwalk_gdb
 from rig.kernels import recorded_linux
-from rig.paging_oracle import GP, NO_FLUSH, PCIDE, PF, RW, A, P
+from rig.paging_oracle import GP, NO_FLUSH, PCIDE, PF, PGE, RW, A, G, P
 from rig.paging_script import DATA, PAGES, ROOTS, TABLES, Op, Script
 
 UD = 6
@@ -91,8 +91,8 @@ def test_entries_of_an_idle_pcid_are_judged_by_its_own_root(bitten):
         assert {(one.pcid, one.root, one.active) for one in stale} == {(1, ROOTS[0], False)}
         assert stale[1] in machine.tlb()
         assert stale[0].cached & A
-    done = command("shell", run.path, input=f"seek {time}\ntlb {page:#x}\n")
-    rows = [" ".join(line.split()) for line in done.stdout.splitlines()]
+    [listing] = backwalk_gdb(run, f"tlb {page:#x}", at=time)
+    rows = [" ".join(line.split()) for line in listing.splitlines()]
     entry = TABLES[1][0] + 16
     assert (
         f"0x1 {page:#x} 4K {OLD:#x} P RW US A {entry:#x} lost its frame: now {NEW | P:#x}" in rows
@@ -100,6 +100,24 @@ def test_entries_of_an_idle_pcid_are_judged_by_its_own_root(bitten):
     assert any(
         row.startswith(f"0x1 {page >> 21 << 21:#x} 2M PDE {TABLES[1][0]:#x} ") for row in rows
     )
+
+
+def test_a_pcids_own_page_hides_a_global_one(tmp_path):
+    """QEMU's soft TLB keeps global pages across a switch, and must not keep this one."""
+    script, steps = Script(4), []
+    page = script.address(2, 2, 2, 2) + DATA
+    map_page(script, ROOTS[0], 0, OLD)
+    map_page(script, ROOTS[1], 1, NEW | G)
+    script.do(Op.CR4, script.cpu.cr4 | PCIDE | PGE)
+    for root, pcid in [(0, 1), (1, 2), (0, 1), (0, 3), (0, 1)]:
+        script.do(Op.CR3, ROOTS[root] | pcid | NO_FLUSH)
+        named(script, steps, Op.LOAD, page)
+    # The walk for a first write replaces both.
+    script.do(Op.STORE, page, OLD)
+    script.do(Op.CR3, ROOTS[0] | 3 | NO_FLUSH)
+    named(script, steps, Op.LOAD, page)
+    found = outcomes_of(script, script.recorded(tmp_path), steps)
+    assert found == [(0, frame) for frame in (OLD, NEW, OLD, NEW, OLD, OLD)]
 
 
 def test_an_edit_of_a_top_entry_in_pae_mode_waits_for_cr3(tmp_path):

@@ -33,6 +33,7 @@ class EventKind(StrEnum):
     EXCEPTION = "exception"
     TRIPLE_FAULT = "triple-fault"
     SWITCH = "switch"
+    FILL = "fill"
 
 
 WITH_VECTOR = {EventKind.EXCEPTION, EventKind.INTERRUPT, EventKind.NMI, EventKind.TRAP}

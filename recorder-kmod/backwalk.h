@@ -9,6 +9,7 @@
 #include <linux/kvm_host.h>
 
 #include "backwalk_uapi.h"
+#include "paging.h"
 
 /* The module acts on these copies alone: user space can write anything to the mapped pages. */
 struct bw_ring {
@@ -17,13 +18,6 @@ struct bw_ring {
 	u64 head;
 	u64 tail;
 	u32 capacity;
-};
-
-/* The bits that KVM's walker has said it will set in one entry. */
-struct bw_announced {
-	gpa_t address;
-	u32 size;
-	u32 bits;
 };
 
 /* One attached VM. What changes while it runs is guarded by the mutex of its only vCPU. */
@@ -37,7 +31,9 @@ struct bw_session {
 	bool detaching;
 
 	struct bw_ring ring;
-	struct bw_announced announced;
+	struct bw_paging paging;
+	/* The CPU has been given our CR3, which KVM must not take for the guest's. */
+	bool shows_copies;
 	bool broken;
 	bool in_exit_handler;
 	bool in_cpuid_lookup;
@@ -46,19 +42,41 @@ struct bw_session {
 	bool armed_rdtscp;
 };
 
-enum bw_tsc_read {
-	BW_NO_TSC_READ,
-	BW_RDTSC,
-	BW_RDTSCP,
-	BW_UNREADABLE,
+/* An exit that the module has asked for. */
+struct bw_exit {
+	enum bw_exit_kind {
+		BW_NOT_OURS,
+		BW_RDTSC,
+		BW_RDTSCP,
+		/* One of those two, but its bytes cannot be read. */
+		BW_UNREADABLE,
+		BW_PAGE_FAULT,
+		BW_CR3_READ,
+		BW_CR3_WRITE,
+	} kind;
+	/* Whether KVM's own handler carries the instruction out. */
+	bool left_to_kvm;
+	gva_t address;
+	u32 error_code;
+	enum kvm_reg operand;
+};
+
+/* What KVM knows of an exit, in its vendor's terms. */
+struct bw_exit_info {
+	u32 reason;
+	u64 first, second;
+	u32 interruption, error_code;
 };
 
 /* What differs between AMD and Intel. Each call needs the vCPU loaded. */
 struct bw_vendor {
-	/* Make RDTSC(P) exit. Returns false if the vCPU is not as expected. */
+	/* Turn the module's exits on. Returns false if the vCPU is not as expected. */
 	bool (*arm)(struct bw_session *session, struct kvm_vcpu *vcpu);
 	void (*disarm)(struct bw_session *session, struct kvm_vcpu *vcpu);
-	enum bw_tsc_read (*classify)(struct kvm_vcpu *vcpu, u32 exit_reason);
+	/* Give an armed CPU the copies' root and CR0.WP, and then the guest's own again. */
+	void (*show_copies)(struct bw_session *session, struct kvm_vcpu *vcpu);
+	void (*hide_copies)(struct kvm_vcpu *vcpu);
+	struct bw_exit (*classify)(struct kvm_vcpu *vcpu, const struct bw_exit_info *info);
 };
 
 /* The parts of kvm.ko that it does not export. */
@@ -67,16 +85,15 @@ struct bw_kvm_symbols {
 	const bool *tdp_enabled;
 
 	void *vcpu_ioctl_run;
-	void *mark_page_dirty;
-	void *try_to_unsync;
+	void *translate32;
+	void *translate64;
+	void *invlpg;
 	void *inject_page_fault;
 	void *emulator_get_msr;
 	void *emulator_get_cpuid;
 
 	struct tracepoint *entry;
-	struct tracepoint *paging_element;
-	struct tracepoint *set_accessed_bit;
-	struct tracepoint *set_dirty_bit;
+	struct tracepoint *exit;
 	struct tracepoint *cpuid;
 };
 
@@ -101,23 +118,34 @@ void bw_ring_free(struct bw_ring *ring);
 unsigned long bw_ring_pages(const struct bw_ring *ring);
 struct page *bw_ring_page(const struct bw_ring *ring, unsigned long index);
 bool bw_ring_nearly_full(struct bw_ring *ring);
+void bw_stamp(struct kvm_vcpu *vcpu, struct backwalk_record *record);
+void bw_append(struct bw_session *session, const struct backwalk_record *record);
 void bw_log(struct bw_session *session, struct kvm_vcpu *vcpu, struct backwalk_record *record);
 
 /* run.c */
 void bw_before_run(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
 void bw_before_exit(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
 void bw_trace_entry(void *unused, struct kvm_vcpu *vcpu);
+void bw_trace_exit(void *unused, struct kvm_vcpu *vcpu);
 
 /* paging.c */
-void bw_before_mark_dirty(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
-void bw_before_unsync(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
+bool bw_follow_mode(struct bw_session *session, struct kvm_vcpu *vcpu);
+void bw_serve_fault(struct bw_session *session, struct kvm_vcpu *vcpu, gva_t address, u32 error);
+void bw_before_translate(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
+void bw_before_invlpg(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
 void bw_before_fault(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
-void bw_trace_paging_element(void *unused, u64 entry, int level);
-void bw_trace_accessed(void *unused, unsigned long table, unsigned int index, unsigned int size);
-void bw_trace_dirty(void *unused, unsigned long table, unsigned int index, unsigned int size);
+
+/* fills.c */
+void bw_fill_on_miss(struct bw_session *session, struct kvm_vcpu *vcpu, const struct bw_walk *walk,
+		     gva_t address, u64 leaf);
+void bw_fill_on_new_root(struct bw_session *session, struct kvm_vcpu *vcpu,
+			 struct backwalk_record *record, bool may_sleep);
+void bw_fill_after_fault(struct bw_session *session, struct kvm_vcpu *vcpu);
+void bw_expect_mapping(struct bw_paging *paging, gva_t address);
+void bw_forget_roots(struct bw_paging *paging);
 
 /* tsc.c */
-int bw_complete_tsc_read(struct bw_session *session, struct kvm_vcpu *vcpu, enum bw_tsc_read read);
+int bw_complete_tsc_read(struct bw_session *session, struct kvm_vcpu *vcpu, enum bw_exit_kind read);
 void bw_before_get_msr(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
 
 /* cpuid.c */
@@ -146,6 +174,19 @@ static inline void bw_fetch_register(struct kvm_vcpu *vcpu, enum kvm_reg reg)
 static inline bool bw_runs_nested_guest(const struct kvm_vcpu *vcpu)
 {
 	return vcpu->arch.hflags & HF_GUEST_MASK;
+}
+
+static inline void bw_set_register(struct kvm_vcpu *vcpu, enum kvm_reg reg, unsigned long value)
+{
+	vcpu->arch.regs[reg] = value;
+	vcpu->arch.regs_avail |= BIT(reg);
+	vcpu->arch.regs_dirty |= BIT(reg);
+}
+
+/* A guest of the guest's ends the recording, and until then its paging is left to KVM. */
+static inline bool bw_is_mmu_of(const struct bw_session *session, const struct kvm_vcpu *vcpu)
+{
+	return session->log_paging && !bw_runs_nested_guest(vcpu);
 }
 
 /* VMX emulates invalid guest state in long runs. This request ends one after its instruction. */

@@ -3,7 +3,8 @@
  * The interface of /dev/backwalk. One open file records one VM with one vCPU.
  *
  * Attach, then map the file from offset 0, shared: a page with struct backwalk_control, and after
- * it the ring of struct backwalk_record. Closing the file and its mappings detaches.
+ * it the ring of struct backwalk_record. Also map the copies of the guest's page tables, and give
+ * them to the VM as a memory slot. Closing the file and its mappings detaches.
  */
 #ifndef BACKWALK_UAPI_H
 #define BACKWALK_UAPI_H
@@ -12,13 +13,18 @@
 #include <linux/types.h>
 
 #define BACKWALK_DEVICE "/dev/backwalk"
-#define BACKWALK_ABI_VERSION 1
+#define BACKWALK_ABI_VERSION 2
 
 #define BACKWALK_RING_OFFSET 4096
 #define BACKWALK_FEWEST_RECORDS 4096
 #define BACKWALK_MOST_RECORDS 65536
 
-/* Log the MMU's writes and page faults, and keep the shadow tables in sync with the guest's. */
+/* Where the copies lie in the file, and in the guest's physical memory, where a PC has nothing. */
+#define BACKWALK_COPIES_OFFSET 0x40000000
+#define BACKWALK_COPIES_ADDRESS 0xff000000
+#define BACKWALK_COPIES_SIZE 0x400000
+
+/* Be the guest's TLB, and log its fills, the MMU's writes and page faults. */
 #define BACKWALK_LOG_PAGING 0x1
 
 struct backwalk_attach {
@@ -38,13 +44,13 @@ struct backwalk_attach {
  * EFAULT	the argument cannot be read
  * EBADF	vm_fd is not the descriptor of a VM
  * EPERM	the VM belongs to another process
- * EOPNOTSUPP	nested paging is on
+ * EOPNOTSUPP	nested paging is off
  * EALREADY	this file is attached already
  * EBUSY	another file is attached to the VM
  * EEXIST	the VM has a vCPU
  * ENXIO	the VM has an in-kernel interrupt controller
  * ENOEXEC	KVM cannot be hooked; the kernel's log says why
- * ENOMEM	no memory for the ring
+ * ENOMEM	no memory for the ring or the copies
  */
 #define BACKWALK_ATTACH _IOW(0xBA, 0x20, struct backwalk_attach)
 
@@ -61,6 +67,28 @@ enum backwalk_kind {
 	BACKWALK_FAULT,
 	/* CPUID gave `leaf`, which is EAX, EBX, ECX and EDX. */
 	BACKWALK_CPUID,
+	/* `size` runs of `pages`, which belong to the next BACKWALK_FILL. */
+	BACKWALK_PAGES,
+	/* The TLB has dropped what the flags in `value` say, and then cached those pages. */
+	BACKWALK_FILL,
+};
+
+/* The TLB dropped all but the global pages, or all. */
+#define BACKWALK_DROPPED_LOCAL 0x1
+#define BACKWALK_DROPPED_ALL 0x2
+/* The cause of a fill: an access to `address` missed, or `address` was written to CR3. */
+#define BACKWALK_ON_MISS 0x4
+#define BACKWALK_ON_NEW_ROOT 0x8
+
+#define BACKWALK_RUNS_IN_RECORD 8
+
+/*
+ * `first` is a virtual address plus the logarithm of a page size, and bit n of `mask` stands for
+ * the nth page from there. With BACKWALK_DIRTY in `first` they count as dirty, even in a ROM.
+ */
+struct backwalk_pages {
+	__u64 first;
+	__u64 mask;
 };
 
 /* RIP and the registers, in the order of their encoding, are from before the instruction. */
@@ -75,7 +103,10 @@ struct backwalk_record {
 		__u32 leaf[4];
 	};
 	__u64 rip;
-	__u64 regs[16];
+	union {
+		__u64 regs[16];
+		struct backwalk_pages pages[BACKWALK_RUNS_IN_RECORD];
+	};
 };
 
 /* When the ring is nearly full, KVM_RUN fails with EINTR until the reader has caught up. */
@@ -89,6 +120,8 @@ struct backwalk_control {
 	__u32 left_after_tsc;
 	/* Set for good if an event could not be logged, and KVM_RUN then fails with EIO. */
 	__u32 broken;
+	/* Set this to have the next KVM_RUN empty the TLB first. That is not logged. */
+	__u32 empty_tlb;
 };
 
 #endif

@@ -7,6 +7,9 @@
 #include <linux/module.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
+#include <linux/vmalloc.h>
+
+#define FIRST_COPY PFN_DOWN(BACKWALK_COPIES_OFFSET)
 
 struct bw_file {
 	struct mutex attach_lock;	/* Only one of two racing attaches may win. */
@@ -47,20 +50,24 @@ static long device_ioctl(struct file *file, unsigned int command, unsigned long 
 	return attach(file->private_data, &request);
 }
 
-static vm_fault_t ring_fault(struct vm_fault *fault)
+static vm_fault_t device_fault(struct vm_fault *fault)
 {
-	struct bw_ring *ring = &attached_session(fault->vma->vm_file)->ring;
+	struct bw_session *session = attached_session(fault->vma->vm_file);
+	pgoff_t copy = fault->pgoff - FIRST_COPY;
 
 	/* mremap can grow a mapping past the size that mmap checked. */
-	if (fault->pgoff >= bw_ring_pages(ring))
+	if (fault->pgoff < bw_ring_pages(&session->ring))
+		fault->page = bw_ring_page(&session->ring, fault->pgoff);
+	else if (copy < BW_TABLES)
+		fault->page = vmalloc_to_page(session->paging.copies.shown + copy * PAGE_SIZE);
+	else
 		return VM_FAULT_SIGBUS;
-	fault->page = bw_ring_page(ring, fault->pgoff);
 	get_page(fault->page);
 	return 0;
 }
 
-static const struct vm_operations_struct ring_operations = {
-	.fault = ring_fault,
+static const struct vm_operations_struct mapping_operations = {
+	.fault = device_fault,
 };
 
 static int device_mmap(struct file *file, struct vm_area_struct *vma)
@@ -69,10 +76,10 @@ static int device_mmap(struct file *file, struct vm_area_struct *vma)
 
 	if (!session)
 		return -ENODEV;
-	if (!(vma->vm_flags & VM_SHARED) || vma->vm_pgoff ||
-	    vma_pages(vma) > bw_ring_pages(&session->ring))
+	if (!(vma->vm_flags & VM_SHARED) || (vma->vm_pgoff && vma->vm_pgoff != FIRST_COPY) ||
+	    vma_pages(vma) > (vma->vm_pgoff ? BW_TABLES : bw_ring_pages(&session->ring)))
 		return -EINVAL;
-	vma->vm_ops = &ring_operations;
+	vma->vm_ops = &mapping_operations;
 	return 0;
 }
 

@@ -20,8 +20,9 @@ static const struct function_hook {
 	void (*before)(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
 } function_hooks[] = {
 	{ &vendor_handle_exit, bw_before_exit },
-	{ &bw_kvm.mark_page_dirty, bw_before_mark_dirty },
-	{ &bw_kvm.try_to_unsync, bw_before_unsync },
+	{ &bw_kvm.translate64, bw_before_translate },
+	{ &bw_kvm.translate32, bw_before_translate },
+	{ &bw_kvm.invlpg, bw_before_invlpg },
 	{ &bw_kvm.inject_page_fault, bw_before_fault },
 	{ &bw_kvm.vcpu_ioctl_run, bw_before_run },
 	{ &bw_kvm.emulator_get_msr, bw_before_get_msr },
@@ -33,9 +34,7 @@ static const struct trace_hook {
 	void *probe;
 } trace_hooks[] = {
 	{ &bw_kvm.entry, bw_trace_entry },
-	{ &bw_kvm.paging_element, bw_trace_paging_element },
-	{ &bw_kvm.set_accessed_bit, bw_trace_accessed },
-	{ &bw_kvm.set_dirty_bit, bw_trace_dirty },
+	{ &bw_kvm.exit, bw_trace_exit },
 	{ &bw_kvm.cpuid, bw_trace_cpuid },
 };
 

@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
- * The MMU's writes and the guest's page faults.
+ * The guest's MMU. The CPU walks the module's copies of the page tables, and exits where they have
+ * no answer. This then walks the real tables, and either sets and logs their accessed and dirty
+ * bits, or gives the guest its page fault. KVM's emulator translates in the same way.
  *
- * KVM's walker announces an A or D bit by a tracepoint, and then tries a compare-and-exchange. It
- * skips that for a table in ROM, and starts the walk again if the entry has changed, as an entry
- * does that serves at two levels. Only after a success does it mark the table's page dirty, and it
- * does so at once. That call is therefore what logs the bits.
+ * INVLPG, a page fault and a change of the paging mode drop what the architecture says, and a
+ * replay does the same by itself. Every other change to the copies is logged.
  */
 #include "backwalk.h"
+
+#define ACCESS_BITS (PFERR_WRITE_MASK | PFERR_USER_MASK | PFERR_FETCH_MASK)
 
 /* How KVM's private struct x86_exception begins. */
 struct raised_exception {
@@ -16,91 +18,204 @@ struct raised_exception {
 	u16 error_code;
 	bool nested;
 	u64 address;
+	u8 asynchronous;
 };
 
-static void announce(unsigned long table, unsigned int index, unsigned int size, u32 bit)
+static bool flushes_all(const struct bw_mode *old, const struct bw_mode *new)
 {
-	gpa_t address = gfn_to_gpa(table) + index * size;
-	struct bw_session *session = bw_running_session();
-
-	if (!session || !session->log_paging)
-		return;
-	if (session->announced.address != address)
-		session->announced.bits = 0;
-	session->announced.address = address;
-	session->announced.size = size;
-	session->announced.bits |= bit;
+	return old->levels != new->levels || old->entry_size != new->entry_size ||
+	       old->large_pages != new->large_pages || old->global_pages != new->global_pages ||
+	       old->smep < new->smep;
 }
 
-void bw_trace_accessed(void *unused, unsigned long table, unsigned int index, unsigned int size)
+/* Catches up with the control registers. It does not sleep. Returns whether paging is on. */
+bool bw_follow_mode(struct bw_session *session, struct kvm_vcpu *vcpu)
 {
-	announce(table, index, size, BACKWALK_ACCESSED);
+	struct bw_paging *paging = &session->paging;
+	struct bw_mode old = paging->copies.mode, new = bw_mode_of(vcpu);
+
+	if (paging->starts_afresh || flushes_all(&old, &new)) {
+		bw_copies_drop_all(&paging->copies);
+		paging->cr3 = vcpu->arch.cr3;
+		paging->starts_afresh = false;
+	}
+	if (old.levels != new.levels || old.large_pages != new.large_pages)
+		bw_forget_roots(paging);
+	paging->copies.mode = new;
+	if (old.write_protect != new.write_protect)
+		bw_copies_show_all(&paging->copies);
+	/* A task switch loads CR3 with no exit of its own. */
+	if (new.levels && paging->cr3 != vcpu->arch.cr3) {
+		struct backwalk_record record = {};
+
+		bw_stamp(vcpu, &record);
+		bw_fill_on_new_root(session, vcpu, &record, false);
+	}
+	return new.levels;
 }
 
-void bw_trace_dirty(void *unused, unsigned long table, unsigned int index, unsigned int size)
-{
-	announce(table, index, size, BACKWALK_DIRTY);
-}
-
-/* The walker reads entries again, so a write that is still unconfirmed did not happen. */
-void bw_trace_paging_element(void *unused, u64 entry, int level)
-{
-	struct bw_session *session = bw_running_session();
-
-	if (session)
-		session->announced.bits = 0;
-}
-
-static void log_bit(struct bw_session *session, struct kvm_vcpu *vcpu, u32 bit)
+static void log_bit(struct bw_session *session, struct kvm_vcpu *vcpu, gpa_t entry, u8 bit)
 {
 	struct backwalk_record record = {
 		.kind = BACKWALK_MMU,
-		.size = session->announced.size,
-		.address = session->announced.address,
+		.size = session->paging.copies.mode.entry_size,
+		.address = entry,
 		.value = bit,
 	};
 
 	bw_log(session, vcpu, &record);
 }
 
-/* kvm_vcpu_mark_page_dirty(vcpu, gfn) */
-void bw_before_mark_dirty(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call)
+/* Nothing else writes the guest's memory while its vCPU runs. A table in ROM stays as it is. */
+static void set_bits(struct bw_session *session, struct kvm_vcpu *vcpu, const struct bw_walk *walk,
+		     int level, u8 bits)
 {
-	struct bw_announced *announced = &session->announced;
+	gpa_t entry = walk->address[level - 1];
+	u8 old, new;
 
-	if (gpa_to_gfn(announced->address) == regs_get_kernel_argument(call, 1)) {
-		if (announced->bits & BACKWALK_ACCESSED)
-			log_bit(session, vcpu, BACKWALK_ACCESSED);
-		if (announced->bits & BACKWALK_DIRTY)
-			log_bit(session, vcpu, BACKWALK_DIRTY);
-	}
-	announced->bits = 0;
+	/* An entry that serves at several levels may have got them since the walk. */
+	if (!(bits & ~walk->entry[level - 1]) || kvm_vcpu_read_guest(vcpu, entry, &old, 1))
+		return;
+	new = old | bits;
+	if (new == old || kvm_vcpu_write_guest(vcpu, entry, &new, 1))
+		return;
+	if ((old ^ new) & BACKWALK_ACCESSED)
+		log_bit(session, vcpu, entry, BACKWALK_ACCESSED);
+	if ((old ^ new) & BACKWALK_DIRTY)
+		log_bit(session, vcpu, entry, BACKWALK_DIRTY);
 }
 
-/*
- * mmu_try_to_unsync_pages(kvm, slot, gfn, can_unsync, prefetch). Without can_unsync a shadowed
- * table stays write-protected, and each store to it drops the translations behind the entry.
- */
-void bw_before_unsync(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call)
+static bool serves(struct kvm_vcpu *vcpu, const struct bw_mode *mode, u64 leaf, u64 access)
 {
-	if (session->log_paging)
-		call->cx = false;
+	return leaf && (leaf & _PAGE_DIRTY || !(access & PFERR_WRITE_MASK)) &&
+	       bw_allows(vcpu, mode, leaf, access);
+}
+
+/* Returns true once the page is cached, and otherwise adds the cause of the fault to @error. */
+static bool walk_and_cache(struct bw_session *session, struct kvm_vcpu *vcpu, gva_t address,
+			   u64 access, u32 *error)
+{
+	const struct bw_mode *mode = &session->paging.copies.mode;
+	u8 used = BACKWALK_ACCESSED | (access & PFERR_WRITE_MASK ? BACKWALK_DIRTY : 0);
+	struct bw_walk walk;
+	int level, err = bw_walk(vcpu, mode, address, 0, &walk);
+	u64 leaf;
+
+	if (err) {
+		*error |= err == -ENOENT ? 0 : PFERR_PRESENT_MASK | PFERR_RSVD_MASK;
+		return false;
+	}
+	leaf = bw_cached_form(mode, walk.entry[walk.level - 1] | used, walk.level, walk.rights);
+	if (!bw_allows(vcpu, mode, leaf, access)) {
+		*error |= PFERR_PRESENT_MASK;
+		return false;
+	}
+	for (level = mode->levels; level > walk.level; level--)
+		set_bits(session, vcpu, &walk, level, BACKWALK_ACCESSED);
+	set_bits(session, vcpu, &walk, level, used);
+	bw_fill_on_miss(session, vcpu, &walk, address, leaf);
+	return true;
+}
+
+static void log_fault(struct bw_session *session, struct kvm_vcpu *vcpu, gva_t address, u32 error)
+{
+	struct backwalk_record record = {
+		.kind = BACKWALK_FAULT,
+		.address = address,
+		.value = error,
+	};
+
+	bw_log(session, vcpu, &record);
+	if (bw_follow_mode(session, vcpu)) {
+		bw_copies_drop_page(&session->paging.copies, vcpu, address);
+		bw_expect_mapping(&session->paging, address);
+	}
+}
+
+/* The CPU has met a fault in the copies. If it was delivering an event, KVM does that again. */
+void bw_serve_fault(struct bw_session *session, struct kvm_vcpu *vcpu, gva_t address, u32 error)
+{
+	struct bw_copies *copies = &session->paging.copies;
+	u64 access = error & ACCESS_BITS;
+	struct bw_leaf leaf;
+
+	if (!bw_follow_mode(session, vcpu))
+		return;
+	if (!(error & PFERR_USER_MASK) && bw_kvm.ops->get_cpl(vcpu) == 3)
+		access |= PFERR_IMPLICIT_ACCESS;
+	leaf = bw_copies_find(copies, address);
+	if (!serves(vcpu, &copies->mode, leaf.value, access)) {
+		error &= ACCESS_BITS;
+		if (walk_and_cache(session, vcpu, address, access, &error))
+			return;
+	} else if (bw_copies_show_for(copies, &leaf, access)) {
+		return;
+	} else if (!(error & PFERR_PRESENT_MASK)) {
+		return bw_break(session, "the guest has overwritten the copies of its page tables");
+	}
+	/* If the cached page seemed to serve, the CPU knows better, as of an implicit access. */
+	log_fault(session, vcpu, address, error);
+	vcpu->arch.cr2 = address;
+	kvm_queue_exception_e(vcpu, PF_VECTOR, error);
+}
+
+static gpa_t translate_for_emulator(struct kvm_vcpu *vcpu, struct kvm_mmu *mmu, gva_t address,
+				    u64 access, struct raised_exception *fault)
+{
+	struct bw_session *session = bw_session_of(vcpu->kvm);
+	struct bw_copies *copies = &session->paging.copies;
+	u32 error = access & ACCESS_BITS;
+	struct bw_leaf leaf;
+
+	if (!bw_follow_mode(session, vcpu))
+		return address;
+	if (copies->mode.levels <= 3)
+		address = (u32)address;
+	if (!copies->mode.smep && !(copies->mode.entry_size == 8 && vcpu->arch.efer & EFER_NX))
+		error &= ~PFERR_FETCH_MASK;
+	leaf = bw_copies_find(copies, address);
+	if (!serves(vcpu, &copies->mode, leaf.value, access)) {
+		if (!walk_and_cache(session, vcpu, address, access, &error)) {
+			if (fault)
+				*fault = (struct raised_exception){ PF_VECTOR, true, error, false,
+								    address };
+			return INVALID_GPA;
+		}
+		leaf = bw_copies_find(copies, address);
+	}
+	return bw_target(&copies->mode, leaf.value, leaf.table->level, address);
+}
+
+/* paging32_gva_to_gpa or paging64_gva_to_gpa(vcpu, mmu, address, access, fault) */
+void bw_before_translate(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call)
+{
+	if (bw_is_mmu_of(session, vcpu))
+		bw_divert(call, translate_for_emulator);
 }
 
 /* kvm_inject_page_fault(vcpu, fault) raises a fault once, however often its delivery is tried. */
 void bw_before_fault(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call)
 {
 	const struct raised_exception *fault = (void *)regs_get_kernel_argument(call, 1);
-	struct backwalk_record record = {
-		.kind = BACKWALK_FAULT,
-		.address = fault->address,
-		.value = fault->error_code,
-	};
 
-	if (!session->log_paging)
+	if (!bw_is_mmu_of(session, vcpu))
 		return;
 	if (fault->vector == PF_VECTOR && fault->has_error_code)
-		bw_log(session, vcpu, &record);
+		log_fault(session, vcpu, fault->address, fault->error_code);
 	else
 		bw_break(session, "cannot confirm the layout of KVM's page faults");
+}
+
+/* kvm_mmu_invlpg(vcpu, address) */
+void bw_before_invlpg(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call)
+{
+	struct bw_copies *copies = &session->paging.copies;
+	gva_t address = regs_get_kernel_argument(call, 1);
+
+	if (!bw_is_mmu_of(session, vcpu) || !bw_follow_mode(session, vcpu))
+		return;
+	if (copies->mode.levels <= 3)
+		bw_copies_drop_page(copies, vcpu, (u32)address);
+	else if (__is_canonical_address(address, bw_page_bits(&copies->mode, copies->mode.levels + 1)))
+		bw_copies_drop_page(copies, vcpu, address);
 }

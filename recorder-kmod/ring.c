@@ -6,7 +6,7 @@
 
 /*
  * Room for what KVM can still log before it may stop: the rest of one instruction, and one more
- * exit. The worst is a batch of 1,024 emulated string iterations. It spans six pages at six bits a
+ * exit. The worst is a batch of 1,024 emulated string iterations. It spans six pages at nine records a
  * page, and can clear again only the few entries that map those.
  */
 #define RESERVE 1024
@@ -56,8 +56,16 @@ bool bw_ring_nearly_full(struct bw_ring *ring)
 	return room(ring) < RESERVE;
 }
 
-/* Adds the vCPU's registers to @record, and appends it. */
-void bw_log(struct bw_session *session, struct kvm_vcpu *vcpu, struct backwalk_record *record)
+/* Adds the vCPU's registers to @record. */
+void bw_stamp(struct kvm_vcpu *vcpu, struct backwalk_record *record)
+{
+	bw_fetch_register(vcpu, VCPU_REGS_RIP);
+	bw_fetch_register(vcpu, VCPU_REGS_RSP);
+	record->rip = vcpu->arch.regs[VCPU_REGS_RIP];
+	memcpy(record->regs, vcpu->arch.regs, sizeof(record->regs));
+}
+
+void bw_append(struct bw_session *session, const struct backwalk_record *record)
 {
 	struct bw_ring *ring = &session->ring;
 	u64 left = room(ring);
@@ -67,14 +75,16 @@ void bw_log(struct bw_session *session, struct kvm_vcpu *vcpu, struct backwalk_r
 	if (session->broken)
 		return;
 
-	bw_fetch_register(vcpu, VCPU_REGS_RIP);
-	bw_fetch_register(vcpu, VCPU_REGS_RSP);
-	record->rip = vcpu->arch.regs[VCPU_REGS_RIP];
-	memcpy(record->regs, vcpu->arch.regs, sizeof(record->regs));
 	ring->records[ring->head++ & (ring->capacity - 1)] = *record;
 	/* The record is whole before the reader sees the new head. */
 	smp_store_release(&ring->control->head, ring->head);
 
 	if (left <= RESERVE)
-		bw_stop_emulating(vcpu);
+		bw_stop_emulating(kvm_get_running_vcpu());
+}
+
+void bw_log(struct bw_session *session, struct kvm_vcpu *vcpu, struct backwalk_record *record)
+{
+	bw_stamp(vcpu, record);
+	bw_append(session, record);
 }

@@ -10,8 +10,6 @@ static int reason_to_leave(struct bw_session *session, struct kvm_vcpu *vcpu)
 		bw_break(session, "the VM has an in-kernel interrupt controller");
 	if (bw_runs_nested_guest(vcpu))
 		bw_break(session, "the guest started a guest of its own");
-	if (session->log_paging && vcpu->kvm->stat.mmu_unsync)
-		bw_break(session, "KVM let a shadow page go out of sync");
 
 	if (session->broken)
 		return -EIO;
@@ -35,6 +33,8 @@ void bw_before_run(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_
 {
 	int err = reason_to_leave(session, vcpu);
 
+	if (xchg(&session->ring.control->empty_tlb, 0))
+		session->paging.starts_afresh = true;
 	if (err)
 		bw_divert(call, err == -EINTR ? interrupt_run : fail_run);
 }
@@ -44,33 +44,112 @@ void bw_trace_entry(void *unused, struct kvm_vcpu *vcpu)
 {
 	struct bw_session *session = bw_session_of(vcpu->kvm);
 
-	if (session && !bw_vendor->arm(session, vcpu))
-		bw_break(session, "cannot confirm the layout of KVM's vCPU");
+	if (!session || bw_runs_nested_guest(vcpu))
+		return;
+	if (!bw_vendor->arm(session, vcpu))
+		return bw_break(session, "cannot confirm the layout of KVM's vCPU");
+	if (!session->log_paging || !bw_follow_mode(session, vcpu))
+		return;
+	if (session->paging.copies.cpu_is_stale)
+		bw_kvm.ops->flush_tlb_guest(vcpu);
+	session->paging.copies.cpu_is_stale = false;
+	session->shows_copies = true;
+	bw_vendor->show_copies(session, vcpu);
 }
 
-static enum bw_tsc_read classify_exit(struct kvm_vcpu *vcpu)
+static void hide_copies(struct bw_session *session, struct kvm_vcpu *vcpu)
 {
-	u32 reason, interruption, error_code;
-	u64 info1, info2;
+	if (session->shows_copies)
+		bw_vendor->hide_copies(vcpu);
+	session->shows_copies = false;
+}
 
-	bw_kvm.ops->get_exit_info(vcpu, &reason, &info1, &info2, &interruption, &error_code);
-	return bw_vendor->classify(vcpu, reason);
+/* Some exits never reach the exit handler, and a failed entry does not reach this. */
+void bw_trace_exit(void *unused, struct kvm_vcpu *vcpu)
+{
+	struct bw_session *session = bw_session_of(vcpu->kvm);
+
+	if (session)
+		hide_copies(session, vcpu);
+}
+
+static struct bw_exit classify_exit(struct bw_session *session, struct kvm_vcpu *vcpu)
+{
+	const struct bw_exit not_ours = { BW_NOT_OURS, .left_to_kvm = true };
+	struct bw_exit_info info;
+	struct bw_exit exit;
+
+	if (bw_runs_nested_guest(vcpu))
+		return not_ours;
+	bw_kvm.ops->get_exit_info(vcpu, &info.reason, &info.first, &info.second, &info.interruption,
+				  &info.error_code);
+	exit = bw_vendor->classify(vcpu, &info);
+	/* Where this host is itself a guest, its own host sends notices as page faults. */
+	if (exit.kind == BW_PAGE_FAULT && (!session->log_paging || vcpu->arch.apf.host_apf_flags))
+		return not_ours;
+	return exit.kind ? exit : not_ours;
+}
+
+static int move_cr3(struct kvm_vcpu *vcpu, const struct bw_exit *exit)
+{
+	int is_32_bit, is_64_bit;
+	unsigned long width;
+
+	bw_kvm.ops->get_cs_db_l_bits(vcpu, &is_32_bit, &is_64_bit);
+	width = is_64_bit && vcpu->arch.efer & EFER_LMA ? ULONG_MAX : U32_MAX;
+	if (exit->kind == BW_CR3_READ) {
+		bw_set_register(vcpu, exit->operand, vcpu->arch.cr3 & width);
+		return kvm_skip_emulated_instruction(vcpu);
+	}
+	return kvm_complete_insn_gp(vcpu, kvm_set_cr3(vcpu, vcpu->arch.regs[exit->operand] & width));
+}
+
+static int complete_exit(struct bw_session *session, struct kvm_vcpu *vcpu,
+			 const struct bw_exit *exit)
+{
+	switch (exit->kind) {
+	case BW_PAGE_FAULT:
+		bw_serve_fault(session, vcpu, exit->address, exit->error_code);
+		return 1;
+	case BW_CR3_READ:
+	case BW_CR3_WRITE:
+		return move_cr3(vcpu, exit);
+	default:
+		return bw_complete_tsc_read(session, vcpu, exit->kind);
+	}
+}
+
+static bool has_faulted(const struct kvm_vcpu *vcpu)
+{
+	return vcpu->arch.exception.pending && vcpu->arch.exception.vector != DB_VECTOR;
 }
 
 /* As KVM's own handler: positive to enter the guest again, otherwise what KVM_RUN returns. */
 static int handle_exit(struct kvm_vcpu *vcpu, enum exit_fastpath_completion fastpath)
 {
 	struct bw_session *session = bw_session_of(vcpu->kvm);
-	enum bw_tsc_read read = classify_exit(vcpu);
+	struct backwalk_record before;
+	struct bw_exit exit;
 	int result, err;
 
-	/* KVM has no handler for a TSC exit, but its bookkeeping, such as reading CR0, must run. */
+	hide_copies(session, vcpu);
+	exit = classify_exit(session, vcpu);
+	if (exit.kind == BW_CR3_WRITE) {
+		before = (struct backwalk_record){};
+		bw_stamp(vcpu, &before);
+	}
+
+	/* Even for an exit that is not KVM's, its bookkeeping, such as reading CR0, must run. */
 	session->leave_after_tsc = false;
 	session->in_exit_handler = true;
-	result = bw_kvm.ops->handle_exit(vcpu, read ? EXIT_FASTPATH_EXIT_HANDLED : fastpath);
+	result = bw_kvm.ops->handle_exit(vcpu,
+					 exit.left_to_kvm ? fastpath : EXIT_FASTPATH_EXIT_HANDLED);
 	session->in_exit_handler = false;
-	if (read && result > 0)
-		result = bw_complete_tsc_read(session, vcpu, read);
+	if (!exit.left_to_kvm && result > 0)
+		result = complete_exit(session, vcpu, &exit);
+	if (exit.kind == BW_CR3_WRITE && result > 0 && !has_faulted(vcpu) &&
+	    session->paging.copies.mode.levels)
+		bw_fill_on_new_root(session, vcpu, &before, true);
 
 	err = reason_to_leave(session, vcpu);
 	if (err == -EIO)

@@ -89,8 +89,8 @@ static int check_vm_file(struct file *file)
 	/* KVM's own rule: a descriptor that was inherited or passed on gives no access. */
 	if (kvm->mm != current->mm)
 		return -EPERM;
-	if (*bw_kvm.tdp_enabled) {
-		pr_err_ratelimited("nested paging is on: load kvm-amd npt=0 or kvm-intel ept=0\n");
+	if (!*bw_kvm.tdp_enabled) {
+		pr_err_ratelimited("nested paging is off: load kvm-amd npt=1 or kvm-intel ept=1\n");
 		return -EOPNOTSUPP;
 	}
 	return 0;
@@ -121,6 +121,13 @@ static int publish(struct bw_session *session)
 	return err;
 }
 
+static void free_session(struct bw_session *session)
+{
+	bw_ring_free(&session->ring);
+	bw_copies_free(&session->paging.copies);
+	kfree(session);
+}
+
 struct bw_session *bw_attach(const struct backwalk_attach *request)
 {
 	struct bw_session *session;
@@ -145,21 +152,17 @@ struct bw_session *bw_attach(const struct backwalk_attach *request)
 	session->vm_file = vm_file;
 	session->kvm = vm_file->private_data;
 	session->log_paging = request->flags & BACKWALK_LOG_PAGING;
-	err = bw_ring_init(&session->ring, request->records);
+	err = bw_ring_init(&session->ring, request->records) ?:
+	      bw_copies_init(&session->paging.copies) ?: get_hooks();
 	if (err)
-		goto free_session;
-	err = get_hooks();
-	if (err)
-		goto free_ring;
+		goto undo;
 	err = publish(session);
 	if (!err)
 		return session;
 
 	put_hooks();
-free_ring:
-	bw_ring_free(&session->ring);
-free_session:
-	kfree(session);
+undo:
+	free_session(session);
 put_file:
 	fput(vm_file);
 	return ERR_PTR(err);
@@ -200,6 +203,7 @@ void bw_detach(struct bw_session *session)
 		stop_vcpu(session, vcpu);
 		vcpu_load(vcpu);
 		bw_vendor->disarm(session, vcpu);
+		kvm_make_request(KVM_REQ_TLB_FLUSH_GUEST, vcpu);
 		vcpu_put(vcpu);
 		withdraw(session);
 		mutex_unlock(&vcpu->mutex);
@@ -212,6 +216,5 @@ void bw_detach(struct bw_session *session)
 	synchronize_rcu();
 	put_hooks();
 	fput(session->vm_file);
-	bw_ring_free(&session->ring);
-	kfree(session);
+	free_session(session);
 }

@@ -83,16 +83,15 @@ int __init bw_find_symbols(void)
 	bw_kvm.tdp_enabled = find("tdp_enabled", sizeof(*bw_kvm.tdp_enabled), &err);
 
 	bw_kvm.vcpu_ioctl_run = find("kvm_arch_vcpu_ioctl_run", 0, &err);
-	bw_kvm.mark_page_dirty = find("kvm_vcpu_mark_page_dirty", 0, &err);
-	bw_kvm.try_to_unsync = find("mmu_try_to_unsync_pages", 0, &err);
+	bw_kvm.translate32 = find("paging32_gva_to_gpa", 0, &err);
+	bw_kvm.translate64 = find("paging64_gva_to_gpa", 0, &err);
+	bw_kvm.invlpg = find("kvm_mmu_invlpg", 0, &err);
 	bw_kvm.inject_page_fault = find("kvm_inject_page_fault", 0, &err);
 	bw_kvm.emulator_get_msr = find("emulator_get_msr", 0, &err);
 	bw_kvm.emulator_get_cpuid = find("emulator_get_cpuid", 0, &err);
 
 	bw_kvm.entry = find("__tracepoint_kvm_entry", traced, &err);
-	bw_kvm.paging_element = find("__tracepoint_kvm_mmu_paging_element", traced, &err);
-	bw_kvm.set_accessed_bit = find("__tracepoint_kvm_mmu_set_accessed_bit", traced, &err);
-	bw_kvm.set_dirty_bit = find("__tracepoint_kvm_mmu_set_dirty_bit", traced, &err);
+	bw_kvm.exit = find("__tracepoint_kvm_exit", traced, &err);
 	bw_kvm.cpuid = find("__tracepoint_kvm_cpuid", traced, &err);
 	return err;
 }

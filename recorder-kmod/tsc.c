@@ -36,14 +36,8 @@ static bool is_forbidden(struct kvm_vcpu *vcpu)
 	return vcpu->arch.cr4 & X86_CR4_TSD && bw_kvm.ops->get_cpl(vcpu);
 }
 
-static void set_register(struct kvm_vcpu *vcpu, enum kvm_reg reg, u32 value)
-{
-	vcpu->arch.regs[reg] = value;
-	vcpu->arch.regs_dirty |= BIT(reg);
-}
-
 /* Does what the instruction would have done. Returns as an exit handler does. */
-int bw_complete_tsc_read(struct bw_session *session, struct kvm_vcpu *vcpu, enum bw_tsc_read read)
+int bw_complete_tsc_read(struct bw_session *session, struct kvm_vcpu *vcpu, enum bw_exit_kind read)
 {
 	u64 tsc, aux = 0;
 
@@ -60,11 +54,12 @@ int bw_complete_tsc_read(struct bw_session *session, struct kvm_vcpu *vcpu, enum
 		return 1;
 	}
 
+	bw_fill_after_fault(session, vcpu);
 	tsc = read_and_log(session, vcpu);
-	set_register(vcpu, VCPU_REGS_RAX, lower_32_bits(tsc));
-	set_register(vcpu, VCPU_REGS_RDX, upper_32_bits(tsc));
+	bw_set_register(vcpu, VCPU_REGS_RAX, lower_32_bits(tsc));
+	bw_set_register(vcpu, VCPU_REGS_RDX, upper_32_bits(tsc));
 	if (read == BW_RDTSCP)
-		set_register(vcpu, VCPU_REGS_RCX, aux);
+		bw_set_register(vcpu, VCPU_REGS_RCX, lower_32_bits(aux));
 	return kvm_skip_emulated_instruction(vcpu);
 }
 

@@ -38,7 +38,11 @@ from .output import say
     default="6.1",
     help="The version of Linux on the emulated host.",
 )
-@click.option("--nested-paging", is_flag=True, help="Leave nested paging on, as a stock host does.")
+@click.option(
+    "--nested-paging/--no-nested-paging",
+    default=True,
+    help="Whether KVM uses nested paging, which recording needs. By default it does.",
+)
 @click.option("--no-module", is_flag=True, help="Neither build nor load backwalk.ko.")
 @click.option(
     "--module-source", type=Path, metavar="DIR", help="Build backwalk.ko from this folder."

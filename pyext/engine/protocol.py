@@ -268,8 +268,8 @@ ENUMS: dict[type[Enum], tuple[str, int]] = {
     EventKind: ("BW_", 1),
     Paging: ("BW_PAGING_", 1),
 }
-# The numbers before it belong to the kinds of a log that is not timed yet.
-_OUT_OF_TURN: dict[Enum, int] = {EventKind.SWITCH: 25}
+# The numbers before these belong to the kinds of a log that is not timed yet.
+_OUT_OF_TURN: dict[Enum, int] = {EventKind.SWITCH: 25, EventKind.FILL: 26}
 
 Member = TypeVar("Member", bound=Enum)
 

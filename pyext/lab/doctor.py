@@ -98,13 +98,13 @@ def _access(device: Path) -> Finding:
 
 
 def _nested_paging(vendor: str, parameter: str) -> Finding:
-    if _text(f"/sys/module/{vendor}/parameters/{parameter}") in ("N", "0"):
-        return Finding("nested paging", "off")
+    if _text(f"/sys/module/{vendor}/parameters/{parameter}") in ("Y", "1"):
+        return Finding("nested paging", "on")
     return Finding(
         "nested paging",
-        "on; turning it off slows every VM on this host, and none may be running",
-        f"echo 'options {vendor} {parameter}=0' | sudo tee /etc/modprobe.d/backwalk.conf"
-        f" && sudo rmmod {vendor} && sudo modprobe {vendor}",
+        "off; stop all VMs before you turn it on",
+        "sudo rm -f /etc/modprobe.d/backwalk.conf"
+        f" && sudo rmmod {vendor} && sudo modprobe {vendor} {parameter}=1",
     )
 
 
@@ -116,7 +116,7 @@ def _kvm() -> list[Finding]:
     vendor, parameter = _VENDORS[flag[1]]
     cpu = Finding("CPU", "AMD-V" if flag[1] == "svm" else "VT-x")
     if not Path("/sys/module", vendor).exists():
-        load = f"sudo modprobe {vendor} {parameter}=0"
+        load = f"sudo modprobe {vendor}"
         return [cpu, Finding(str(KVM_DEVICE), f"missing, since {vendor} is not loaded", load)]
     if KVM_DEVICE.exists():
         device = _access(KVM_DEVICE)

@@ -50,7 +50,7 @@ def _job(host: Host, command: Sequence[str], shared: Path | None) -> dict[str, s
         "folder": "/root",
     }
     if host.module_source:
-        job["load_module"] = "may" if host.nested_paging else "must"
+        job["load_module"] = "yes"
     if shared:
         real = share.checked(shared)
         job["share"], job["share_alias"] = str(real), os.path.abspath(shared)  # noqa: PTH100

@@ -53,10 +53,9 @@ if [ "$share" ]; then
 fi
 dmesg -n 7
 echo "lab: Linux $(uname -r) is up, with $kvm"
-case $load_module in
-must) insmod /lab/backwalk.ko || fail "backwalk.ko does not load" ;;
-may) insmod /lab/backwalk.ko ;;
-esac
+if [ "$load_module" ]; then
+    insmod /lab/backwalk.ko || fail "backwalk.ko does not load"
+fi
 
 # Pipes, so that the command does not take its output for a terminal. Closing a port drains it.
 mkfifo /lab/1 /lab/2

@@ -19,13 +19,14 @@ from .tables.checksums import RECORDED
 
 MOST_CHECKPOINTS = 2**24
 MOST_CPUS = 8
+LOGGED_TLB = 3
 # An interval ends after 100 ms. Hardware does tens of iterations of a `rep` in a nanosecond.
 MOST_STEPS = {"tcg": 2**32, "kvm": 2**36}
 
 _TEXT_FACTS = "accel arguments created backwalk qemu ended_by processes_key".split()
 _NUMBER_FACTS = (
-    "complete cpus end indexed_until patched_bytes diverged_intervals keep_ns keep_bytes".split()
-)
+    "complete cpus end indexed_until patched_bytes diverged_intervals keep_ns keep_bytes tlb_model"
+).split()
 _FACT_TYPES = dict.fromkeys(_TEXT_FACTS, str) | dict.fromkeys(_NUMBER_FACTS, int)
 
 # In one statement, since a flight recorder changes both.
@@ -147,11 +148,10 @@ class Store(RecordingFile):
         return self.live and bool(self.fact("keep_ns") or self.fact("keep_bytes"))
 
     def check_tlb_is_recorded(self) -> None:
-        if self.fact("accel") == "kvm":
+        if self.fact("accel") == "kvm" and self.fact("tlb_model") != LOGGED_TLB:
             raise ArgumentError(
-                f"{self.name} was recorded under KVM, where the real TLB cannot be logged and is "
-                "kept in step with the page tables, so no entry is ever stale; "
-                "record with --accel tcg"
+                f"{self.name} was recorded under KVM by a release that kept the TLB in step with "
+                "the page tables, so no entry is ever stale; record it again"
             )
 
     def _refuse_interval(self, interval: int, until: int, most_steps: int) -> None:

@@ -41,7 +41,7 @@ void bw_parse_arguments(int *argc, char ***argv)
 
         bw_active = true;
         bw_on_hardware = !strcmp(given[1], "record-kvm");
-        bw_tlb_model = bw_on_hardware ? BW_TLB_PAGES_ONLY : BW_TLB_FULL;
+        bw_tlb_model = bw_on_hardware ? BW_TLB_LOGGED : BW_TLB_FULL;
         given[own + 2] = accelerator(given[2]);
         given[own + 1] = (char *)"-accel";
         given[own] = given[0];

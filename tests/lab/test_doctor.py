@@ -28,7 +28,7 @@ def mend(report, subject):
 examine("healthy")
 report = examine("no_kvm", "rmmod backwalk kvm_amd kvm")
 examine("kvm_mended", mend(report, "/dev/kvm"))
-report = examine("nested", "rmmod kvm_amd; modprobe kvm_amd npt=1; insmod /lab/backwalk.ko")
+report = examine("nested", "rmmod kvm_amd; modprobe kvm_amd npt=0; insmod /lab/backwalk.ko")
 examine("nested_mended", "mkdir /etc/modprobe.d; " + mend(report, "nested paging"))
 examine("secure_boot", '''
     rmmod backwalk
@@ -101,7 +101,7 @@ def test_the_labs_host_can_record_under_kvm(reports):
 
 
 def test_a_missing_dev_kvm_is_mended_by_the_command_given(reports):
-    assert kvm_lacks(reports["no_kvm"])["/dev/kvm"] == "sudo modprobe kvm_amd npt=0"
+    assert kvm_lacks(reports["no_kvm"])["/dev/kvm"] == "sudo modprobe kvm_amd"
     assert kvm_lacks(reports["kvm_mended"]).keys() == {"headers", "module"}
 
 

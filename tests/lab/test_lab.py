@@ -85,7 +85,7 @@ def test_output_errors_console_and_status_come_back_apart(ran):
     assert [line for line in ran.stderr.splitlines() if not line.startswith("backwalk: ")] == [
         "complaint"
     ]
-    assert "with kvm-amd npt=0" in ran.console
+    assert "with kvm-amd npt=1" in ran.console
     assert ran.status == 42
 
 
@@ -160,8 +160,8 @@ def test_a_timeout_shows_the_console_and_leaves_the_folder_alone(tmp_path):
 def test_a_crash_of_a_stock_host_ends_the_lab_with_its_trace(tmp_path):
     script = "cat /sys/module/kvm_amd/parameters/npt; ls /lab/*.ko /dev/backwalk >&2 || sleep 1"
     script += "; echo c >/proc/sysrq-trigger"
-    done = in_emulated_lab(script, tmp_path, "--nested-paging", "--no-module", timeout=60)
-    assert (done.returncode, done.stdout) == (2, "Y\n")
+    done = in_emulated_lab(script, tmp_path, "--no-nested-paging", "--no-module", timeout=60)
+    assert (done.returncode, done.stdout) == (2, "N\n")
     assert done.stderr.count("No such file") == 2
     assert re.search("stopped before the command was done.*Kernel panic", done.stderr, re.DOTALL)
 

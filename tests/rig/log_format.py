@@ -10,9 +10,9 @@ import zstandard
 
 KINDS = (
     "port mmio tsc random cpuid rdmsr wrmsr cr8 interrupt nmi trap mmu dma map reset console "
-    "fault patch divergence exception triple-fault mark port-write mmio-write switch"
+    "fault patch divergence exception triple-fault mark port-write mmio-write switch fill"
 ).split()
-_WITH_DATA = ("cpuid", "dma", "map", "reset", "patch", "divergence", "mark")
+_WITH_DATA = ("cpuid", "dma", "map", "reset", "patch", "divergence", "mark", "fill")
 _RELATIVE = ("rip", "address", "value")
 
 

@@ -33,6 +33,7 @@ static const char *name_of(BwEventKind kind)
         [BW_PORT_WRITE] = "a port write",
         [BW_MMIO_WRITE] = "an MMIO write",
         [BW_SWITCH] = "a switch to another CPU",
+        [BW_FILL] = "a TLB fill",
     };
     return names[kind];
 }
@@ -63,7 +64,7 @@ bool bw_event_is_only_untimed(BwEventKind kind)
 bool bw_event_has_data(BwEventKind kind)
 {
     return kind == BW_CPUID || kind == BW_DMA || kind == BW_MAP || kind == BW_RESET ||
-           kind == BW_PATCH || kind == BW_DIVERGENCE || kind == BW_MARK;
+           kind == BW_PATCH || kind == BW_DIVERGENCE || kind == BW_MARK || kind == BW_FILL;
 }
 
 static uint8_t *put_number(uint8_t *out, uint64_t number)

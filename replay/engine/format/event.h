@@ -33,8 +33,13 @@ typedef enum BwEventKind {
     BW_MMIO_WRITE,
     /* Only where there are several CPUs. */
     BW_SWITCH,
+    /* Only in recordings made on hardware. */
+    BW_FILL,
     BW_LOGGED_KINDS,
 } BwEventKind;
+
+/* The bits in the value of a BW_FILL. */
+enum { BW_DROPPED_LOCAL = 1, BW_DROPPED_ALL = 2, BW_ON_MISS = 4, BW_ON_NEW_ROOT = 8 };
 
 /* Who wrote to memory. The numbers are part of the file format. */
 typedef enum BwWriter { BW_BY_CPU, BW_BY_MMU, BW_BY_DMA } BwWriter;

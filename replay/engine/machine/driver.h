@@ -17,6 +17,12 @@ typedef struct BwDriver {
     void (*note)(const BwEvent *event);
     /* Carries out an accessed- or dirty-bit write, or the part of it that the hardware made. */
     void (*mmu_write)(const BwEvent *event, uintptr_t ra);
+    /*
+     * Where the log says what the TLB holds, these two play its events. The first does so for a miss,
+     * and returns false if the hardware had none. The second comes before a write to CR3.
+     */
+    bool (*refill)(uint64_t vaddr, uintptr_t ra);
+    void (*new_root)(uint64_t cr3);
     /* CR0, CR3 or CR4 is about to be written. */
     void (*control_write)(void);
     /* Makes the page at this RAM offset hold its true content. It may be NULL. */

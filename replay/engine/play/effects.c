@@ -4,6 +4,7 @@
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/mmu/coherent_tlb.h"
+#include "engine/machine/mmu/logged_tlb.h"
 #include "engine/machine/mmu/tlb.h"
 #include "engine/machine/observer.h"
 #include "engine/machine/tcg/state.h"
@@ -68,6 +69,21 @@ void bw_effect_set_bits(const BwEvent *event, uintptr_t ra)
     BW_NOTIFY(after_write, event);
 }
 
+void bw_effect_refill(const BwEvent *event, uintptr_t ra)
+{
+    if (event->kind == BW_MMU) {
+        if (bw_map_find(event->address) && bw_ram_has_code(bw_map_offset(event->address))) {
+            bw_stop_after_step(ra);
+        }
+        bw_effect_set_bits(event, ra);
+    } else if (bw_tlb_model != BW_TLB_LOGGED) {
+        fail_as_malformed(event);
+    } else if (!bw_fill_apply(event, ra)) {
+        bw_fail(BW_DIVERGED, event->time, "%s names a page that the replay's tables do not map",
+                bw_event_describe(event).text);
+    }
+}
+
 static void switch_cpus(const BwEvent *event)
 {
     if (event->value >= bw_vcpu_count || !bw_vcpus[event->value].present) {
@@ -108,6 +124,9 @@ void bw_effect_play(const BwEvent *event)
     if (event->kind == BW_MMU) {
         return bw_effect_set_bits(event, 0);
     }
+    if (event->kind == BW_FILL) {
+        return bw_effect_refill(event, 0);
+    }
     if (event->kind == BW_SWITCH) {
         return switch_cpus(event);
     }
@@ -120,7 +139,19 @@ void bw_effect_play(const BwEvent *event)
     }
 }
 
-bool bw_is_side_effect(BwEventKind kind)
+bool bw_is_new_root(const BwEvent *event)
 {
-    return kind == BW_DMA || kind == BW_MAP || (kind == BW_MMU && bw_on_hardware);
+    return event->kind == BW_FILL && event->value & BW_ON_NEW_ROOT;
+}
+
+bool bw_is_part_of_refill(const BwEvent *event)
+{
+    return (event->kind == BW_MMU || event->kind == BW_FILL) && !event->own_step &&
+           !bw_is_new_root(event);
+}
+
+bool bw_is_side_effect(const BwEvent *event)
+{
+    return event->kind == BW_DMA || event->kind == BW_MAP ||
+           (bw_on_hardware && bw_is_part_of_refill(event));
 }

@@ -11,4 +11,10 @@ void bw_effect_set_bits(const BwEvent *event, uintptr_t ra);
 void bw_effect_play(const BwEvent *event);
 
 /* Whether an event of this kind, in the step of an access, comes before the access's own. */
-bool bw_is_side_effect(BwEventKind kind);
+bool bw_is_side_effect(const BwEvent *event);
+
+/* A refill is the MMU's writes for one miss, if there are any, and then its BW_FILL. */
+bool bw_is_part_of_refill(const BwEvent *event);
+bool bw_is_new_root(const BwEvent *event);
+/* Plays one such event. It may start the step again, so take the event only afterwards. */
+void bw_effect_refill(const BwEvent *event, uintptr_t ra);

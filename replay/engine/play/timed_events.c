@@ -133,7 +133,7 @@ static void play_side_effects(const BwEvent *access)
     const BwEvent *next;
 
     while ((next = event_at(position)) && next->time == access->time && !next->own_step &&
-           bw_is_side_effect(next->kind)) {
+           bw_is_side_effect(next)) {
         check_landmark(next, access);
         position++;
         bw_effect_play(next);
@@ -195,6 +195,51 @@ static void mmu_write(const BwEvent *event, uintptr_t ra)
     position++;
 }
 
+static void play_paging_event(uintptr_t ra)
+{
+    const BwEvent *logged = event_at(position);
+    BwEvent here = bw_event_here(logged->kind, ra);
+
+    check_landmark(logged, &here);
+    bw_effect_refill(logged, ra);
+    position++;
+}
+
+static bool refill(uint64_t vaddr, uintptr_t ra)
+{
+    uint64_t time = bw_position(ra).time;
+    const BwEvent *logged;
+
+    for (size_t last = position;
+         (logged = event_at(last)) && logged->time == time && bw_is_part_of_refill(logged);
+         last++) {
+        if (logged->kind != BW_FILL) {
+            continue;
+        }
+        if (logged->value & BW_ON_MISS && logged->address == vaddr) {
+            while (position <= last) {
+                play_paging_event(ra);
+            }
+            return true;
+        }
+        /* Once another fill has been played, a new start of the step might not miss again. */
+        bw_stop_after_step(ra);
+    }
+    return false;
+}
+
+static void new_root(uint64_t cr3)
+{
+    BwEvent here = bw_event_here(BW_FILL, 0);
+    const BwEvent *logged;
+
+    play_side_effects(&here);
+    logged = event_at(position);
+    if (logged && logged->time == here.time && bw_is_new_root(logged) && logged->address == cr3) {
+        play_paging_event(0);
+    }
+}
+
 static void control_write(void)
 {
     BW_NOTIFY(control_write);
@@ -205,6 +250,8 @@ const BwDriver bw_replay_driver = {
     .output = output,
     .note = note,
     .mmu_write = mmu_write,
+    .refill = refill,
+    .new_root = new_root,
     .control_write = control_write,
     .need_page = bw_pages_need,
 };

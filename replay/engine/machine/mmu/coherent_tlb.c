@@ -5,6 +5,7 @@
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/memory/soft_tlb.h"
 #include "engine/machine/mmu/coherent_tlb.h"
+#include "engine/machine/mmu/tlb.h"
 
 /* A frame that takes this many stores while no walk goes through it has become data. */
 #define STORES_UNTIL_DATA 64
@@ -20,9 +21,14 @@ typedef struct Frame {
 static Frame **frames;
 static uint64_t epoch = 1;
 
+bool bw_tlb_is_coherent(void)
+{
+    return bw_on_hardware && bw_tlb_model == BW_TLB_PAGES_ONLY;
+}
+
 void bw_coherent_init(void)
 {
-    frames = g_new0(Frame *, bw_ram_size() >> BW_PAGE_BITS);
+    frames = bw_tlb_is_coherent() ? g_new0(Frame *, bw_ram_size() >> BW_PAGE_BITS) : NULL;
 }
 
 static Frame **frame_at(uint64_t paddr)

@@ -1,12 +1,13 @@
 /*
- * The TLB of a recording made on hardware, whose real TLB cannot be logged. The recorder keeps
- * KVM's shadow tables in step with the guest's, so the guest never sees a stale translation. Its
- * replay has no TLB model, and empties the soft TLB whenever an entry behind it is written.
+ * The TLB of a recording of format 1 that was made on hardware. That recorder kept KVM's shadow
+ * tables in step with the guest's, so the guest never saw a stale translation. Its replay has no
+ * TLB model, and empties the soft TLB whenever an entry behind it is written.
  */
 #pragma once
 
 #include "engine/machine/mmu/walk.h"
 
+bool bw_tlb_is_coherent(void);
 void bw_coherent_init(void);
 
 /* The soft TLB is about to hold what this walk found. */

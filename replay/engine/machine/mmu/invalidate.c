@@ -116,7 +116,11 @@ static void before_cr3_write(uint64_t value, bool flushes)
                               : value == bw_env->cr[3]) {
             BW_NOTIFY(invalidating, NULL, pcid);
         }
-        bw_tlb_flush(pcid, NOT_GLOBAL);
+        if (bw_tlb_model != BW_TLB_LOGGED) {
+            bw_tlb_flush(pcid, NOT_GLOBAL);
+        } else if (bw_env->cr[0] & CR0_PG_MASK) {
+            bw_driver->new_root(value);
+        }
     }
     if (pcid != bw_current_pcid()) {
         bw_tlb_switch_to(pcid);
@@ -207,11 +211,9 @@ bool bw_write_control(int reg, uint64_t value, uintptr_t ra)
     return true;
 }
 
-/*
- * A replay of hardware has no model, and an observer that watches fills wants those of each root.
- */
+/* A coherent TLB has no model, and an observer that watches fills wants those of each root. */
 bool bw_flush_for_new_root(void)
 {
-    return guest_is_writing() && !bw_on_hardware && !bw_observer.filling &&
+    return guest_is_writing() && !bw_tlb_is_coherent() && !bw_observer.filling &&
            bw_soft_tlb_evict_local();
 }

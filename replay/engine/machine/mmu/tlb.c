@@ -31,7 +31,9 @@ BwTlbModel bw_tlb_model = BW_TLB_PAGES_ONLY;
 
 bool bw_tlb_choose_model(int64_t number)
 {
-    bw_tlb_model = number == BW_TLB_FULL && !bw_on_hardware ? BW_TLB_FULL : BW_TLB_PAGES_ONLY;
+    BwTlbModel newest = bw_on_hardware ? BW_TLB_LOGGED : BW_TLB_FULL;
+
+    bw_tlb_model = number == newest ? newest : BW_TLB_PAGES_ONLY;
     return bw_tlb_model == number;
 }
 

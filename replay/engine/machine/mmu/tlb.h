@@ -14,6 +14,8 @@ typedef enum BwTlbModel {
     BW_TLB_PAGES_ONLY = 1,
     /* It also has PCIDs, paging-structure caches and PAE's registers. */
     BW_TLB_FULL,
+    /* It caches pages when the log says so: see logged_tlb.h. */
+    BW_TLB_LOGGED,
 } BwTlbModel;
 
 extern BwTlbModel bw_tlb_model;

@@ -70,7 +70,7 @@ int bw_usable_for(const BwTranslation *translation, int mmu_idx)
            (translation->leaf & PG_DIRTY_MASK ? ALL_ACCESS : ~PAGE_WRITE);
 }
 
-static void replace(uint64_t vaddr, const BwTranslation *fresh, uintptr_t ra)
+void bw_cache_translation(uint64_t vaddr, const BwTranslation *fresh, uintptr_t ra)
 {
     const BwTranslation *old = bw_tlb_find(vaddr);
 
@@ -91,6 +91,10 @@ static bool set_bits(BwPaging paging, const BwEntry *entry, uint64_t bits, uintp
 {
     BwEvent event;
 
+    /* Where the log has the fills, this is a walk that the hardware did not make. */
+    if (bw_tlb_model == BW_TLB_LOGGED) {
+        return false;
+    }
     if (!(bits & ~entry->value)) {
         return true;
     }
@@ -182,6 +186,7 @@ static G_NORETURN void raise_logged_page_fault(const Access *access)
     fault = bw_event_here(BW_FAULT, 0);
     fault.address = access->vaddr;
     bw_driver->input(&fault);
+    bw_invalidate_for_fault(fault.address, 0);
     bw_env->cr[2] = fault.address;
     raise_exception_err(bw_env, EXCP0E_PAGE, fault.value);
 }
@@ -257,7 +262,7 @@ static BwTranslation walk_and_cache(BwRoot root, const BwTranslation *start, con
     all_set &= set_bits(root.paging, &walk.entries[walk.count - 1], used, access->ra);
     translation.leaf |= used;
     if (!bw_on_hardware) {
-        replace(access->vaddr, &translation, access->ra);
+        bw_cache_translation(access->vaddr, &translation, access->ra);
         if (bw_tlb_model == BW_TLB_FULL) {
             cache_upper_entries(root.paging, rights, &walk, access->vaddr);
         }
@@ -285,6 +290,23 @@ static uint64_t show_to_observer(const BwFill *fill, int *allowed)
     return 1;
 }
 
+static const BwTranslation *find_usable(const Access *access)
+{
+    const BwTranslation *found = bw_tlb_find(access->vaddr);
+
+    return found && bw_usable_for(found, access->mmu_idx) >> access->type & 1 ? found : NULL;
+}
+
+static const BwTranslation *refill_from_log(const Access *access)
+{
+    const BwTranslation *found = NULL;
+
+    while (!found && bw_tlb_model == BW_TLB_LOGGED && bw_driver->refill(access->vaddr, access->ra)) {
+        found = find_usable(access);
+    }
+    return found;
+}
+
 bool bw_tlb_fill(uint64_t address, int type, int mmu_idx, bool probe, uintptr_t ra)
 {
     Access access = {is_mmu_index_32(mmu_idx) ? (uint32_t)address : address, type, mmu_idx, ra};
@@ -293,10 +315,10 @@ bool bw_tlb_fill(uint64_t address, int type, int mmu_idx, bool probe, uintptr_t 
     int allowed = ALL_ACCESS;
 
     if (root.paging != BW_PAGING_OFF) {
-        const BwTranslation *translation = bw_tlb_find(access.vaddr), *start = NULL;
+        const BwTranslation *translation = find_usable(&access), *start = NULL;
         BwTranslation walked, kept_start;
 
-        if (!translation || !((allowed = bw_usable_for(translation, mmu_idx)) >> type & 1)) {
+        if (!translation) {
             /* A probe is QEMU's own curiosity, and no access of the guest's. */
             if (probe) {
                 return false;
@@ -304,14 +326,17 @@ bool bw_tlb_fill(uint64_t address, int type, int mmu_idx, bool probe, uintptr_t 
             if (!bw_may_walk()) {
                 bw_leave_before_step(0);
             }
+            translation = refill_from_log(&access);
+        }
+        if (!translation) {
             if ((start = bw_tlb_find_upper(bw_current_pcid(), access.vaddr))) {
                 kept_start = *start;
                 start = &kept_start;
             }
             walked = walk_and_cache(root, start, &access);
             translation = &walked;
-            allowed = bw_usable_for(translation, mmu_idx);
         }
+        allowed = bw_usable_for(translation, mmu_idx);
         paddr = bw_leaf_target(translation->leaf, bw_translation_bits(translation), access.vaddr);
         if (!bw_tlb_serves_every_pcid(translation, access.vaddr)) {
             bw_soft_tlb_note_local(address, mmu_idx);

@@ -25,5 +25,8 @@ uint64_t bw_rights_over(BwPaging paging, const BwWalk *walk);
 /* What the TLB would hold after a walk from the root that found a page. */
 BwTranslation bw_translation_from(BwPaging paging, const BwWalk *walk, uint64_t vaddr);
 
+/* Puts it into the TLB model, in place of what covers `vaddr`. It may start the step again. */
+void bw_cache_translation(uint64_t vaddr, const BwTranslation *fresh, uintptr_t ra);
+
 /* The accesses that may go through with no walk, as PAGE_READ, PAGE_WRITE and PAGE_EXEC. */
 int bw_usable_for(const BwTranslation *translation, int mmu_idx);

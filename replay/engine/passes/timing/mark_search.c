@@ -8,6 +8,7 @@
 #include "engine/machine/tcg/steps.h"
 #include "engine/passes/timing/mark_search.h"
 #include "engine/passes/timing/untimed_events.h"
+#include "engine/play/effects.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/snapshots.h"
 
@@ -73,10 +74,11 @@ static void rehash(Page *page)
 static void toggle_early_bits(void)
 {
     for (unsigned ahead = 0; ahead < bw_untimed_leading_writes(); ahead++) {
-        uint8_t *entry = bw_map_host(bw_untimed_event(ahead)->address);
+        const BwEvent *write = bw_untimed_event(ahead);
+        uint8_t *entry = write->kind == BW_MMU ? bw_map_host(write->address) : NULL;
 
         if (entry) {
-            *entry ^= bw_untimed_event(ahead)->value;
+            *entry ^= write->value;
         }
     }
 }
@@ -231,6 +233,13 @@ static void read_pages(const uint8_t *data, size_t size)
     }
 }
 
+/* A walk for the next instruction, or a fill for an access that only the hardware made. */
+static bool may_be_left_at(const BwEvent *mark, const BwEvent *event)
+{
+    return (event->rip == mark->rip && event->landmark == mark->landmark) ||
+           (event->kind == BW_FILL && !bw_is_new_root(event));
+}
+
 static void begin(uint64_t since)
 {
     unsigned writes = bw_untimed_leading_writes();
@@ -242,8 +251,7 @@ static void begin(uint64_t since)
     search.logged = *logged;
     search.mark = g_memdup2(logged->data, logged->size);
     read_pages((const uint8_t *)(search.mark + 1), logged->size - sizeof(BwMark));
-    while (writes && bw_untimed_event(writes - 1)->rip == logged->rip &&
-           bw_untimed_event(writes - 1)->landmark == logged->landmark) {
+    while (writes && may_be_left_at(logged, bw_untimed_event(writes - 1))) {
         writes--;
     }
     search.ready_index = bw_untimed_position().events_taken + writes;

@@ -24,6 +24,11 @@ static void output(const BwEvent *event)
     bw_untimed_check_output(event, bw_mark_search_overrun);
 }
 
+static void new_root(uint64_t cr3)
+{
+    bw_untimed_new_root(cr3, bw_mark_search_overrun);
+}
+
 /* KVM does not tell of these, so the timing pass's own go into the log. */
 static void note(const BwEvent *event)
 {
@@ -40,6 +45,8 @@ static const BwDriver driver = {
     .output = output,
     .note = note,
     .mmu_write = bw_untimed_mmu_write,
+    .refill = bw_untimed_refill,
+    .new_root = new_root,
     .control_write = control_write,
     .need_page = bw_pages_need,
 };

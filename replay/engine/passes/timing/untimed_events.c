@@ -2,6 +2,7 @@
 
 #include "engine/machine/landmark.h"
 #include "engine/machine/memory/map.h"
+#include "engine/machine/mmu/logged_tlb.h"
 #include "engine/machine/tcg/steps.h"
 #include "engine/passes/timing/untimed_events.h"
 #include "engine/play/effects.h"
@@ -27,7 +28,8 @@ const BwEvent *bw_untimed_event(unsigned ahead)
 unsigned bw_untimed_leading_writes(void)
 {
     next_other = MAX(next_other, next);
-    while (next_other < untimed->len && UNTIMED(next_other)->kind == BW_MMU) {
+    while (next_other < untimed->len &&
+           (bw_is_part_of_refill(UNTIMED(next_other)) || bw_is_new_root(UNTIMED(next_other)))) {
         next_other++;
     }
     return next_other - next;
@@ -93,6 +95,9 @@ static const BwEvent *add_timed(const BwEvent *logged, const BwEvent *here)
     event.rip = here->rip;
     event.landmark = here->landmark;
     event.own_step = here->own_step;
+    if (event.kind == BW_FILL) {
+        event.value &= ~BW_ON_MISS;
+    }
     g_array_append_val(timed, event);
     return &g_array_index(timed, BwEvent, timed->len - 1);
 }
@@ -125,6 +130,16 @@ static bool is_read(const BwEvent *logged)
     return logged->kind == BW_PORT_READ || logged->kind == BW_MMIO_READ;
 }
 
+/* Makes a later event the next one. */
+static void bring_forward(unsigned ahead)
+{
+    BwEvent found = *bw_untimed_event(ahead);
+
+    memmove(UNTIMED(next + 1), UNTIMED(next), ahead * sizeof(BwEvent));
+    *UNTIMED(next) = found;
+    next_other = ahead ? next : next_other;
+}
+
 /* Finds the write of one bit among this instruction's, whose order differs between CPUs. */
 static bool take_bit(const BwEvent *wanted, uint64_t bit)
 {
@@ -133,14 +148,8 @@ static bool take_bit(const BwEvent *wanted, uint64_t bit)
     for (unsigned ahead = 0; ahead < FARTHEST_LOOK && (logged = bw_untimed_event(ahead)); ahead++) {
         if (logged->kind == BW_MMU && logged->address == wanted->address && logged->value == bit &&
             (!ahead || logged->rip == wanted->rip)) {
-            BwEvent found = *logged;
-            unsigned used = bytes_used;
-
-            memmove(UNTIMED(next + 1), UNTIMED(next), ahead * sizeof(BwEvent));
-            *UNTIMED(next) = found;
-            next_other = ahead ? next : next_other;
+            bring_forward(ahead);
             next++;
-            bytes_used = used;
             return true;
         }
         if (logged->rip != wanted->rip || !(logged->kind == BW_MMU || is_read(logged))) {
@@ -161,6 +170,70 @@ void bw_untimed_mmu_write(const BwEvent *wanted, uintptr_t ra)
     if (made.value) {
         bw_effect_set_bits(add_timed(&made, &made), ra);
     }
+}
+
+/*
+ * How far ahead the fill is that serves a miss, or -1. The CPUs differ in the order of one
+ * instruction's accesses, and the hardware may have missed in an access that TCG does not make.
+ * Such fills may lie before it, but not the bits that another instruction set.
+ */
+static int find_refill(uint64_t vaddr, uint64_t rip, unsigned *other_fills)
+{
+    const BwEvent *logged;
+    bool has_foreign_bits = false;
+
+    for (int ahead = 0; ahead < FARTHEST_LOOK && (logged = bw_untimed_event(ahead)); ahead++) {
+        if (is_read(logged) ? logged->rip != rip : !bw_is_part_of_refill(logged)) {
+            break;
+        }
+        has_foreign_bits |= logged->kind == BW_MMU && logged->rip != rip;
+        if (logged->kind != BW_FILL) {
+            continue;
+        }
+        /* KVM may have moved RIP, as it does to deliver an INT n again. */
+        if (bw_fill_covers(logged, vaddr) &&
+            (logged->rip == rip ||
+             (!*other_fills &&
+              (!has_foreign_bits || BW_PAGE_OF(logged->address) == BW_PAGE_OF(vaddr))))) {
+            return ahead;
+        }
+        if (has_foreign_bits) {
+            break;
+        }
+        ++*other_fills;
+    }
+    return -1;
+}
+
+bool bw_untimed_refill(uint64_t vaddr, uintptr_t ra)
+{
+    BwEvent here = bw_event_here(BW_FILL, ra), *fill;
+    unsigned other_fills = 0, reads = 0;
+    int last = find_refill(vaddr, here.rip, &other_fills);
+
+    if (last < 0) {
+        return false;
+    }
+    if (other_fills) {
+        bw_stop_after_step(ra);
+    }
+    for (; last >= 0; last--) {
+        if (is_read(bw_untimed_event(reads))) {
+            reads++;
+        } else {
+            BwEvent event = *bw_untimed_event(reads);
+
+            event.time = here.time;
+            bw_effect_refill(&event, ra);
+            add_timed(&event, &here);
+            bring_forward(reads);
+            next++;
+        }
+    }
+    fill = &g_array_index(timed, BwEvent, timed->len - 1);
+    fill->address = vaddr;
+    fill->value |= BW_ON_MISS;
+    return true;
 }
 
 static G_NORETURN void fail_on(const BwEvent *logged, const BwEvent *made)
@@ -186,7 +259,7 @@ static const BwEvent *event_for(const BwEvent *made, BwOverrun *overrun)
     for (; (logged = bw_untimed_event(0)) && !logged->own_step; take()) {
         if (logged->kind == BW_MMU && logged->rip != made->rip) {
             fail_on(logged, made);
-        } else if (bw_is_side_effect(logged->kind)) {
+        } else if (bw_is_side_effect(logged)) {
             bw_effect_play(add_timed(logged, made));
         } else if (logged->kind == BW_CONSOLE) {
             add_timed(logged, made);
@@ -212,6 +285,35 @@ static const BwEvent *event_for(const BwEvent *made, BwOverrun *overrun)
         }
     }
     return logged;
+}
+
+void bw_untimed_new_root(uint64_t cr3, BwOverrun *overrun)
+{
+    BwEvent here = bw_event_here(BW_FILL, 0);
+    const BwEvent *logged;
+    unsigned ahead = 0;
+
+    while ((logged = bw_untimed_event(ahead)) && bw_is_part_of_refill(logged)) {
+        ahead++;
+    }
+    here.address = cr3;
+    /* A task switch that keeps CR3 flushes nothing, and is not logged. */
+    if (cr3 == bw_env->cr[3] && !(logged && bw_is_new_root(logged) && logged->rip == here.rip)) {
+        return;
+    }
+    if (logged && logged->kind == BW_MARK) {
+        overrun(&here);
+    }
+    if (!logged || !bw_is_new_root(logged) || logged->address != cr3) {
+        fail_on(logged, &here);
+    }
+    for (ahead++; ahead--; take()) {
+        logged = bw_untimed_event(0);
+        if (logged->kind == BW_MMU && logged->rip != here.rip) {
+            fail_on(logged, &here);
+        }
+        bw_effect_play(add_timed(logged, &here));
+    }
 }
 
 /* The value that the untimed events have for a port or MMIO access. */

@@ -38,3 +38,7 @@ typedef void BwOverrun(const BwEvent *made);
 void bw_untimed_supply_input(BwEvent *event, BwOverrun *overrun);
 void bw_untimed_check_output(const BwEvent *event, BwOverrun *overrun);
 void bw_untimed_mmu_write(const BwEvent *wanted, uintptr_t ra);
+
+/* The driver's functions of these names. */
+bool bw_untimed_refill(uint64_t vaddr, uintptr_t ra);
+void bw_untimed_new_root(uint64_t cr3, BwOverrun *overrun);

@@ -14,8 +14,12 @@
 #include "engine/record/kvm/registers.h"
 #include "engine/record/kvm/vm.h"
 
+G_STATIC_ASSERT(BW_DROPPED_LOCAL == BACKWALK_DROPPED_LOCAL && BW_DROPPED_ALL == BACKWALK_DROPPED_ALL &&
+                BW_ON_MISS == BACKWALK_ON_MISS && BW_ON_NEW_ROOT == BACKWALK_ON_NEW_ROOT);
+
 static void log_record(const struct backwalk_record *record)
 {
+    static GByteArray *pages;
     const uint64_t *regs = (const uint64_t *)record->regs;
     BwEvent event = {
         .time = bw_now(),
@@ -25,7 +29,17 @@ static void log_record(const struct backwalk_record *record)
         .value = record->value,
     };
 
+    pages = pages ?: g_byte_array_new();
     switch (record->kind) {
+    case BACKWALK_PAGES:
+        g_byte_array_append(pages, (const uint8_t *)record->pages,
+                            record->size * sizeof(*record->pages));
+        return;
+    case BACKWALK_FILL:
+        event.kind = BW_FILL;
+        event.data = pages->data;
+        event.size = pages->len;
+        break;
     case BACKWALK_MMU:
         event.kind = BW_MMU;
         event.size = record->size;
@@ -46,6 +60,7 @@ static void log_record(const struct backwalk_record *record)
         event.size = BW_CPUID_SIZE;
     }
     bw_log_add(&event);
+    g_byte_array_set_size(pages, 0);
 }
 
 void bw_kvm_log_ring(void)

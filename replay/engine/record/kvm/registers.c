@@ -271,6 +271,7 @@ void bw_kvm_push_after_reset(void)
         return;
     }
     bw_vcpu->kvm->resets_seen = bw_bus_resets();
+    bw_vm.control->empty_tlb = true;
     memset(&area, 0, sizeof(area));
     move_system(PUSH, &sregs);
     sregs.tr.type |= DESC_TSS_BUSY_MASK >> DESC_TYPE_SHIFT;

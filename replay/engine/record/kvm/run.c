@@ -1,5 +1,7 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/landmark.h"
+#include "engine/machine/tcg/steps.h"
 #include "engine/record/devices/bus.h"
 #include "engine/record/devices/ending.h"
 #include "engine/record/devices/interrupts.h"
@@ -38,10 +40,25 @@ int64_t bw_kvm_left_guest_ns(void)
     return bw_vcpu->kvm->left_guest_ns;
 }
 
+/* The recorder does not know what the TLB holds, so a checkpoint's is empty. */
+static void empty_tlb(void)
+{
+    BwEvent drop = bw_event_here(BW_FILL, 0);
+
+    bw_vm.control->empty_tlb = true;
+    if (bw_now()) {
+        drop.own_step = true;
+        drop.value = BW_DROPPED_ALL;
+        bw_log_add(&drop);
+        bw_kvm_note_progress();
+    }
+}
+
 void bw_kvm_before_checkpoint(void)
 {
     bw_kvm_push_after_reset();
     bw_kvm_pull_all();
+    empty_tlb();
     bw_slots_harvest();
     bw_kvm_marks_begin_interval();
     bw_kvm_forget_cr8();

@@ -18,9 +18,9 @@ int bw_vm_check(int result, const char *what)
     return result;
 }
 
-static void *map_shared(int fd, size_t size)
+static void *map_shared(int fd, size_t size, off_t offset)
 {
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
 
     bw_vm_check(memory == MAP_FAILED ? -1 : 0, "mmap");
     return memory;
@@ -54,17 +54,24 @@ static void attach_module(void)
         .vm_fd = bw_vm.vm,
         .records = BW_RING_RECORDS,
     };
+    struct kvm_userspace_memory_region copies = {
+        .slot = BW_COPIES_SLOT,
+        .guest_phys_addr = BACKWALK_COPIES_ADDRESS,
+        .memory_size = BACKWALK_COPIES_SIZE,
+    };
     uint8_t *shared;
 
     if (ioctl(module, BACKWALK_ATTACH, &request)) {
-        refuse("the module refuses", errno == EOPNOTSUPP ? "nested paging is on"
+        refuse("the module refuses", errno == EOPNOTSUPP ? "nested paging is off"
                                      : errno == EPROTO   ? "it is of another version"
                                      : errno == ENOEXEC  ? "the kernel's log says why"
                                                          : strerror(errno));
     }
-    shared = map_shared(module, BACKWALK_RING_OFFSET + BW_RING_RECORDS * sizeof(*bw_vm.ring));
+    shared = map_shared(module, BACKWALK_RING_OFFSET + BW_RING_RECORDS * sizeof(*bw_vm.ring), 0);
     bw_vm.control = (void *)shared;
     bw_vm.ring = (void *)(shared + BACKWALK_RING_OFFSET);
+    copies.userspace_addr = (uintptr_t)map_shared(module, copies.memory_size, BACKWALK_COPIES_OFFSET);
+    BW_IOCTL(bw_vm.vm, KVM_SET_USER_MEMORY_REGION, &copies);
 }
 
 #define ENABLE(fd, capability, argument)                                                           \
@@ -100,7 +107,7 @@ void bw_vm_create(void)
     *bw_vcpu->kvm = (BwKvmVcpu){.known_cr8 = -1, .resets_seen = -1};
     bw_vcpu->kvm->fd = BW_IOCTL(bw_vm.vm, KVM_CREATE_VCPU, 0);
     bw_vcpu->kvm->run =
-        map_shared(bw_vcpu->kvm->fd, BW_IOCTL(bw_vm.kvm, KVM_GET_VCPU_MMAP_SIZE, 0));
+        map_shared(bw_vcpu->kvm->fd, BW_IOCTL(bw_vm.kvm, KVM_GET_VCPU_MMAP_SIZE, 0), 0);
     bw_vcpu->kvm->run->kvm_valid_regs = KVM_SYNC_X86_REGS;
     bw_kvm_settle_features();
     ENABLE(bw_vcpu->kvm->fd, KVM_CAP_ENFORCE_PV_FEATURE_CPUID, 1);

@@ -15,6 +15,9 @@
 /* A small ring stays in the cache. Emptying it costs one exit in thousands. */
 #define BW_RING_RECORDS BACKWALK_FEWEST_RECORDS
 
+/* The memory slot for the module's copies of the page tables, above those of any memory map. */
+#define BW_COPIES_SLOT 2048
+
 /* What a BwVcpu has in addition while KVM runs it. */
 typedef struct BwKvmVcpu {
     int fd;

@@ -1,0 +1,246 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * The tables that the CPU walks in place of the guest's. They map virtual addresses to the guest's
+ * physical ones, beneath which KVM's nested tables still stand. So no entry here, right or wrong,
+ * can lead to the host's memory. A table is freed only when all are.
+ */
+#include "backwalk.h"
+
+#include <linux/slab.h>
+#include <linux/vmalloc.h>
+
+static size_t offset_of(const struct bw_copies *copies, const struct bw_table *table)
+{
+	return (table - copies->tables) * PAGE_SIZE;
+}
+
+static u64 own_entry(const struct bw_copies *copies, const struct bw_table *table,
+		     unsigned int index)
+{
+	return bw_entry_at(&copies->mode, copies->own + offset_of(copies, table), index);
+}
+
+static void store(const struct bw_copies *copies, void *table, unsigned int index, u64 value)
+{
+	if (copies->mode.entry_size == 8)
+		WRITE_ONCE(((u64 *)table)[index], value);
+	else
+		WRITE_ONCE(((u32 *)table)[index], value);
+}
+
+static void set_entry(struct bw_copies *copies, struct bw_table *table, unsigned int index, u64 own,
+		      u64 shown)
+{
+	store(copies, copies->own + offset_of(copies, table), index, own);
+	store(copies, copies->shown + offset_of(copies, table), index, shown);
+	__assign_bit(index, table->present, own);
+}
+
+static bool is_leaf(const struct bw_table *table, u64 entry)
+{
+	return table->level == 1 || entry & _PAGE_PSE;
+}
+
+static struct bw_table *child_of(const struct bw_copies *copies, u64 link)
+{
+	return &copies->tables[(link - BACKWALK_COPIES_ADDRESS) >> PAGE_SHIFT];
+}
+
+static struct bw_table *new_table(struct bw_copies *copies, int level)
+{
+	struct bw_table *table = &copies->tables[copies->used++];
+
+	INIT_LIST_HEAD(&table->link);
+	table->level = level;
+	table->misses = 0;
+	return table;
+}
+
+int bw_copies_init(struct bw_copies *copies)
+{
+	const gfp_t flags = GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN;
+
+	copies->own = __vmalloc(BACKWALK_COPIES_SIZE, flags);
+	copies->shown = __vmalloc(BACKWALK_COPIES_SIZE, flags);
+	copies->tables = __vmalloc(BW_TABLES * sizeof(*copies->tables), flags);
+	if (!copies->own || !copies->shown || !copies->tables)
+		return -ENOMEM;
+	bw_copies_drop_all(copies);
+	return 0;
+}
+
+void bw_copies_free(struct bw_copies *copies)
+{
+	vfree(copies->own);
+	vfree(copies->shown);
+	vfree(copies->tables);
+}
+
+/* Follows the links down to a leaf, to an absent entry or to @level. Paging must be on. */
+static struct bw_leaf descend(struct bw_copies *copies, gva_t address, int level)
+{
+	struct bw_leaf at = { .table = copies->tables };
+
+	at.table->level = copies->mode.levels;
+	for (;;) {
+		at.index = bw_index(&copies->mode, address, at.table->level);
+		at.value = own_entry(copies, at.table, at.index);
+		if (!at.value || is_leaf(at.table, at.value) || at.table->level == level)
+			return at;
+		at.table = child_of(copies, at.value);
+	}
+}
+
+struct bw_leaf bw_copies_find(struct bw_copies *copies, gva_t address)
+{
+	return descend(copies, address, 1);
+}
+
+/* Links the tables on the way. NULL if a larger page is in the way, or if there are too few. */
+struct bw_table *bw_copies_table_for(struct bw_copies *copies, gva_t address, int level)
+{
+	for (;;) {
+		struct bw_leaf at = descend(copies, address, level);
+		u64 link = _PAGE_PRESENT;
+
+		if (at.table->level == level)
+			return at.table;
+		if (at.value || copies->used == BW_TABLES)
+			return NULL;
+		if (copies->mode.levels != 3 || at.table->level != 3)
+			link |= _PAGE_RW | _PAGE_USER | _PAGE_ACCESSED;
+		link |= BACKWALK_COPIES_ADDRESS +
+			offset_of(copies, new_table(copies, at.table->level - 1));
+		set_entry(copies, at.table, at.index, link, link);
+	}
+}
+
+/* For a leaf at an address that has none. False if only dropping all would make room. */
+bool bw_copies_make_room(struct bw_copies *copies, gva_t address, int level)
+{
+	struct bw_leaf at;
+
+	if (!bw_copies_table_for(copies, address, level))
+		return false;
+	at = descend(copies, address, level);
+	if (!at.value)
+		return true;
+	if (!bitmap_empty(child_of(copies, at.value)->present, BW_MOST_ENTRIES))
+		return false;
+	set_entry(copies, at.table, at.index, 0, 0);
+	copies->cpu_is_stale = true;
+	return true;
+}
+
+/*
+ * A clean page is read-only, so that its first write exits. The CPU always runs with CR0.WP set,
+ * or that would not stop the kernel. If the guest has cleared WP, its kernel may write to a page
+ * that its users may only read. Such a page is shown for one of the two at a time.
+ */
+static u64 shown_form(const struct bw_copies *copies, u64 leaf, u64 access)
+{
+	u64 shown = (leaf & ~_PAGE_GLOBAL) | _PAGE_ACCESSED | _PAGE_DIRTY;
+	bool kernel_writes = (access & (PFERR_USER_MASK | PFERR_WRITE_MASK)) == PFERR_WRITE_MASK;
+
+	if (!(leaf & _PAGE_DIRTY))
+		return shown & ~_PAGE_RW;
+	if (!copies->mode.write_protect && !(leaf & _PAGE_RW) &&
+	    (kernel_writes || !(leaf & _PAGE_USER)))
+		return (shown | _PAGE_RW) & ~_PAGE_USER;
+	return shown;
+}
+
+/* The entry must be absent. */
+void bw_copies_add(struct bw_copies *copies, struct bw_table *table, unsigned int index, u64 leaf)
+{
+	set_entry(copies, table, index, leaf, shown_form(copies, leaf, 0));
+	if (leaf & _PAGE_GLOBAL)
+		return;
+	__set_bit(index, table->local);
+	if (list_empty(&table->link))
+		list_add(&table->link, &copies->with_local);
+}
+
+/* Returns whether the CPU was shown something else before. */
+bool bw_copies_show_for(struct bw_copies *copies, const struct bw_leaf *leaf, u64 access)
+{
+	void *table = copies->shown + offset_of(copies, leaf->table);
+	u64 shown = shown_form(copies, leaf->value, access);
+
+	if (bw_entry_at(&copies->mode, table, leaf->index) == shown)
+		return false;
+	store(copies, table, leaf->index, shown);
+	copies->cpu_is_stale = true;
+	return true;
+}
+
+/* After a change of CR0.WP. */
+void bw_copies_show_all(struct bw_copies *copies)
+{
+	struct bw_leaf at;
+
+	for (at.table = copies->tables; at.table < copies->tables + copies->used; at.table++) {
+		for_each_set_bit(at.index, at.table->present, BW_MOST_ENTRIES) {
+			at.value = own_entry(copies, at.table, at.index);
+			if (is_leaf(at.table, at.value))
+				bw_copies_show_for(copies, &at, 0);
+		}
+	}
+}
+
+void bw_copies_drop_page(struct bw_copies *copies, struct kvm_vcpu *vcpu, gva_t address)
+{
+	struct bw_leaf leaf = bw_copies_find(copies, address);
+
+	if (!leaf.value)
+		return;
+	set_entry(copies, leaf.table, leaf.index, 0, 0);
+	__clear_bit(leaf.index, leaf.table->local);
+	/* The CPU may hold a large page in many pieces. */
+	if (leaf.table->level > 1)
+		copies->cpu_is_stale = true;
+	else
+		bw_kvm.ops->flush_tlb_gva(vcpu, address);
+}
+
+static void drop_entries(struct bw_copies *copies, struct bw_table *table, unsigned long *which)
+{
+	void *own = copies->own + offset_of(copies, table);
+	void *shown = copies->shown + offset_of(copies, table);
+	unsigned int word;
+	unsigned long bits;
+
+	for (word = 0; word < BITS_TO_LONGS(BW_MOST_ENTRIES); word++) {
+		bits = which[word];
+		table->present[word] &= ~bits;
+		table->local[word] = 0;
+		for (; bits; bits &= bits - 1) {
+			store(copies, own, word * BITS_PER_LONG + __ffs(bits), 0);
+			store(copies, shown, word * BITS_PER_LONG + __ffs(bits), 0);
+		}
+	}
+	table->misses = 0;
+}
+
+void bw_copies_drop_local(struct bw_copies *copies)
+{
+	struct bw_table *table, *next;
+
+	list_for_each_entry_safe(table, next, &copies->with_local, link) {
+		drop_entries(copies, table, table->local);
+		list_del_init(&table->link);
+	}
+	copies->cpu_is_stale = true;
+}
+
+void bw_copies_drop_all(struct bw_copies *copies)
+{
+	while (copies->used) {
+		struct bw_table *table = &copies->tables[--copies->used];
+
+		drop_entries(copies, table, table->present);
+	}
+	INIT_LIST_HEAD(&copies->with_local);
+	new_table(copies, copies->mode.levels);
+	copies->cpu_is_stale = true;
+}

@@ -148,9 +148,10 @@ bool bw_event_decode(BwEventCodec *codec, const uint8_t **cursor, const uint8_t 
         .landmark = bw_load32(*cursor),
     };
     *cursor += 4;
-    if (event->cpu >= BW_MOST_CPUS || !event->kind || event->kind >= BW_LOGGED_KINDS || !get_number(cursor, end, &delay) ||
-        !get_number(cursor, end, &rip) || !get_number(cursor, end, &address) ||
-        !get_number(cursor, end, &value) || !get_number(cursor, end, &size) || size > UINT32_MAX ||
+    if (event->cpu >= BW_MOST_CPUS || !event->kind || event->kind >= BW_LOGGED_KINDS ||
+        !get_number(cursor, end, &delay) || !get_number(cursor, end, &rip) ||
+        !get_number(cursor, end, &address) || !get_number(cursor, end, &value) ||
+        !get_number(cursor, end, &size) || size > UINT32_MAX ||
         __builtin_add_overflow(codec->time, delay, &codec->time)) {
         return false;
     }

@@ -18,8 +18,8 @@ typedef struct BwDriver {
     /* Carries out an accessed- or dirty-bit write, or the part of it that the hardware made. */
     void (*mmu_write)(const BwEvent *event, uintptr_t ra);
     /*
-     * Where the log says what the TLB holds, these two play its events. The first does so for a miss,
-     * and returns false if the hardware had none. The second comes before a write to CR3.
+     * Where the log says what the TLB holds, these two play its events. The first does so for a
+     * miss, and returns false if the hardware had none. The second comes before a write to CR3.
      */
     bool (*refill)(uint64_t vaddr, uintptr_t ra);
     void (*new_root)(uint64_t cr3);

@@ -58,6 +58,8 @@ typedef struct BwObserver {
      * page that it wants to see every time. After a fetch of that kind it must evict the page.
      */
     int (*filling)(const struct BwFill *fill);
+    /* The log has put this into the TLB model, perhaps long before any access uses it. */
+    void (*cached_from_log)(const struct BwTranslation *translation, uintptr_t ra);
     /* A walk is about to go on from fill->start. It has no translation yet, and may fault. */
     void (*resuming)(const struct BwFill *fill);
     /* One entry leaves the TLB model: by INVLPG or INVPCID, by a fault, or for a new walk. */

@@ -4,6 +4,7 @@
 #include "engine/machine/memory/soft_tlb.h"
 #include "engine/machine/mmu/logged_tlb.h"
 #include "engine/machine/mmu/translate.h"
+#include "engine/machine/observer.h"
 
 #define RUN_SIZE 16
 
@@ -59,6 +60,7 @@ static bool cache_run(BwRoot root, Run run, uintptr_t ra)
         translation = bw_translation_from(root.paging, &walk, vaddr);
         translation.leaf |= PG_ACCESSED_MASK | (run.counts_as_dirty ? PG_DIRTY_MASK : 0);
         bw_cache_translation(vaddr, &translation, ra);
+        BW_NOTIFY(cached_from_log, &translation, ra);
     }
     return true;
 }

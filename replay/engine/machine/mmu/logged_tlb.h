@@ -11,7 +11,7 @@
 bool bw_fill_covers(const BwEvent *fill, uint64_t vaddr);
 
 /*
- * Changes the TLB model as a BW_FILL says. False if the page tables do not map a page that it names.
- * It may start the step again, and must then be called again.
+ * Changes the TLB model as a BW_FILL says. False if the page tables do not map a page that it
+ * names. It may start the step again, and must then be called again.
  */
 bool bw_fill_apply(const BwEvent *fill, uintptr_t ra);

@@ -301,7 +301,8 @@ static const BwTranslation *refill_from_log(const Access *access)
 {
     const BwTranslation *found = NULL;
 
-    while (!found && bw_tlb_model == BW_TLB_LOGGED && bw_driver->refill(access->vaddr, access->ra)) {
+    while (!found && bw_tlb_model == BW_TLB_LOGGED &&
+           bw_driver->refill(access->vaddr, access->ra)) {
         found = find_usable(access);
     }
     return found;

@@ -122,11 +122,9 @@ static void changed(const BwChange *word)
     }
 }
 
-/* The walk has cached the entry that spans 2^bits bytes around its address. */
-static void note_cached(const BwFill *fill, unsigned bits)
+static void note_cached(uint64_t page, uintptr_t ra)
 {
-    const GPtrArray *concerned =
-        g_hash_table_lookup(by_page, GSIZE_TO_POINTER(deposit64(fill->vaddr, 0, bits, bits)));
+    const GPtrArray *concerned = g_hash_table_lookup(by_page, GSIZE_TO_POINTER(page));
 
     for (unsigned i = 0; concerned && i < concerned->len; i++) {
         Case *one = concerned->pdata[i];
@@ -137,7 +135,7 @@ static void note_cached(const BwFill *fill, unsigned bits)
             (kind == BW_GLOBAL || bw_translation_pcid(cached) == bw_current_pcid()) &&
             is_cached(one->suspect)) {
             one->matches = matches_tables(one->suspect);
-            add_clue(one, BW_CLUE_CACHED, (BwChange){.time = bw_position(fill->ra).time});
+            add_clue(one, BW_CLUE_CACHED, (BwChange){.time = bw_position(ra).time});
         }
     }
 }
@@ -154,9 +152,16 @@ static int filling(const BwFill *fill)
                       : bw_top_level(paging);
     for (level = bw_leaf_level(paging, bw_translation_bits(fill->translation)); level <= top;
          level++) {
-        note_cached(fill, bw_span_bits(paging, level));
+        unsigned bits = bw_span_bits(paging, level);
+
+        note_cached(deposit64(fill->vaddr, 0, bits, bits), fill->ra);
     }
     return 0;
+}
+
+static void cached_from_log(const BwTranslation *translation, uintptr_t ra)
+{
+    note_cached(translation->page, ra);
 }
 
 static void add_to_list(GHashTable *table, uint64_t key, Case *one)
@@ -216,6 +221,6 @@ void bw_stale_blame(uint32_t interval, uint64_t until, const BwSuspect *suspects
         cases[i] = (Case){.suspect = &suspects[i], .number = i};
         add_case(&cases[i]);
     }
-    bw_watch_stores(&watcher, (BwObserver){.filling = filling},
+    bw_watch_stores(&watcher, (BwObserver){.filling = filling, .cached_from_log = cached_from_log},
                     MIN(until, bw_checkpoint_time(interval + 1)));
 }

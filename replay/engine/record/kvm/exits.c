@@ -14,8 +14,9 @@
 #include "engine/record/kvm/registers.h"
 #include "engine/record/kvm/vm.h"
 
-G_STATIC_ASSERT(BW_DROPPED_LOCAL == BACKWALK_DROPPED_LOCAL && BW_DROPPED_ALL == BACKWALK_DROPPED_ALL &&
-                BW_ON_MISS == BACKWALK_ON_MISS && BW_ON_NEW_ROOT == BACKWALK_ON_NEW_ROOT);
+G_STATIC_ASSERT(BW_DROPPED_LOCAL == BACKWALK_DROPPED_LOCAL &&
+                BW_DROPPED_ALL == BACKWALK_DROPPED_ALL && BW_ON_MISS == BACKWALK_ON_MISS &&
+                BW_ON_NEW_ROOT == BACKWALK_ON_NEW_ROOT);
 
 static void log_record(const struct backwalk_record *record)
 {

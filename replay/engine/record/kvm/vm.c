@@ -70,7 +70,8 @@ static void attach_module(void)
     shared = map_shared(module, BACKWALK_RING_OFFSET + BW_RING_RECORDS * sizeof(*bw_vm.ring), 0);
     bw_vm.control = (void *)shared;
     bw_vm.ring = (void *)(shared + BACKWALK_RING_OFFSET);
-    copies.userspace_addr = (uintptr_t)map_shared(module, copies.memory_size, BACKWALK_COPIES_OFFSET);
+    copies.userspace_addr =
+        (uintptr_t)map_shared(module, copies.memory_size, BACKWALK_COPIES_OFFSET);
     BW_IOCTL(bw_vm.vm, KVM_SET_USER_MEMORY_REGION, &copies);
 }
 

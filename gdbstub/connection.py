@@ -5,17 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from backwalk.debugger.commands import Session
-from backwalk.machine import Machine
+from backwalk.engine.protocol import StopReason
+from backwalk.machine import Cpu, Machine
 from backwalk.triggers import Trigger
 
+from .course import Course, limited
 from .description import Architecture
+from .threads import Threads
 from .wire import Wire
 
-THREAD = "1"
 OK = "OK"
 UNSUPPORTED = ""
 FAILED = "E01"
 HEX = "([0-9a-fA-F]{1,16})"
+THREAD = "(-1|[0-9a-fA-F]{1,16})"
 
 
 @dataclass
@@ -25,11 +28,17 @@ class Connection:
     architecture: Architecture
     # Shows a message where the stub runs, for what the protocol cannot carry.
     notify: Callable[[str], None]
+    threads: Threads
     features: set[str] = field(default_factory=set)
     # By the type of their Z packet, address and length.
     triggers: dict[tuple[int, int, int], list[Trigger]] = field(default_factory=dict)
-    # Breakpoints that the debugger took out to step off them, by the time at which it did.
-    lifted: dict[int, list[Trigger]] = field(default_factory=dict)
+    # Breakpoints that the debugger took out to step off them, by the time and their address.
+    lifted: dict[int, dict[int, list[Trigger]]] = field(default_factory=dict)
+    # Until the next prompt: the addresses at which only some CPUs have a breakpoint.
+    breakpoint_cpus: dict[int, list[int]] = field(default_factory=dict)
+    course: Course | None = None
+    last_stop: str = ""
+    asked_which_thread: bool = False
     physical_memory: bool = False
     is_lldb: bool = False
     # LLDB has no packet to go backwards. While this is a time, its resumes go back towards it.
@@ -40,8 +49,22 @@ class Connection:
         return self.session.machine
 
     @property
+    def is_gdb(self) -> bool:
+        return "QThreadEvents+" in self.features
+
+    @property
+    def cpu(self) -> Cpu:
+        """The one whose registers and memory the debugger is reading."""
+        return self.session.cpu_or_running(self.threads.general)
+
+    @property
     def all_triggers(self) -> list[Trigger]:
-        return [trigger for listed in self.triggers.values() for trigger in listed]
+        found = []
+        for (_kind, address, _length), listed in self.triggers.items():
+            is_code = listed[0].reason is StopReason.BREAKPOINT
+            cpus = self.breakpoint_cpus.get(address) if is_code else None
+            found += limited(listed, cpus) if cpus else listed
+        return found
 
     def print(self, text: str) -> None:
         """Show text on the debugger's console. Allowed only during a run or a monitor command."""
@@ -49,6 +72,12 @@ class Connection:
         for start in range(0, len(data), 1024):
             self.wire.send(f"O{data[start : start + 1024].hex()}")
             self.wire.poll()  # unread acknowledgements would block the debugger
+
+
+def part_of(document: str, offset: str, length: str) -> str:
+    """The reply to a qXfer read."""
+    rest = document[int(offset, 16) :]
+    return ("m" if len(rest) > int(length, 16) else "l") + rest[: int(length, 16)]
 
 
 Handler = Callable[..., str]

@@ -17,6 +17,7 @@ from backwalk.text.notation import printable
 from . import handlers as handlers
 from .connection import HANDLERS, UNSUPPORTED, Connection
 from .description import Architecture
+from .threads import Threads
 from .wire import DisconnectedError, Wire
 
 _BUSY = "another debugger is attached to this replay"
@@ -106,7 +107,8 @@ class Stub:
 
     def serve_one(self, wire: Wire, first_packet: str | None = None) -> None:
         """Answer one debugger until it leaves."""
-        connection = Connection(wire, self.session, self.architecture, self.notify)
+        cpu = self.session.cpu.number
+        connection = Connection(wire, self.session, self.architecture, self.notify, Threads(cpu, cpu))
         self.session.known_offset = None
         with suppress(DisconnectedError):
             if first_packet is not None:

@@ -50,6 +50,11 @@ class Cpu:
         return self._number
 
     @property
+    def time(self) -> int:
+        """The machine's time."""
+        return self._cursor.time
+
+    @property
     def present(self) -> bool:
         """Whether it is plugged in now. A CPU that the guest has taken offline still is."""
         return self.number in self._cursor.roster.present
@@ -98,6 +103,18 @@ class Cpu:
         [b'swapper/0', b'cat']
         """
         return self._kernel.task_on(self._machine, self.number)
+
+    def disassemble(self, address: int | None = None, count: int = 1) -> list[Instruction]:
+        """Decode instructions in its mode, from an address or else from its next instruction."""
+        return instructions.disassemble(self._reader, address, count)
+
+    def last_write(self, vaddr: int, size: int) -> Write | None:
+        """Find the last write, by any CPU or device, to the memory that it has at an address."""
+        return searches.last_write(self._cursor, vaddr, size, self.number)
+
+    def next_events(self) -> list[Event]:
+        """List the logged events of the machine's next step, if that step is this CPU's."""
+        return self._cursor.next_events() if self._cursor.cpu == self.number else []
 
 
 class Machine:
@@ -159,16 +176,25 @@ class Machine:
         backwards: bool = False,
         triggers: Trigger | Iterable[Trigger] = (),
         stop_on: int | None = None,
+        cpu: int | None = None,
+        enter_handlers: bool = False,
     ) -> Stop:
         """Go one instruction forwards or backwards, and step over what comes between.
 
         It passes over DMA, and over any interrupt or fault whose handler returns. `triggers` and
         `stop_on` can stop it on the way, as in `run`. Otherwise the reason of the stop is `LIMIT`.
+        With `enter_handlers`, it makes just one step of the CPU, which may be a delivery.
+
+        The instruction is that of the CPU with the number `cpu`, or else of the running one. The
+        machine stops where that CPU is about to run again, and the others move meanwhile. If it
+        never runs again, the machine stops at the end of the recording, or at its start. If
+        an interrupted task goes on on another CPU, the step follows it there, unless you gave
+        `cpu`. Then it enters the handler.
 
         >>> machine.stride(backwards=True).reason
         <StopReason.LIMIT: 0>
         """
-        return self._cursor.step_over(backwards, triggers, stop_on)
+        return self._cursor.step_over(backwards, triggers, stop_on, cpu, enter_handlers)
 
     def anchored(self, trigger: Trigger, name: str) -> Trigger:
         """Tie a trigger to the symbol `name` of a Linux module, and return the new trigger.

@@ -6,10 +6,17 @@ from typing import Protocol
 from .engine.conditions import Condition
 from .engine.protocol import StopReason
 from .errors import ArgumentError
-from .text.ranges import checked_address
+from .text.ranges import checked_address, whole_number
 from .x86.entries import Writer
 
 LARGEST_WATCH = 1 << 20
+
+
+def checked_cpu(number: int, count: int) -> int:
+    if not 0 <= whole_number(number, "the number of a CPU") < count:
+        those = f"CPUs 0 to {count - 1}" if count > 1 else "only CPU 0"
+        raise ArgumentError(f"there is no CPU {number}: the recording has {those}")
+    return number
 
 
 class Anchor(Protocol):
@@ -31,7 +38,8 @@ class Trigger:
     `physical` is true, the address is physical, and an access through any mapping hits it.
 
     Only a breakpoint can have a `condition`, which is how gdb's conditions reach the engine.
-    `anchor` is set by `Machine.anchored`.
+    `anchor` is set by `Machine.anchored`. Any CPU can hit the trigger, unless `cpu` is the number
+    of one. Then only the steps in that CPU's turns can.
 
     >>> machine.run(rec.end, Trigger(StopReason.WRITE, 0x40000000, 8))
     """
@@ -42,6 +50,7 @@ class Trigger:
     physical: bool = False
     condition: Condition | None = None
     anchor: Anchor | None = None
+    cpu: int | None = None
 
     def __post_init__(self) -> None:
         checked_address(self.address)

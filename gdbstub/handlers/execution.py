@@ -1,14 +1,19 @@
 """Running in both directions, and stop replies (GDB manual, E.3)."""
 
+import re
+
 from backwalk.debugger.front_end import KERNEL_MOVED
 from backwalk.engine.protocol import StopReason
 from backwalk.errors import Error
 from backwalk.symbols import isolation
 from backwalk.triggers import Stop, Trigger
 
-from ..connection import OK, THREAD, Connection, handles
+from ..connection import FAILED, OK, THREAD, Connection, handles
+from ..course import Course, Resume
+from ..threads import cpu_of, thread_id
 from .triggers import SOFTWARE
 
+_ACTION = re.compile(f"([cs]|[CS][0-9a-fA-F]{{2}})(?::{THREAD})?")
 _NO_SIGNAL, _SIGINT, _SIGTRAP = 0, 2, 5
 _WATCH_FIELDS = {StopReason.WRITE: "watch", StopReason.READ: "rwatch", StopReason.ACCESS: "awatch"}
 # QEMU's flags for single steps.
@@ -16,7 +21,15 @@ _STEP_ENABLE, _STEP_NO_IRQ, _STEP_NO_TIMER = 1, 2, 4
 
 
 def _stopped(signal: int = _SIGTRAP, field: str = "") -> str:
-    return f"T{signal:02x}{field}thread:{THREAD};"
+    """A stop reply that has yet to get its thread."""
+    return f"T{signal:02x}{field}"
+
+
+def _on_thread(connection: Connection, cpu: int, stop: str) -> str:
+    connection.threads.report(cpu)
+    name = f"name:CPU {cpu};" if connection.is_lldb and connection.session.has_several_cpus else ""
+    connection.last_stop = f"{stop}thread:{thread_id(cpu)};{name}"
+    return connection.last_stop
 
 
 def _for_lldb(why: str) -> str:
@@ -24,13 +37,17 @@ def _for_lldb(why: str) -> str:
     return _stopped(_SIGINT, f"description:{why.encode().hex()};")
 
 
-def _at_edge(connection: Connection, backwards: bool) -> str:
+def _at_edge(connection: Connection, resume: Resume) -> str:
     if connection.is_lldb:
         recording = connection.session.recording
         edge = {recording.end: ", the end", recording.start: ", the start"}
         now = connection.machine.time
         return _for_lldb(f"time {now}" + (f"{edge[now]} of the recording" if now in edge else ""))
-    return _stopped(field=f"replaylog:{'begin' if backwards else 'end'};")
+    if connection.is_gdb and resume.alone is not None and resume.stepped is not None:
+        # If its step off a breakpoint got the proper reply, gdb would hang at its next resume.
+        connection.print("No more reverse-execution history.")
+        return _stopped(_NO_SIGNAL)
+    return _stopped(field=f"replaylog:{'begin' if resume.backwards else 'end'};")
 
 
 def _breakpoint_field(connection: Connection, address: int) -> str:
@@ -93,60 +110,81 @@ def _report(connection: Connection, stop: Stop) -> str:
     return _watchpoint_hit(connection, stop.reason, stop.address)
 
 
-def _step(connection: Connection, backwards: bool) -> Stop:
-    machine = connection.machine
-    triggers = connection.all_triggers
-    if connection.session.enter_handlers:
-        watches = [trigger for trigger in triggers if trigger.reason in _WATCH_FIELDS]
-        return machine.run(machine.time + (-1 if backwards else 1), watches)
-    # A handler on the way may run the very instruction that the debugger is stepping off.
-    triggers += connection.lifted.get(machine.time, [])
-    return machine.stride(backwards, triggers, stop_on=connection.wire.input_fd)
+def _course(connection: Connection, backwards: bool) -> Course:
+    course, now = connection.course, connection.machine.time
+    if not course or (course.backwards, course.time) != (backwards, now):
+        course = Course(connection.session, backwards, connection.wire.input_fd, now)
+        connection.course = course
+    return course
 
 
-def _move(connection: Connection, limit: int, backwards: bool, one_step: bool) -> str:
-    machine = connection.machine
-    if not one_step:
-        stop = machine.run(limit, connection.all_triggers, stop_on=connection.wire.input_fd)
-        at_edge = stop.reason is StopReason.LIMIT
-    else:
-        stop = _step(connection, backwards)
-        if at_edge := backwards and machine.time < limit:
-            machine.seek(limit)
-    return _at_edge(connection, backwards) if at_edge else _report(connection, stop)
+def _lifted(connection: Connection, cpu: int | None) -> list[Trigger]:
+    """A handler on the way may run the very instruction that the debugger is stepping off."""
+    lifted = connection.lifted.get(connection.machine.time)
+    if cpu is None or not lifted:
+        return []
+    return lifted.get(connection.session.cpu_or_running(cpu).regs.pc, [])
 
 
-def _resume(connection: Connection, *, backwards: bool, one_step: bool) -> str:
-    recording = connection.session.recording
+def _move(connection: Connection, resume: Resume) -> tuple[str, int | None]:
+    """The stop reply, and the CPU that hit a trigger if one did."""
+    recording, course = connection.session.recording, _course(connection, resume.backwards)
+    limit = recording.start if resume.backwards else recording.end
+    if connection.aim is not None:
+        limit = min(max(connection.aim, recording.start), course.origin)
+    if course.origin == limit:
+        return _at_edge(connection, resume), None
+    # LLDB takes any stop for the answer to its Ctrl-C, so one from before this packet is spent.
+    connection.wire.interrupted &= not connection.is_lldb
+    connection.wire.poll()
+    if connection.wire.interrupted:
+        return _interrupted(connection), None
+    # After the limit was chosen, so that no kernel starts unseen before it.
+    if resume.stepped is None and _has_misplaced_triggers(connection):
+        return _halted(connection, KERNEL_MOVED), None
+    lifted = _lifted(connection, resume.stepped)
+    meant = resume if connection.session.has_several_cpus else resume._replace(alone=None)
+    stop = course.resume(meant, limit, connection.all_triggers, lifted)
+    if not stop:
+        return _at_edge(connection, resume), None
+    return _report(connection, stop), None if stop.address is None else stop.cpu
+
+
+def _resume(connection: Connection, resume: Resume) -> str:
+    session = connection.session
+    if connection.aim is not None:
+        resume = resume._replace(backwards=True)
+    stepped = resume.stepped
+    if resume.alone is None:
+        connection.threads.named.clear()
+        unfinished = _course(connection, resume.backwards).unfinished
+        stepped = stepped if unfinished is None else unfinished
     try:
-        limit = recording.start if backwards else recording.end
-        if connection.aim is not None:
-            backwards = True
-            limit = min(max(connection.aim, recording.start), connection.machine.time)
-        if connection.machine.time == limit:
-            return _at_edge(connection, backwards)
-        # LLDB takes any stop for the answer to its Ctrl-C, so one from before this packet is spent.
-        connection.wire.interrupted &= not connection.is_lldb
-        connection.wire.poll()
-        if connection.wire.interrupted:
-            return _interrupted(connection)
-        # After the limit was chosen, so that no kernel starts unseen before it.
-        if not one_step and _has_misplaced_triggers(connection):
-            return _halted(connection, KERNEL_MOVED)
-        return _move(connection, limit, backwards, one_step)
+        reply, cpu = _move(connection, resume)
     except Error as error:
+        connection.course, cpu = None, connection.threads.stopped if stepped is None else stepped
         if connection.is_lldb:
-            return _for_lldb(str(error))
-        connection.print(f"backwalk: {error}")
-        # The one reply that ends every command of gdb's, even one that would step again.
-        return _at_edge(connection, backwards)
+            reply = _for_lldb(str(error))
+        else:
+            connection.print(f"backwalk: {error}")
+            # The one reply that ends every command of gdb's, even one that would step again.
+            reply = _at_edge(connection, resume)
     finally:
         connection.lifted.clear()
+    if cpu is None:
+        cpu = session.cpu.number if connection.aim is not None else stepped
+    if cpu is None:
+        cpu = connection.machine.cpu
+    # LLDB's step off a breakpoint does not change which CPU a reverse command is for.
+    session.selected = cpu
+    if resume.alone is not None and cpu not in resume.alone:
+        cpu = min(resume.alone) if stepped is None else stepped
+    return _on_thread(connection, cpu, reply)
 
 
 @handles(r"\?")
-def _why_stopped(_connection: Connection) -> str:
-    return _stopped()
+def _why_stopped(connection: Connection) -> str:
+    return _on_thread(connection, connection.session.cpu.number, _stopped())
 
 
 @handles(r"vCont\?")
@@ -154,14 +192,58 @@ def _actions(_connection: Connection) -> str:
     return "vCont;c;C;s;S"
 
 
-@handles("(?:vCont;)?([cs]|[CS][0-9a-fA-F]{2})(?:[:;].*)?")
-def _forwards(connection: Connection, action: str) -> str:
-    return _resume(connection, backwards=False, one_step=action[0] in "sS")
+@handles("vCont;(.+)")
+def _forwards(connection: Connection, actions: str) -> str:
+    stepped, resumed = None, []
+    for text in actions.split(";"):
+        action = _ACTION.fullmatch(text)
+        if not action or (cpu_of(action[2]) or 0) >= connection.session.recording.cpus:
+            return FAILED
+        resumed.append(cpu := cpu_of(action[2]))
+        if action[1][0] in "sS" and stepped is None:
+            stepped = connection.threads.general if cpu is None else cpu
+    named = {cpu for cpu in resumed if cpu is not None}
+    # LLDB names every thread that it resumes.
+    is_all = None in resumed or (len(named) > 1 and named >= {*connection.session.present_cpus})
+    alone = None if is_all else named
+    return _resume(connection, Resume(False, stepped, alone))
+
+
+@handles("([cs]|[CS][0-9a-fA-F]{2})(?:[:;].*)?")
+def _forwards_without_threads(connection: Connection, action: str) -> str:
+    threads = connection.threads
+    if action[0] in "cC":
+        return _resume(connection, Resume(False))
+    if threads.alone is None:
+        return _resume(connection, Resume(False, threads.general))
+    return _resume(connection, Resume(False, threads.alone, {threads.alone}))
+
+
+def _asks_which_thread(connection: Connection) -> bool:
+    """Whether to find out which thread gdb wants to step, since `bs` does not say.
+
+    gdb passes over the news that a thread was created. It then reads the registers of the thread
+    that it is stepping, which sets Hg, and sends `bs` again. Other clients may not do so.
+    """
+    threads = connection.threads
+    if not connection.is_gdb or threads.named <= {threads.stopped}:
+        return False
+    return _course(connection, True).unfinished is None
 
 
 @handles("b([cs])")
 def _backwards(connection: Connection, action: str) -> str:
-    return _resume(connection, backwards=True, one_step=action == "s")
+    threads = connection.threads
+    if threads.alone is not None:
+        stepped = threads.alone if action == "s" else None
+        return _resume(connection, Resume(True, stepped, {threads.alone}))
+    if action == "c":
+        return _resume(connection, Resume(True))
+    if connection.asked_which_thread or not _asks_which_thread(connection):
+        connection.asked_which_thread = False
+        return _resume(connection, Resume(True, threads.general))
+    connection.asked_which_thread = True
+    return _on_thread(connection, connection.session.cpu.number, _stopped(field="create:;"))
 
 
 @handles(r"qqemu\.sstepbits")

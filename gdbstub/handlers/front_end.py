@@ -10,12 +10,13 @@ from backwalk.debugger import calls
 from backwalk.debugger.commands import COMMANDS, choices, execute
 from backwalk.debugger.gdb import entry_frames
 from backwalk.errors import ArgumentError, Error
-from backwalk.machine import Machine
+from backwalk.machine import Cpu, Machine
 from backwalk.text.notation import parse_address, parse_count, parse_time
 from backwalk.x86.control import CR0_PE
 from backwalk.x86.disassembly import LONGEST_INSTRUCTION, decode
 
-from ..connection import HEX, OK, Connection, handles
+from ..connection import HEX, OK, THREAD, Connection, handles
+from ..threads import cpu_of
 
 Answer = dict[str, object]
 # Both debuggers have commands of these names.
@@ -23,8 +24,9 @@ _ONLY_BY_MONITOR = ("help", "where")
 _REAL_MODE_REACH = 1 << 20
 
 
-def _describe(_connection: Connection, _nothing: str) -> Answer:
+def _describe(connection: Connection, _nothing: str) -> Answer:
     return {
+        "several_cpus": connection.session.has_several_cpus,
         "commands": [
             {key: getattr(one, key) for key in ("name", "parameters", "example", "description")}
             for one in COMMANDS
@@ -62,22 +64,45 @@ def _count(_connection: Connection, text: str) -> Answer:
 def _symbol(connection: Connection, name: str) -> Answer:
     if not connection.session.symbols:
         raise ArgumentError(f"there is no symbol {name!r}")
-    return {"address": connection.machine.symbol(name).address}
+    return {"address": connection.session.cpu.symbol(name).address}
 
 
 def _run(connection: Connection, line: str) -> Answer:
-    before = connection.machine.time
-    output = execute(connection.session, line)
-    return {"output": output, "moved": connection.machine.time != before}
+    session = connection.session
+    before = session.position
+    output = execute(session, line)
+    return {"output": output, "moved": session.position != before}
+
+
+def _select(connection: Connection, thread: str) -> Answer:
+    connection.session.selected = max(parse_count(thread), 1) - 1
+    return {}
+
+
+def _breakpoint_threads(connection: Connection, text: str) -> Answer:
+    """Pairs ADDRESS=THREAD. Until the next prompt, no other thread has a breakpoint there."""
+    connection.breakpoint_cpus.clear()
+    for pair in text.split():
+        address, _, thread = pair.partition("=")
+        cpus = connection.breakpoint_cpus.setdefault(parse_address(address), [])
+        cpus.append(max(parse_count(thread), 1) - 1)
+    return {}
+
+
+def _selected_in(connection: Connection, machine: Machine) -> Cpu:
+    cpu = machine.cpus[connection.session.cpu.number]
+    return cpu if cpu.present else machine.cpus[machine.cpu]
 
 
 def _place(connection: Connection, machine: Machine) -> Answer:
+    cpu = _selected_in(connection, machine)
     return {
+        "thread": cpu.number + 1,
         "time": machine.time,
         "first": machine.time <= connection.session.recording.start,
-        "pc": machine.regs.pc,
-        "is_narrow": machine.regs.code_bits < connection.architecture.bits,
-        "returns": calls.is_at_return(machine),
+        "pc": cpu.regs.pc,
+        "is_narrow": cpu.regs.code_bits < connection.architecture.bits,
+        "returns": calls.is_at_return(cpu),
     }
 
 
@@ -93,22 +118,20 @@ def _scout_at(connection: Connection, time: str) -> Machine:
 def _previous(connection: Connection, time: str) -> Answer:
     """Where a single step backwards from a time leads."""
     scout = _scout_at(connection, time)
-    if connection.session.enter_handlers:
-        scout.seek(max(scout.time - 1, connection.session.recording.start))
-    else:
-        scout.stride(backwards=True)
+    session = connection.session
+    scout.stride(True, cpu=session.cpu.number, enter_handlers=session.enter_handlers)
     return _place(connection, scout)
 
 
 def _previous_over_call(connection: Connection, time: str) -> Answer:
     scout = _scout_at(connection, time)
-    calls.back_over_call(scout)
+    calls.back_over_call(scout, connection.session.cpu.number)
     return _place(connection, scout)
 
 
 def _caller(connection: Connection, slot: str) -> Answer:
     scout = _scout_at(connection, str(connection.machine.time))
-    if not calls.back_to_call(scout, parse_address(slot)):
+    if not calls.back_to_call(scout, connection.session.cpu.number, parse_address(slot)):
         raise ArgumentError("no call made this frame")
     return _place(connection, scout)
 
@@ -123,20 +146,21 @@ def _aim(connection: Connection, time: str) -> str:
     return OK
 
 
-@handles(f"qbackwalk\\.decode:{HEX},(att|intel)")
-def _decode(connection: Connection, place: str, syntax: str) -> str:
+@handles(f"qbackwalk\\.decode:{HEX},(att|intel),{THREAD}")
+def _decode(connection: Connection, place: str, syntax: str, thread: str) -> str:
     """The size and text of an instruction that the CPU would decode in a narrower mode than gdb.
 
     It is no monitor command, since gdb asks in the midst of printing.
     """
-    regs, address = connection.machine.regs, int(place, 16)
+    cpu = connection.session.cpu_or_running(cpu_of(thread))
+    regs, address = cpu.regs, int(place, 16)
     base = regs.pc - regs.rip
     in_segment = address - base in range(1 << 16) or address == regs.pc
     if regs.code_bits == 16:
         in_reach = in_segment or (address < _REAL_MODE_REACH and not regs.cr0 & CR0_PE)
     else:
         in_reach = address < 2**32 and regs.code_bits < connection.architecture.bits
-    code = connection.machine.peek(address, LONGEST_INSTRUCTION) if in_reach else b""
+    code = cpu.peek(address, LONGEST_INSTRUCTION) if in_reach else b""
     segment = base if in_segment or regs.code_bits > 16 else 0
     found = decode(code, address, segment, regs.code_bits, 1, att=syntax == "att")
     return f"{len(found[0].code)};{found[0].text.encode().hex()}" if found else OK
@@ -149,6 +173,8 @@ _REQUESTS: dict[str, Callable[[Connection, str], Answer]] = {
     "count": _count,
     "symbol": _symbol,
     "run": _run,
+    "select": _select,
+    "breakpoint-threads": _breakpoint_threads,
     "now": _now,
     "previous": _previous,
     "previous-over-call": _previous_over_call,

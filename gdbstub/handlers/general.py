@@ -1,6 +1,6 @@
-"""Negotiation, the one thread, and goodbye (GDB manual, E.4)."""
+"""Negotiation and goodbye (GDB manual, E.4)."""
 
-from ..connection import FAILED, HEX, OK, THREAD, Connection, handles
+from ..connection import FAILED, HEX, OK, Connection, handles, part_of
 from ..description import Architecture, target_xml
 from ..wire import LARGEST_PACKET, DisconnectedError
 
@@ -15,7 +15,7 @@ _FEATURES = (
 @handles("qSupported:?(.*)")
 def _supported(connection: Connection, offered: str) -> str:
     connection.features = set(offered.split(";"))
-    return _FEATURES
+    return _FEATURES + ";qXfer:threads:read+" * connection.session.has_several_cpus
 
 
 @handles("QStartNoAckMode")
@@ -28,18 +28,13 @@ def _no_acknowledgements(connection: Connection) -> str:
 def _description(connection: Connection, annex: str, offset: str, length: str) -> str:
     if annex != "target.xml":
         return FAILED
-    rest = target_xml(connection.architecture)[int(offset, 16) :]
-    return ("m" if len(rest) > int(length, 16) else "l") + rest[: int(length, 16)]
+    return part_of(target_xml(connection.architecture), offset, length)
 
 
 def _always(pattern: str, reply: str) -> None:
     handles(pattern)(lambda _connection: reply)
 
 
-_always("qC", f"QC{THREAD}")
-_always("qfThreadInfo", f"m{THREAD}")
-_always("qsThreadInfo", "l")
-_always("[HT].+", OK)
 _always("qSymbol:.*", OK)
 # Attached, so that quitting the debugger detaches and kills nothing.
 _always("qAttached.*", "1")

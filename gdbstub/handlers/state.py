@@ -13,7 +13,7 @@ _READ_ONLY = "a replay cannot be changed"
 
 @handles("g")
 def _all_registers(connection: Connection) -> str:
-    regs = connection.machine.regs
+    regs = connection.cpu.regs
     return "".join(register.hex(regs) for register in registers(connection.architecture))
 
 
@@ -22,7 +22,13 @@ def _one_register(connection: Connection, number: str) -> str:
     described = registers(connection.architecture)
     if int(number, 16) >= len(described):
         return FAILED
-    return described[int(number, 16)].hex(connection.machine.regs)
+    return described[int(number, 16)].hex(connection.cpu.regs)
+
+
+def _virtual_memory(connection: Connection, start: int, size: int) -> bytes:
+    # LLDB sets Hg for registers only, since it takes all threads to have the same memory.
+    selected = isolation.peek(connection.session.cpu, start, size) if connection.is_lldb else b""
+    return selected or isolation.peek(connection.cpu, start, size)
 
 
 @handles(f"m{HEX},{HEX}")
@@ -33,7 +39,7 @@ def _memory(connection: Connection, address: str, length: str) -> str:
     try:
         if connection.physical_memory:
             return connection.machine.peek(start, size, physical=True).hex() or FAILED
-        return isolation.peek(connection.machine, start, size).hex() or FAILED
+        return _virtual_memory(connection, start, size).hex() or FAILED
     except Error as error:
         # gdb 13 would take a message for the bytes, and say "Invalid hex digit".
         connection.notify(str(error))

@@ -42,8 +42,11 @@ def _insert(connection: Connection, kind: str, address: str, length: str, option
 def _remove(connection: Connection, kind: str, address: str, length: str) -> str:
     removed = connection.triggers.pop((int(kind), int(address, 16), int(length, 16)), [])
     machine = connection.machine
-    if _REASONS[int(kind)] is StopReason.BREAKPOINT and int(address, 16) == machine.regs.pc:
-        connection.lifted = {machine.time: removed}
+    if _REASONS[int(kind)] is StopReason.BREAKPOINT and any(
+        machine.cpus[cpu].regs.pc == int(address, 16) for cpu in connection.session.present_cpus
+    ):
+        earlier = connection.lifted.get(machine.time, {})
+        connection.lifted = {machine.time: earlier | {int(address, 16): removed}}
     return OK
 
 

@@ -72,6 +72,14 @@ class FrontEnd(ABC):
     def place_kernel(self, kernel: dict[str, Any]) -> None:
         """Put the symbols at the kernel's offset, and the breakpoints with them."""
 
+    @abstractmethod
+    def selected_thread(self) -> int:
+        """Its id at the stub."""
+
+    def tell_selected_thread(self) -> None:
+        """Neither debugger tells the stub by itself."""
+        self.ask(f"select {self.selected_thread()}")
+
     def ask(self, request: str) -> Any:
         output = self.monitor(f"front-end {request}")
         try:
@@ -147,7 +155,7 @@ class FrontEnd(ABC):
         return " ".join(words)
 
     def run(self, command: dict[str, str], text: str) -> bool:
-        """Carry out one of the stub's commands, and return whether it moved the machine."""
+        """Carry out one of the stub's commands, and return whether it changed the time or the CPU."""
         try:
             answer = self.ask(f"run {command['name']} {self._arguments(command, text.strip())}")
         except CommandError as refusal:

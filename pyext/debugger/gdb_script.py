@@ -34,6 +34,11 @@ def _quietly(line: str) -> str:
     return gdb.execute(line, to_string=True) or ""
 
 
+def _id_of(thread: gdb.InferiorThread) -> int:
+    """At the stub. gdb's own number for a thread differs once a CPU has come or gone."""
+    return thread.ptid[1] or thread.ptid[2]
+
+
 class BackwalkFrontEnd(front_end.FrontEnd):
     def monitor(self, line: str) -> str:
         try:
@@ -63,6 +68,11 @@ class BackwalkFrontEnd(front_end.FrontEnd):
     def show(self, text: str) -> None:
         gdb.write(f"{text}\n")
 
+    def selected_thread(self) -> int:
+        if not (thread := gdb.selected_thread()):
+            raise front_end.CommandError("no replay is attached")
+        return _id_of(thread)
+
     def place_kernel(self, kernel: dict[str, Any]) -> None:
         if kernel["offset"] or (_kernel.placed and _kernel.placed["offset"]):
             _load_symbols(kernel)
@@ -89,6 +99,10 @@ def _catch_up() -> None:
     """The machine has moved without gdb's knowledge."""
     _quietly("maintenance flush register-cache")
     _quietly("maintenance flush dcache")
+    if _several_cpus:
+        wanted = _backwalk.ask("now")["thread"]
+        _quietly("info threads 0")  # lists none, but finds the CPUs that have come or gone
+        next(one for one in gdb.selected_inferior().threads() if _id_of(one) == wanted).switch()
     # Enabling a watchpoint makes gdb read its value anew.
     for point in gdb.breakpoints():
         if point.enabled and point.expression:
@@ -108,9 +122,13 @@ class BackwalkCommand(gdb.Command):
         self.dont_repeat()
         try:
             _kernel.relocate(_backwalk)
+            _backwalk.tell_selected_thread()
+            thread = _backwalk.selected_thread()
             if _backwalk.run(self._command, argument):
                 _catch_up()
-                gdb.execute("frame")
+                # `thread N` tells an IDE too, and shows the frame.
+                is_same = _backwalk.selected_thread() == thread
+                gdb.execute("frame" if is_same else f"thread {gdb.selected_thread().num}")
         except front_end.CommandError as error:
             raise gdb.GdbError(str(error)) from None
         except KeyboardInterrupt:
@@ -182,9 +200,10 @@ def _add_disassembler() -> None:
             if not isinstance(connection, gdb.RemoteTargetConnection):
                 return None
             try:
-                request = f"qbackwalk.decode:{info.address:x},{gdb.parameter('disassembly-flavor')}"
+                flavor, thread = gdb.parameter("disassembly-flavor"), _backwalk.selected_thread()
+                request = f"qbackwalk.decode:{info.address:x},{flavor},{thread:x}"
                 size, _, text = connection.send_packet(request).decode().partition(";")
-            except gdb.error:  # the target is running
+            except (gdb.error, front_end.CommandError):  # the target is running
                 return None
             if not text or not size.isdigit() or _is_other_code(info.address):
                 return None
@@ -266,10 +285,31 @@ def backwalk_relocate_kernel(_event: object = None) -> None:
             gdb.execute("frame")
 
 
+def backwalk_limit_breakpoints() -> None:
+    """Tell the stub which threads the breakpoints are for, so that it passes over the others.
+
+    That is only sound for `continue`, since other commands add breakpoints that are hidden here.
+    """
+    ids = {one.global_num: _id_of(one) for one in gdb.selected_inferior().threads()}
+    threads: dict[int, set[int | None]] = {}
+    for point in gdb.breakpoints():
+        for location in getattr(point, "locations", ()):  # since gdb 13
+            threads.setdefault(location.address, set()).add(ids.get(point.thread or 0))
+    pairs = [f"{at:#x}={one}" for at, some in threads.items() if None not in some for one in some]
+    with suppress(front_end.CommandError):  # the target is running, or gone
+        _backwalk.ask(f"breakpoint-threads {' '.join(pairs)}")
+
+
+def _forget_registers(_event: object) -> None:
+    """gdb keeps those of the threads that it did not resume, but all CPUs have moved."""
+    _quietly("maintenance flush register-cache")
+
+
 try:
-    _commands = _backwalk.ask("describe")["commands"]
+    _stub = _backwalk.ask("describe")
 except front_end.CommandError as _error:
     raise gdb.GdbError(f"connect to Backwalk's stub before you source this: {_error}") from None
+_commands, _several_cpus = _stub["commands"], _stub["several_cpus"]
 _add_commands(_commands)
 BackwalkOverview(_commands)
 BackwalkInfoRegisters()
@@ -289,8 +329,15 @@ for _name in ("advance", "until"):
 # No hook follows a command that fails, and those two run before theirs.
 gdb.events.cont.connect(backwalk_code.use_memory)
 gdb.events.before_prompt.connect(backwalk_code.use_memory)
+_before_continue = []
 if _kernel.may_move:
     gdb.events.stop.connect(backwalk_relocate_kernel)
     gdb.events.before_prompt.connect(backwalk_relocate_kernel)
     # Before any other way to run, the stub stops at once if the symbols have to move.
-    _hook("hook-continue", "python backwalk_relocate_kernel()")
+    _before_continue.append("python backwalk_relocate_kernel()")
+if _several_cpus:
+    gdb.events.stop.connect(_forget_registers)
+    _before_continue.append("python backwalk_limit_breakpoints()")
+    _hook("hook-reverse-continue", _before_continue[-1])
+if _before_continue:
+    _hook("hook-continue", "\n".join(_before_continue))

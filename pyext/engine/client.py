@@ -62,7 +62,7 @@ def _pack_filter(wanted: TraceFilter) -> bytes:
     return head + _pack_numbers(wanted.roots) + _pack(protocol.BYTE_RANGE, wanted.ranges)
 
 
-def _or_running(cpu: int | None) -> int:
+def _cpu_or_none(cpu: int | None) -> int:
     return protocol.NEVER if cpu is None else cpu
 
 
@@ -148,7 +148,7 @@ class Engine:
         return Roster(running, tuple(n for n in range(mask.bit_length()) if mask >> n & 1))
 
     def state(self, time: int, cpu: int | None = None) -> Registers:
-        return Registers(self._state_layout, self._ask(Request.STATE, time, _or_running(cpu)))
+        return Registers(self._state_layout, self._ask(Request.STATE, time, _cpu_or_none(cpu)))
 
     def has_long_mode(self) -> bool:
         return any(self._ask(Request.HAS_LONG_MODE))
@@ -157,10 +157,10 @@ class Engine:
         self, time: int, address: int, size: int, physical: bool, cpu: int | None = None
     ) -> bytes:
         """As many of the bytes as are mapped and are RAM or ROM."""
-        return self._ask(Request.READ, time, _or_running(cpu), address, size, physical)
+        return self._ask(Request.READ, time, _cpu_or_none(cpu), address, size, physical)
 
     def walk(self, time: int, vaddr: int, cpu: int | None = None) -> list[PageTableEntry]:
-        reply = self._ask(Request.WALK, time, _or_running(cpu), vaddr)
+        reply = self._ask(Request.WALK, time, _cpu_or_none(cpu), vaddr)
         rows = protocol.PAGE_TABLE_ENTRY.iter_unpack(reply)
         return [PageTableEntry(*row) for row in rows]
 
@@ -169,13 +169,13 @@ class Engine:
     ) -> int | None:
         """`root` is the address of a top table to use in place of CR3's."""
         reply = self._ask(
-            Request.TRANSLATE, time, _or_running(cpu), vaddr, root is not None, root or 0
+            Request.TRANSLATE, time, _cpu_or_none(cpu), vaddr, root is not None, root or 0
         )
         return NUMBER.unpack(reply)[0] if reply else None
 
     def tlb(self, time: int, vaddr: int | None = None, cpu: int | None = None) -> list[TlbEntry]:
         """All entries, or all that cover `vaddr`, of every kind and PCID."""
-        reply = self._ask(Request.TLB, time, _or_running(cpu), vaddr is not None, vaddr or 0)
+        reply = self._ask(Request.TLB, time, _cpu_or_none(cpu), vaddr is not None, vaddr or 0)
         rows = protocol.CACHED_PAGE.iter_unpack(reply)
         return [cached_entry(*row, losses=members(Loss)) for row in rows]
 
@@ -202,10 +202,10 @@ class Engine:
 
     def triggers(self, specs: Iterable[TriggerSpec]) -> Triggers:
         records = []
-        for reason, address, size, physical, condition, times in specs:
+        for reason, address, size, physical, condition, times, cpu in specs:
             code = condition.packed(self._state_layout) if condition else b""
-            fields = reason.value, address, size, times.start, times.stop, physical, len(code)
-            records += [protocol.TRIGGER.pack(*fields), code]
+            fields = reason.value, address, size, times.start, times.stop, _cpu_or_none(cpu)
+            records += [protocol.TRIGGER.pack(*fields, physical, len(code)), code]
         return Triggers(b"".join(records))
 
     def run(
@@ -214,10 +214,11 @@ class Engine:
         return _outcome(self._ask(Request.RUN, time, limit, records=triggers, stop_on=stop_on))
 
     def step_over(
-        self, time: int, backwards: bool, triggers: Triggers, stop_on: int | None = None
+        self, time: int, backwards: bool, triggers: Triggers, stop_on: int | None = None, cpu: int | None = None, enters: bool = False
     ) -> Outcome:
-        """Go one instruction, over any interrupt or fault whose handler returns."""
-        reply = self._ask(Request.STEP_OVER, time, backwards, records=triggers, stop_on=stop_on)
+        """Go one instruction of a CPU. Unless it `enters` them, it passes over handlers that return."""
+        arguments = time, backwards, _cpu_or_none(cpu), enters
+        reply = self._ask(Request.STEP_OVER, *arguments, records=triggers, stop_on=stop_on)
         return _outcome(reply)
 
     def watched_frames(self, time: int, triggers: Triggers) -> list[int]:

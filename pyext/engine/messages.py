@@ -19,6 +19,7 @@ class TriggerSpec(NamedTuple):
     physical: bool
     condition: Condition | None
     times: range
+    cpu: int | None = None
 
 
 # From `Engine.triggers`. They are packed once, for any number of requests.

@@ -73,7 +73,7 @@ class Request(Enum):
     EVENTS = "interval kinds start end with_exceptions"
 
     RUN = "at limit"  # then triggers
-    STEP_OVER = "at backwards"  # then triggers
+    STEP_OVER = "at backwards stepped enters"  # then triggers
     WATCHED_FRAMES = "at"  # then triggers
     STOP_CANDIDATES = "start limit most frame_count"  # then frames and triggers
     SEARCH = "start limit start_counts frame_count"  # then frames and triggers
@@ -115,7 +115,7 @@ NUMBER = struct.Struct("<Q")
 SPAN = Row("BwSpan", "start end")
 
 # Running and inspecting.
-TRIGGER = Row("BwTrigger", "kind address size from until physical:I condition_size:I")
+TRIGGER = Row("BwTrigger", "kind address size from until cpu physical:I condition_size:I")
 CONDITION = Row("BwCondition", "register_count:I")
 REGISTER_PLACE = Row("BwRegisterPlace", "offset:H size:H")
 # In place of a register's offset: the engine works this one out from RIP and the base of CS.

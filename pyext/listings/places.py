@@ -1,21 +1,34 @@
-"""Where a machine stands and what it does next, as text."""
+"""Where a CPU stands and what it does next, as text."""
 
 from ..events import EventKind
-from ..machine import Machine
+from ..machine import Cpu, Machine
 from ..text.notation import code_address
 
 
-def next_step(machine: Machine) -> str:
-    """The instruction that the machine runs next, or what happens in its place."""
-    for event in machine.next_events():
+def activity(cpu: Cpu) -> str:
+    """A CPU that only waits for its next turn is running."""
+    if not cpu.present:
+        return "unplugged"
+    return "halted" if cpu.regs.halted else "running"
+
+
+def next_step(cpu: Cpu | Machine) -> str:
+    """The instruction that the CPU runs next, or what happens in its place."""
+    for event in cpu.next_events():
         if event.kind in (EventKind.INTERRUPT, EventKind.NMI, EventKind.TRAP):
             return f"(delivery of interrupt {event.value:#x})"
-    return machine.disassemble()[0].text if machine.peek(machine.regs.pc, 1) else "(not mapped)"
+    return cpu.disassemble()[0].text if cpu.peek(cpu.regs.pc, 1) else "(not mapped)"
 
 
-def place(machine: Machine) -> str:
-    regs = machine.regs
+def code_place(machine: Machine, cpu: Cpu) -> str:
+    regs = cpu.regs
     where = code_address(regs.pc, machine.name_at(regs.pc))
     if regs.pc != regs.rip or regs.code_bits == 16:
         where = f"{regs.cs:04x}:{regs.rip:04x} = {where}, {regs.code_bits}-bit"
-    return f"{where}: {next_step(machine)}"
+    return f"{where}: {next_step(cpu)}"
+
+
+def place(machine: Machine, cpu: Cpu | None = None) -> str:
+    """Of the running CPU by default. It names the CPU if the machine has several."""
+    cpu = cpu or machine.cpus[machine.cpu]
+    return f"CPU {cpu.number}  " * (len(machine.cpus) > 1) + code_place(machine, cpu)

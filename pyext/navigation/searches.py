@@ -27,9 +27,11 @@ def next_hit(cursor: Cursor, trigger: Trigger, backwards: bool) -> Stop | None:
     return None if stop.reason is StopReason.LIMIT else stop
 
 
-def last_write(cursor: Cursor, vaddr: int, size: int) -> Write | None:
+def last_write(cursor: Cursor, vaddr: int, size: int, cpu: int | None = None) -> Write | None:
+    """The address is as that CPU maps it, or the running one. Any CPU may have written."""
     Trigger(StopReason.WRITE, vaddr, whole_number(size, "a size"))  # which checks the range
-    pieces = [(cursor.physical_address(at), length) for at, length in split_at_pages(vaddr, size)]
+    reader = cursor.on(cpu)
+    pieces = [(reader.physical_address(at), length) for at, length in split_at_pages(vaddr, size)]
     return last_write_phys(cursor, pieces)
 
 

@@ -141,7 +141,7 @@ def test_seek_undo_follows_an_interrupted_seek(subject):
     session = Session(subject.recording, subject.machine)
 
     def check():
-        assert session.departures == [subject.home] * (subject.machine.time != subject.home)
+        assert session.departures == [(subject.home, 0)] * (subject.machine.time != subject.home)
         session.departures.clear()
         subject.check()
 

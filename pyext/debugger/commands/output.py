@@ -22,4 +22,5 @@ def _console(session: Session, text: str = "") -> str:
     index = max(sum(match.time < now for match in matches) - 1, 0)
     session.travel(matches[index].time)
     which = f", line {index + 1} of {len(matches)} with this text" if len(matches) > 1 else ""
-    return f"printed at time {matches[index].time}{which}:\n{matches[index].line}"
+    when = f"at time {matches[index].time}{session.on_cpu(session.cpu.number)}"
+    return f"printed {when}{which}:\n{matches[index].line}"

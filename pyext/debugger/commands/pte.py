@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ...analysis.paging import questions
 from ...analysis.paging.causes import Causes
+from ...analysis.paging.wording import writer
 from ...errors import ArgumentError, ReplayError, TimeError
 from ...linux.callers import Callers
 from ...listings.changes import history_table, walk_table
@@ -18,10 +19,10 @@ _WRITE, _FETCH = 1 << 1, 1 << 4  # in a page fault's error code
 def _walk(session: Session, address: str) -> str:
     """Show the page-table walk for an address now, with decoded bits."""
     vaddr = parse_address(address)
-    entries = session.machine.walk(vaddr)
+    entries = session.cpu.walk(vaddr)
     if not entries:
-        return f"no page table covers {vaddr:#x} now"
-    return walk_table(entries, session.recording.symbols)
+        return f"no page table covers {vaddr:#x} now{session.on_cpu(session.cpu.number)}"
+    return session.naming_cpu(walk_table(entries, session.recording.symbols))
 
 
 @command("pte history", "ADDR", "&jiffies_64")
@@ -38,11 +39,11 @@ def _history(session: Session, address: str) -> str:
 def _past(session: Session, vaddr: int, bit: str) -> list[PteChange]:
     """The history up to now, oldest first: of this address space, if it maps the address."""
     questions.check_address(session.recording.paging_modes, vaddr, bit=bit)
-    machine = session.machine
-    changes = session.recording.pte_history(vaddr, end=machine.time)
-    walk = machine.walk(vaddr)
+    cpu = session.cpu
+    changes = session.recording.pte_history(vaddr, end=cpu.time)
+    walk = cpu.walk(vaddr)
     if walk and walk[-1].value:
-        own = session.recording.pte_history(vaddr, cr3=machine.regs.cr3, end=machine.time)
+        own = session.recording.pte_history(vaddr, cr3=cpu.regs.cr3, end=cpu.time)
         # A shared table is older than the address space, so go by the entries.
         entries = {change.entry for change in own}
         changes = [change for change in changes if change.entry in entries] or changes
@@ -52,7 +53,7 @@ def _past(session: Session, vaddr: int, bit: str) -> list[PteChange]:
 def _when_and_who(session: Session, change: PteChange) -> str:
     where = session.recording.code_place(change.rip, change.time)
     author = Callers(session.scout).words_for(change)
-    return f"at time {change.time} by {change.by}, RIP {where}{author}"
+    return f"at time {change.time} by {writer(change, session.recording.cpus)}, RIP {where}{author}"
 
 
 def _summary(session: Session, name: str, what: str, change: PteChange | None) -> str:
@@ -84,7 +85,8 @@ def _causes(
         code = fault.error_code or 0
         access = "write" if code & _WRITE else "fetch" if code & _FETCH else "read"
         where = session.recording.code_place(fault.rip, fault.time)
-        yield f"  for the page fault of a {access} at time {fault.time}, RIP {where}"
+        when = f"at time {fault.time}{session.on_cpu(fault.cpu)}"
+        yield f"  for the page fault of a {access} {when}, RIP {where}"
 
 
 def _set_report(session: Session, vaddr: int, past: list[PteChange], name: str) -> str:

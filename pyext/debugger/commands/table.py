@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from ...errors import ArgumentError, CutOffWarning
 from ...listings import stale as stale_listings
-from ...machine import Machine
+from ...machine import Cpu, Machine
 from ...recording import Recording
 from ...symbols.table import Symbols
 from ...text.notation import printable
@@ -19,6 +20,11 @@ _BITS = "present writable user accessed dirty global frame P RW US PWT PCD A D P
 _PHRASES = ("TEXT", "NAME", "TIME")
 
 
+class Position(NamedTuple):
+    time: int
+    cpu: int
+
+
 @dataclass
 class Session:
     """What a debugger is attached to."""
@@ -26,8 +32,10 @@ class Session:
     recording: Recording
     machine: Machine
     enter_handlers: bool = False
-    # Where the machine stood before each command that moved it.
-    departures: list[int] = field(default_factory=list)
+    # The number of the CPU that commands work on. None is the running one.
+    selected: int | None = None
+    # The position before each command that moved the machine.
+    departures: list[Position] = field(default_factory=list)
     commands: list["Command"] = field(default_factory=lambda: COMMANDS)
     # KASLR's offset as the front end has it, which its breakpoints rest on. None if it has none.
     known_offset: int | None = None
@@ -39,6 +47,37 @@ class Session:
     def symbols(self) -> Symbols | None:
         """In a live recording they move once the kernel has started."""
         return self.recording.symbols
+
+    @property
+    def has_several_cpus(self) -> bool:
+        return self.recording.cpus > 1
+
+    @property
+    def present_cpus(self) -> list[int]:
+        return [cpu.number for cpu in self.machine.cpus if cpu.present] if self.has_several_cpus else [0]
+
+    def cpu_or_running(self, number: int | None) -> Cpu:
+        if not self.has_several_cpus:
+            return self.machine.cpus[0]
+        if number is None or number not in self.present_cpus:
+            number = self.machine.cpu
+        return self.machine.cpus[number]
+
+    @property
+    def cpu(self) -> Cpu:
+        """The selected CPU, or the running one while that is not plugged in."""
+        return self.cpu_or_running(self.selected)
+
+    @property
+    def position(self) -> Position:
+        return Position(self.machine.time, self.cpu.number)
+
+    def on_cpu(self, number: int) -> str:
+        """Words to add to a sentence, which a recording of one CPU does without."""
+        return f" on CPU {number}" if self.has_several_cpus else ""
+
+    def naming_cpu(self, listing: str) -> str:
+        return f"CPU {self.cpu.number}:\n{listing}" if self.has_several_cpus else listing
 
     @cached_property
     def stale_report(self) -> str:
@@ -52,14 +91,14 @@ class Session:
         return scout
 
     def travel(self, time: int) -> None:
-        """Move the machine so that `seek undo` brings it back."""
-        departures = [*self.departures, self.machine.time]
+        """Move the machine so that `seek undo` brings it back, and select the CPU that runs then."""
+        departures = [*self.departures, self.position]
         try:
             self.machine.seek(time)
-            self.departures = departures
+            self.departures, self.selected = departures, None
         except KeyboardInterrupt:
-            if self.machine.time != departures[-1]:
-                self.departures = departures
+            if self.machine.time != departures[-1].time:
+                self.departures, self.selected = departures, None
             raise
 
 

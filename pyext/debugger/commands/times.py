@@ -10,13 +10,14 @@ from .table import Session, command
 @command("when")
 def _when(session: Session) -> str:
     """Show the current time: the number of steps since the recording began."""
-    return f"time {session.machine.time}"
+    now = f"time {session.machine.time}"
+    return f"{now}, in a turn of CPU {session.machine.cpu}" if session.has_several_cpus else now
 
 
 @command("where")
 def _where(session: Session) -> str:
     """Show the next instruction at its linear address, in 16-, 32- or 64-bit code."""
-    return places.place(session.machine)
+    return places.place(session.machine, session.cpu)
 
 
 @command("seek", "TIME", "50%")
@@ -29,8 +30,8 @@ def _seek(session: Session, time: str) -> str:
     if time.lower() in ("undo", "-"):
         if not session.departures:
             raise ArgumentError("there is no seek to undo")
-        session.machine.seek(session.departures[-1])
-        session.departures.pop()
+        session.machine.seek(session.departures[-1].time)
+        session.selected = session.departures.pop().cpu
     elif (steps := parse_steps(time)) is not None:
         session.travel(session.machine.time + steps)
     else:

@@ -78,13 +78,15 @@ class Lldb(front_end.FrontEnd):
     def show(self, text: str) -> None:
         self._result.AppendMessage(text)
 
+    def selected_thread(self) -> int:
+        return int(self._process.GetSelectedThread().GetThreadID())
+
     def go_back_to(self, time: int) -> None:
         """Run backwards to a time or a hit. For the current time, this only makes lldb look."""
         was_asynchronous, status = self._debugger.GetAsync(), lldb.SBStream()
 
         def run() -> None:
             self._process.Continue()
-            self._process.GetSelectedThread().GetStatus(status)
 
         if self._process.SendEventData(f"aim {time}").Fail():
             raise front_end.CommandError("no replay is attached and stopped")
@@ -100,6 +102,10 @@ class Lldb(front_end.FrontEnd):
         finally:
             self._debugger.SetAsync(was_asynchronous)
             self._process.SendEventData("aim")
+        if self._process.GetNumThreads() > 1:
+            # The stub had to put the stop on another thread if lldb was stepping that one alone.
+            self._process.SetSelectedThreadByID(self.ask("now")["thread"])
+        self._process.GetSelectedThread().GetStatus(status)
         self.show((status.GetData() or "").rstrip())
 
     def _lines(self, pc: int) -> Lines:
@@ -222,6 +228,7 @@ def _add(debugger: lldb.SBDebugger, name: str, text: str, run: Callable[[Lldb, s
             try:
                 session = Lldb(debugger, result)
                 _kernel.relocate(session)
+                session.tell_selected_thread()
                 run(session, argument.strip())
             except front_end.CommandError as error:
                 result.SetError(str(error))

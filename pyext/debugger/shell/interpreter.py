@@ -45,7 +45,7 @@ def _with_address(
     # As in gdb, a star before code or a plain number only says that this is an address.
     if found.name == "break" or (found.name in _WATCHING and _STARRED_NUMBER.match(expression)):
         expression = expression.removeprefix("*")
-    address, size = evaluate(session.machine, expression, note)
+    address, size = evaluate(session.machine, session.cpu, expression, note)
     if size and not rest and found.parameters.endswith("[SIZE]"):
         rest = [str(min(size, _MOST_DUMPED) if found.name in _DUMPS else size)]
     return " ".join([hex(address), *rest])
@@ -77,7 +77,7 @@ def _anchor_last_trigger(session: ShellSession, expression: str) -> None:
 
 
 def status(session: ShellSession) -> str:
-    return f"time {session.machine.time}  {places.place(session.machine)}"
+    return f"time {session.machine.time}  {places.place(session.machine, session.cpu)}"
 
 
 def run_line(session: ShellSession, line: str, note: Callable[[str], None]) -> str:
@@ -97,12 +97,12 @@ def run_line(session: ShellSession, line: str, note: Callable[[str], None]) -> s
         text = ALIASES.get(text, text)
     elif text and found.parameters.lstrip("[").startswith("ADDR"):
         text = _with_address(session, found, text, note)
-    before = session.machine.time
+    before = session.position
     output = found.run(session, *found.arguments(text))
     if session.triggers_made != triggers_made:
         _anchor_last_trigger(session, typed)
-    if session.machine.time == before:
+    if session.position == before:
         return output
-    # seek answers with the time alone, which the place repeats.
-    said = [] if output in ("", f"time {session.machine.time}") else [output]
+    # Their answers say nothing that the place does not repeat.
+    said = [output] if output and found.name not in ("seek", "cpu") else []
     return "\n".join([*said, status(session)])

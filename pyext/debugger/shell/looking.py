@@ -3,7 +3,7 @@
 from ...errors import AddressError, ArgumentError
 from ...listings.processes import process_table
 from ...listings.spaces import regions_table
-from ...machine import Machine
+from ...machine import Cpu
 from ...symbols import isolation
 from ...text.notation import code_address, parse_address, parse_count, parse_size, printable
 from .places import register
@@ -25,11 +25,11 @@ _REGISTER_ROWS = (
 @command("regs", "[REGISTER]", "cr3", aliases="registers, info registers, r")
 def _regs(session: ShellSession, name: str = "") -> str:
     """Show the main registers, or any one."""
-    machine = session.machine
+    cpu = session.cpu
     if name:
-        return f"{name.removeprefix('$').lower()} {register(machine, name):#x}"
+        return f"{name.removeprefix('$').lower()} {register(cpu, name):#x}"
     return "\n".join(
-        " ".join(f"{one:>6} {register(machine, one):016x}" for one in row.split())
+        " ".join(f"{one:>6} {register(cpu, one):016x}" for one in row.split())
         for row in _REGISTER_ROWS
     )
 
@@ -37,21 +37,21 @@ def _regs(session: ShellSession, name: str = "") -> str:
 @command("disassemble", "[ADDR] [COUNT]", "do_exit 20", aliases="dis, disas")
 def _disassemble(session: ShellSession, address: str = "", count: str = "10") -> str:
     """Show instructions from an address, or from the next one to run."""
-    machine = session.machine
-    found = machine.disassemble(parse_address(address) if address else None, parse_count(count))
+    machine, cpu = session.machine, session.cpu
+    found = cpu.disassemble(parse_address(address) if address else None, parse_count(count))
     places = [code_address(one.address, machine.name_at(one.address)) + ":" for one in found]
     width = max(map(len, places), default=0)
     return "\n".join(
-        f"{'=>' if one.address == machine.regs.pc else '  '} {place:<{width}} {one.text}"
+        f"{'=>' if one.address == cpu.regs.pc else '  '} {place:<{width}} {one.text}"
         for one, place in zip(found, places, strict=True)
     )
 
 
-def _read(machine: Machine, start: int, count: int, physical: bool) -> tuple[bytes, list[str]]:
+def _read(cpu: Cpu, start: int, count: int, physical: bool) -> tuple[bytes, list[str]]:
     """As much as is there, and a line to say so if that is not all."""
     if not 1 <= count <= LARGEST_DUMP:
         raise ArgumentError(f"a dump has 1 to {LARGEST_DUMP} bytes, not {count}")
-    data = machine.peek(start, count, True) if physical else isolation.peek(machine, start, count)
+    data = cpu.peek(start, count, True) if physical else isolation.peek(cpu, start, count)
     missing = f"{start + len(data):#x} is not {'' if physical else 'mapped to '}RAM now"
     if not data:
         raise AddressError(missing)
@@ -60,7 +60,7 @@ def _read(machine: Machine, start: int, count: int, physical: bool) -> tuple[byt
 
 def _dump(session: ShellSession, address: str, size: str, physical: bool) -> str:
     start = parse_address(address)
-    data, missing = _read(session.machine, start, parse_size(size), physical)
+    data, missing = _read(session.cpu, start, parse_size(size), physical)
     lines = []
     for at in range(0, len(data), _BYTES_IN_ROW):
         row = data[at : at + _BYTES_IN_ROW]
@@ -87,7 +87,7 @@ def _words(session: ShellSession, address: str, count: str = "8", width: str = "
     start, unit = parse_address(address), parse_size(width)
     if unit not in _WIDTHS:
         raise ArgumentError(f"a word has 1, 2, 4 or 8 bytes, not {unit}")
-    data, missing = _read(session.machine, start, parse_count(count) * unit, physical=False)
+    data, missing = _read(session.cpu, start, parse_count(count) * unit, physical=False)
     words = [f"0x{data[at : at + unit][::-1].hex()}" for at in range(0, len(data) - unit + 1, unit)]
     in_row = min(_BYTES_IN_ROW // unit, 8)
     lines = [
@@ -108,7 +108,7 @@ def _print(session: ShellSession, address: str, size: str = "") -> str:
         return f"{place} = {number}"
     if (count := parse_size(size)) > max(_WIDTHS):
         return f"{count} bytes at {place}; `x` and `disassemble` show them"
-    data, missing = _read(machine, number, count, physical=False)
+    data, missing = _read(session.cpu, number, count, physical=False)
     value = int.from_bytes(data, "little")
     return missing[0] if missing else f"{value:#x} = {value}, in {count} bytes at {place}"
 
@@ -124,14 +124,15 @@ def _ps(session: ShellSession) -> str:
 @command("space", "[PID]", "1")
 def _space(session: ShellSession, pid: str | None = None) -> str:
     """Show all that is mapped now, through CR3 or in a Linux process."""
-    regions = session.recording.address_space(session.machine.time, pid=pid)
+    cpu = session.cpu.number if pid is None else None
+    regions = session.recording.address_space(session.machine.time, pid=pid, cpu=cpu)
     return regions_table(regions) or "no page is mapped now"
 
 
 @command("backtrace", aliases="bt")
 def _backtrace(session: ShellSession) -> str:
     """Show the stack of a Linux kernel. It needs drgn."""
-    return "\n".join(map(printable, str(session.machine.stack_trace()).split("\n")))
+    return "\n".join(map(printable, str(session.cpu.stack_trace()).split("\n")))
 
 
 @command("quit", aliases="q, exit")

@@ -7,7 +7,7 @@ from ...engine.protocol import StopReason
 from ...errors import ArgumentError
 from ...listings.places import next_step
 from ...text.notation import code_address, parse_address, parse_count, parse_size
-from ...triggers import Stop, Trigger
+from ...triggers import Stop, Trigger, checked_cpu
 from .. import calls
 from .session import ShellSession, command, interruption
 
@@ -23,14 +23,17 @@ def _described(session: ShellSession, number: int) -> str:
     trigger = session.machine.placed(session.triggers[number]) or session.triggers[number]
     where = code_address(trigger.address, session.machine.name_at(trigger.address))
     size = "" if trigger.reason is StopReason.BREAKPOINT else f"{trigger.size} bytes at "
-    return f"{_KINDS[trigger.reason]} {number}: {size}{where}"
+    only = "" if trigger.cpu is None else f", on CPU {trigger.cpu} only"
+    return f"{_KINDS[trigger.reason]} {number}: {size}{where}{only}"
 
 
 def _why(session: ShellSession, stop: Stop) -> str:
     """Nothing, if a run just reached its limit."""
     for number, trigger in session.triggers.items():
         one = session.machine.placed(trigger)
-        if one and one.reason is stop.reason and 0 <= (stop.address or 0) - one.address < one.size:
+        if not one or one.reason is not stop.reason or one.cpu not in (None, stop.cpu):
+            continue
+        if 0 <= (stop.address or 0) - one.address < one.size:
             return _described(session, number)
     return "interrupted" if stop.reason is StopReason.INTERRUPTED else ""
 
@@ -42,20 +45,28 @@ def _edge(session: ShellSession, backwards: bool) -> tuple[int, str]:
 
 def _one_step(session: ShellSession, backwards: bool, stop_on: int) -> str:
     machine, triggers = session.machine, session.triggers.values()
-    if session.enter_handlers:
-        return _why(session, machine.run(machine.time + (-1 if backwards else 1), triggers))
-    return _why(session, machine.stride(backwards, triggers, stop_on))
+    session.selected = cpu = session.cpu.number
+    stop = machine.stride(backwards, triggers, stop_on, cpu, enter_handlers=session.enter_handlers)
+    if stop.address is not None:
+        session.selected = stop.cpu
+    elif stop.reason is StopReason.LIMIT and stop.cpu != cpu:
+        return _edge(session, backwards)[1]
+    return _why(session, stop)
 
 
 def _over_call(session: ShellSession, backwards: bool, stop_on: int) -> str:
-    machine = session.machine
+    machine, cpu = session.machine, session.cpu
     if backwards:
-        calls.back_over_call(machine, stop_on)
+        calls.back_over_call(machine, cpu.number, stop_on)
+        if machine.time == session.recording.start and machine.cpu != cpu.number:
+            return _edge(session, backwards)[1]
+        session.selected = None
         return "interrupted" if select.select([stop_on], [], [], 0)[0] else ""
-    if "call" not in next_step(machine).split():
+    if "call" not in next_step(cpu).split():
         return _one_step(session, False, stop_on)
-    caller, [call] = machine.regs, machine.disassemble()
+    caller, [call] = cpu.regs, cpu.disassemble()
     returned = Trigger(StopReason.BREAKPOINT, call.address + len(call.code))
+    session.selected = None  # the task may return on another CPU
     while True:
         stop = machine.run(session.recording.end, [returned, *session.triggers.values()], stop_on)
         # A deeper call of the same function, or another task, passes the same address.
@@ -80,7 +91,8 @@ def _repeat(
             if select.select([stop_on], [], [], 0)[0]:
                 return "interrupted"
             why = move(session, backwards, stop_on)
-            here = Stop(StopReason.BREAKPOINT, session.machine.time, session.machine.regs.pc)
+            cpu = session.cpu
+            here = Stop(StopReason.BREAKPOINT, cpu.time, cpu.regs.pc, cpu.number)
             if why := why or _why(session, here):
                 return why
     return ""
@@ -112,10 +124,11 @@ def _reverse_next(session: ShellSession, count: str = "1") -> str:
 
 def _run(session: ShellSession, backwards: bool) -> str:
     edge, at_edge = _edge(session, backwards)
-    departure = session.machine.time
+    departure = session.position
     with interruption() as stop_on:
         stop = session.machine.run(edge, session.triggers.values(), stop_on)
     session.departures.append(departure)
+    session.selected = None
     return _why(session, stop) or at_edge
 
 
@@ -131,18 +144,19 @@ def _reverse_continue(session: ShellSession) -> str:
     return _run(session, backwards=True)
 
 
-def _add(session: ShellSession, reason: StopReason, address: str, size: str = "1") -> str:
-    trigger = Trigger(reason, parse_address(address), parse_size(size))
+def _add(session: ShellSession, reason: StopReason, address: str, size: str = "1", cpu: int | None = None) -> str:
+    trigger = Trigger(reason, parse_address(address), parse_size(size), cpu=cpu)
     session.recording.check_vaddr(trigger.address)
     session.triggers_made += 1
     session.triggers[session.triggers_made] = trigger
     return _described(session, session.triggers_made)
 
 
-@command("break", "ADDR", "do_exit", aliases="b")
-def _break(session: ShellSession, address: str) -> str:
-    """Stop before the instruction at an address."""
-    return _add(session, StopReason.BREAKPOINT, address)
+@command("break", "ADDR [CPU]", "do_exit", aliases="b")
+def _break(session: ShellSession, address: str, cpu: str = "") -> str:
+    """Stop before the instruction at an address, on any CPU or only on the one with that number."""
+    number = checked_cpu(parse_count(cpu), session.recording.cpus) if cpu else None
+    return _add(session, StopReason.BREAKPOINT, address, cpu=number)
 
 
 @command("watch", "ADDR [SIZE]", "jiffies_64")

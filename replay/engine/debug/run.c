@@ -122,12 +122,41 @@ BwHit bw_run_to_stop(uint64_t limit)
     return hit;
 }
 
+/* The part of a run that lies in the interval that it is about to go through. */
+static BwSpan next_part(uint64_t from, uint64_t limit, uint32_t *interval)
+{
+    *interval = bw_checkpoint_before(from - (limit < from));
+    return (BwSpan){from, limit < from ? MAX(limit, bw_checkpoint_time(*interval))
+                                       : MIN(limit, bw_checkpoint_time(*interval + 1))};
+}
+
+BwHit bw_skip_to_stop(uint64_t limit)
+{
+    BwHit hit = {.kind = BW_STOP_LIMIT, .time = bw_now()};
+    uint64_t origin = bw_now();
+
+    while (hit.kind == BW_STOP_LIMIT && hit.time != limit) {
+        uint32_t interval;
+        BwSpan part = next_part(hit.time, limit, &interval);
+
+        if (bw_stops_any() && (!bw_player_keeps_snapshots() || bw_stops_may_hit_in(interval))) {
+            hit = bw_find_stop(part.start, part.end, part.start != origin);
+        } else {
+            hit.time = part.end;
+        }
+        if (hit.kind == BW_STOP_LIMIT && hit.time != limit && is_interrupted()) {
+            hit.kind = BW_STOP_INTERRUPTED;
+        }
+    }
+    bw_player_seek(hit.time);
+    return hit;
+}
+
 void bw_list_stop_candidates(uint64_t from, uint64_t limit, uint64_t most, GByteArray *out)
 {
     while (from != limit && most) {
-        uint32_t interval = bw_checkpoint_before(from - (limit < from));
-        BwSpan part = {from, limit < from ? MAX(limit, bw_checkpoint_time(interval))
-                                          : MIN(limit, bw_checkpoint_time(interval + 1))};
+        uint32_t interval;
+        BwSpan part = next_part(from, limit, &interval);
 
         if (bw_stops_may_hit_in(interval)) {
             g_byte_array_append(out, (uint8_t *)&part, sizeof(part));

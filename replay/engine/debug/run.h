@@ -13,6 +13,9 @@ void bw_run_poll_with(bool (*interrupted)(void));
  */
 BwHit bw_run_to_stop(uint64_t limit);
 
+/* The same, but it replays only the intervals that can hold a hit, and the last one. */
+BwHit bw_skip_to_stop(uint64_t limit);
+
 /*
  * One part of a longer run, which may begin anywhere. A breakpoint at `from` counts if it goes
  * forwards and `from` is not the run's own start. The hit's time is where the run would stop, and

@@ -8,6 +8,7 @@
 #include "engine/play/file/reader.h"
 #include "engine/play/player.h"
 #include "engine/play/timed_events.h"
+#include "engine/play/turns.h"
 
 /* Many time slices of other tasks, and a second or two of replay. */
 #define LONGEST_HANDLER ((uint64_t)1 << 28)
@@ -40,6 +41,36 @@ static uint64_t pc(void)
 static bool own_step_is_next(void)
 {
     return bw_now() < end_time() && bw_timed_next_own_step() == bw_now();
+}
+
+static bool runs(uint64_t cpu)
+{
+    return cpu == BW_ANY_CPU || cpu == bw_vcpu->number;
+}
+
+static unsigned stepped_cpu(uint64_t chosen)
+{
+    return chosen == BW_ANY_CPU ? bw_vcpu->number : chosen;
+}
+
+static bool switch_is_next(void)
+{
+    size_t count;
+
+    return own_step_is_next() &&
+           bw_timed_events(bw_checkpoint_before(bw_now()), &count)[bw_timed_position()].kind == BW_SWITCH;
+}
+
+/* Goes on until the next step is the CPU's, and is no switch. False at a hit, and at the end. */
+static bool await_turn(uint64_t chosen, BwHit *hit)
+{
+    unsigned cpu = stepped_cpu(chosen);
+
+    *hit = arrived;
+    while (hit->kind == BW_STOP_LIMIT && bw_now() < end_time() && (!runs(cpu) || switch_is_next())) {
+        *hit = bw_skip_to_stop(MIN(bw_next_turn(cpu, bw_now()), end_time()));
+    }
+    return hit->kind == BW_STOP_LIMIT && bw_now() < end_time();
 }
 
 static bool iret_is_next(void)
@@ -85,7 +116,7 @@ static BwHit run_tracking(BwContext context, bool alone, uint64_t limit)
 }
 
 /* From a handler's first instruction. False if the step ends with `hit` before the return. */
-static bool run_to_return(BwHit *hit)
+static bool run_to_return(uint64_t chosen, BwHit *hit)
 {
     BwDelivery delivery = bw_vcpu->last_delivery;
     uint64_t entry = bw_now();
@@ -95,7 +126,7 @@ static bool run_to_return(BwHit *hit)
     }
     *hit = run_tracking(delivery.context, false, MIN(entry + LONGEST_HANDLER, end_time()));
     /* An exception's fixup returns elsewhere. But a dead task's stack may just be in use again. */
-    if (hit->kind == BW_STOP_IN_CONTEXT && (bw_env->eip == delivery.rip || came_by_iret())) {
+    if (hit->kind == BW_STOP_IN_CONTEXT && runs(chosen) && (bw_env->eip == delivery.rip || came_by_iret())) {
         return true;
     }
     if (hit->kind == BW_STOP_LIMIT || hit->kind == BW_STOP_IN_CONTEXT ||
@@ -112,25 +143,97 @@ static bool may_be_retry(void)
     return bw_env->eflags & RF_MASK && !bw_stops_breakpoint_holds(pc());
 }
 
-BwHit bw_step_over_forwards(void)
+BwHit bw_step_over_forwards(uint64_t chosen)
 {
-    uint64_t first_pc = pc();
+    uint64_t first_pc;
     unsigned retries = 0;
-    bool faulted = false;
+    /* One of several CPUs is often halted, and a step that only woke it would seem to do nothing. */
+    bool must_execute = bw_vcpu_count > 1, faulted = false;
+    BwHit hit;
 
+    if (!await_turn(chosen, &hit)) {
+        return hit;
+    }
+    first_pc = pc();
     do {
         uint64_t start = bw_now();
-        bool is_instruction = !own_step_is_next();
-        BwHit hit = bw_run_to_stop(MIN(start + 1, end_time()));
-        bool delivered = bw_vcpu->last_delivery.time == start;
+        bool is_instruction = !own_step_is_next(), delivered;
 
-        if (hit.kind != BW_STOP_LIMIT || (delivered && !run_to_return(&hit))) {
+        hit = bw_run_to_stop(start + 1);
+        delivered = bw_vcpu->last_delivery.time == start;
+        if (hit.kind != BW_STOP_LIMIT || (delivered && !run_to_return(chosen, &hit))) {
+            if (hit.kind == BW_STOP_LIMIT) {
+                await_turn(chosen, &hit);
+            }
+            return hit;
+        }
+        if (!await_turn(chosen, &hit)) {
             return hit;
         }
         faulted = is_instruction ? delivered : faulted;
+        must_execute &= !is_instruction;
     } while (own_step_is_next() ||
-             (faulted && pc() == first_pc && may_be_retry() && retries++ < MOST_RETRIES));
+             (pc() == first_pc && (must_execute || (faulted && may_be_retry() && retries++ < MOST_RETRIES))));
     return arrived;
+}
+
+BwHit bw_step_into_forwards(uint64_t chosen)
+{
+    BwHit hit;
+
+    if (await_turn(chosen, &hit) && (hit = bw_run_to_stop(bw_now() + 1)).kind == BW_STOP_LIMIT) {
+        await_turn(chosen, &hit);
+    }
+    return hit;
+}
+
+static BwHit step_back(void)
+{
+    if (bw_stops_any_watchpoint()) {
+        return bw_run_to_stop(bw_now() - 1);
+    }
+    bw_player_seek(bw_now() - 1);
+    return arrived;
+}
+
+/* Whether the step that led to now was a switch. It is in the log, so this needs no replay. */
+static bool came_by_switch(void)
+{
+    size_t count, position = bw_timed_position();
+    uint32_t interval = bw_checkpoint_before(bw_now() - 1);
+    const BwEvent *log = bw_timed_events(interval, &count);
+
+    position = interval == bw_checkpoint_before(bw_now()) ? position : count;
+    return position && log[position - 1].kind == BW_SWITCH && log[position - 1].time == bw_now() - 1;
+}
+
+/*
+ * Goes back until the last step was the CPU's, and was no switch. False at a hit, and at the start.
+ * Triggers hit only if they are `armed`.
+ */
+static bool rewind_to_turn(uint64_t chosen, bool armed, BwHit *hit)
+{
+    unsigned cpu = stepped_cpu(chosen);
+
+    *hit = arrived;
+    while (hit->kind == BW_STOP_LIMIT && time_before(1) < bw_now() && (!runs(cpu) || came_by_switch())) {
+        uint64_t turn_end = bw_last_turn(cpu, bw_now());
+        uint64_t goal = turn_end == UINT64_MAX ? time_before(UINT64_MAX) : turn_end;
+
+        if (armed) {
+            *hit = bw_skip_to_stop(goal);
+        } else {
+            bw_player_seek(goal);
+        }
+    }
+    return hit->kind == BW_STOP_LIMIT && time_before(1) < bw_now();
+}
+
+BwHit bw_step_into_backwards(uint64_t chosen)
+{
+    BwHit hit;
+
+    return rewind_to_turn(chosen, true, &hit) ? step_back() : hit;
 }
 
 /* From an IRET into `context`, goes to the delivery that left it. No trigger hits on the way. */
@@ -151,7 +254,7 @@ static BwHit retrace(uint64_t from)
 }
 
 /* From an IRET into `context`. False if the step ends with `hit` before the delivery. */
-static bool run_back_to_delivery(BwContext context, BwHit *hit)
+static bool run_back_to_delivery(uint64_t chosen, BwContext context, BwHit *hit)
 {
     uint64_t iret = bw_now();
 
@@ -159,8 +262,8 @@ static bool run_back_to_delivery(BwContext context, BwHit *hit)
         return false;
     }
     *hit = find_delivery(context);
-    if (hit->kind != BW_STOP_LEAVING_CONTEXT) {
-        /* This IRET ends a system call, or starts a task. */
+    if (hit->kind != BW_STOP_LEAVING_CONTEXT || !runs(chosen)) {
+        /* This IRET ends a system call, starts a task, or resumes one that another CPU left. */
         bw_player_seek(iret);
         *hit = hit->kind == BW_STOP_INTERRUPTED ? *hit : arrived;
         return false;
@@ -173,17 +276,20 @@ static bool run_back_to_delivery(BwContext context, BwHit *hit)
  * Goes from the retry of an instruction to the attempt that faulted. If it is no retry, or if `hit`
  * says that the search was interrupted, it stays.
  */
-static bool find_attempt(BwHit *hit)
+static bool find_attempt(uint64_t chosen, BwHit *hit)
 {
     uint64_t retry = bw_now(), retried_pc = pc();
     BwContext context = bw_context();
     BwHit found;
 
-    do {
-        bw_player_seek(time_before(1));
+    while (rewind_to_turn(chosen, false, &found)) {
+        bw_player_seek(bw_now() - 1);
         found = iret_is_next() ? find_delivery(context) : arrived;
-    } while (found.kind == BW_STOP_LEAVING_CONTEXT && own_step_is_next());
-    if (found.kind == BW_STOP_LEAVING_CONTEXT && pc() == retried_pc) {
+        if (found.kind != BW_STOP_LEAVING_CONTEXT || !runs(chosen) || !own_step_is_next()) {
+            break;
+        }
+    }
+    if (found.kind == BW_STOP_LEAVING_CONTEXT && runs(chosen) && pc() == retried_pc) {
         return true;
     }
     *hit = found.kind == BW_STOP_INTERRUPTED ? found : arrived;
@@ -191,27 +297,20 @@ static bool find_attempt(BwHit *hit)
     return false;
 }
 
-static BwHit step_back(void)
+static BwHit back_to_instruction(uint64_t chosen)
 {
-    if (bw_stops_any_watchpoint()) {
-        return bw_run_to_stop(bw_now() - 1);
-    }
-    bw_player_seek(bw_now() - 1);
-    return arrived;
-}
+    BwHit hit;
 
-static BwHit back_to_instruction(void)
-{
-    while (time_before(1) < bw_now()) {
+    while (rewind_to_turn(chosen, true, &hit)) {
         BwContext context = bw_context();
         uint64_t later_pc = pc();
-        BwHit hit = step_back();
 
+        hit = step_back();
         if (hit.kind != BW_STOP_LIMIT) {
             return hit;
         }
         if (iret_is_next()) {
-            if (!run_back_to_delivery(context, &hit)) {
+            if (!run_back_to_delivery(chosen, context, &hit)) {
                 return hit;
             }
         } else if (pc() != later_pc && !bw_stops_breakpoint_holds(pc())) {
@@ -222,17 +321,17 @@ static BwHit back_to_instruction(void)
             break;
         }
     }
-    return arrived;
+    return hit;
 }
 
-BwHit bw_step_over_backwards(void)
+BwHit bw_step_over_backwards(uint64_t chosen)
 {
-    BwHit hit = back_to_instruction();
+    BwHit hit = back_to_instruction(chosen);
 
     for (unsigned retries = 0; hit.kind == BW_STOP_LIMIT && retries < MOST_RETRIES; retries++) {
         uint64_t retry = bw_now();
 
-        if (!may_be_retry() || !find_attempt(&hit)) {
+        if (!runs(chosen) || !may_be_retry() || !find_attempt(chosen, &hit)) {
             break;
         }
         hit = retrace(retry);

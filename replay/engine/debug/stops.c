@@ -47,6 +47,24 @@ static int by_address(const void *one, const void *other)
     return (a > b) - (a < b);
 }
 
+/* By the trigger's own CPU if it has one, and otherwise by the running one, or any with paging. */
+static uint64_t frame_now(const BwTrigger *trigger, uint64_t vaddr)
+{
+    uint64_t paddr = UNMAPPED, found;
+
+    if (trigger->cpu == BW_ANY_CPU && bw_translate(vaddr, &found)) {
+        return found;
+    }
+    BW_FOR_EACH_CPU {
+        bool counts = trigger->cpu == BW_ANY_CPU ? bw_env->cr[0] & CR0_PG_MASK : trigger->cpu == bw_vcpu->number;
+
+        if (counts && paddr == UNMAPPED && bw_translate(vaddr, &found)) {
+            paddr = found;
+        }
+    }
+    return paddr;
+}
+
 static void add_watch(const BwTrigger *trigger, const uint64_t *frames, size_t frame_count)
 {
     for (uint64_t address = trigger->address, left = trigger->size; left;) {
@@ -61,8 +79,8 @@ static void add_watch(const BwTrigger *trigger, const uint64_t *frames, size_t f
 
         if (frames) {
             watch.paddr = watch_count < frame_count ? frames[watch_count] : UNMAPPED;
-        } else if (!watch.physical && !bw_translate(address, &watch.paddr)) {
-            watch.paddr = UNMAPPED;
+        } else if (!watch.physical) {
+            watch.paddr = frame_now(trigger, address);
         }
         watches = g_renew(Watch, watches, watch_count + 1);
         watches[watch_count++] = watch;
@@ -105,7 +123,8 @@ bool bw_stops_any_watchpoint(void)
 
 static bool counts_at(const BwTrigger *trigger, uint64_t time)
 {
-    return trigger->from <= time && time < trigger->until;
+    return trigger->from <= time && time < trigger->until &&
+ (trigger->cpu == BW_ANY_CPU || trigger->cpu == bw_vcpu->number);
 }
 
 static bool counts_in(const BwTrigger *trigger, uint32_t interval)
@@ -300,23 +319,39 @@ static void watched_access(uint64_t vaddr, uint64_t paddr, unsigned size, int fl
     }
 }
 
+/* Whether a watchpoint leads into the frame of `paddr`, on any CPU that it is for. */
+static bool leads_to(const Watch *watch, uint64_t paddr)
+{
+    uint64_t target;
+    bool found;
+
+    if (watch->physical || !bw_translate(watch->address, &target)) {
+        target = watch->paddr;
+    }
+    found = target != UNMAPPED && BW_PAGE_OF(target) == BW_PAGE_OF(paddr);
+    if (!found && !watch->physical && watch->trigger->cpu == BW_ANY_CPU && bw_vcpu_count > 1) {
+        BW_FOR_EACH_CPU {
+            /* A CPU that has not been started has no address space to speak of. */
+            found |= bw_env->cr[0] & CR0_PG_MASK && bw_translate(watch->address, &target) &&
+                     BW_PAGE_OF(target) == BW_PAGE_OF(paddr);
+        }
+    }
+    return found;
+}
+
 static void before_write(const BwEvent *event, uint64_t paddr, const uint8_t *bytes G_GNUC_UNUSED,
                          size_t size, uintptr_t ra)
 {
     for (size_t i = 0; watching() && i < watch_count; i++) {
         const Watch *watch = &watches[i];
-        uint64_t target;
 
         if (!(flags_of(watch) & BP_MEM_WRITE) || !counts_at(watch->trigger, event->time) ||
             !ranges_overlap(BW_IN_PAGE(paddr), size, BW_IN_PAGE(watch->address), watch->size)) {
             continue;
         }
-        if (watch->physical || !bw_translate(watch->address, &target)) {
-            target = watch->paddr;
-        }
-        if (target != UNMAPPED && BW_PAGE_OF(target) == BW_PAGE_OF(paddr)) {
+        if (leads_to(watch, paddr)) {
             if (!bw_stops_hit()) {
-                hit_watch(watch, watch->address + (MAX(paddr, target) - target), event->time, ra);
+                hit_watch(watch, MAX(watch->address, BW_PAGE_OF(watch->address) + BW_IN_PAGE(paddr)), event->time, ra);
             }
             hit.writer = bw_event_writer(event);
         }

@@ -5,6 +5,9 @@
  * condition holds then. A watchpoint is hit by a step that loads or stores through its virtual
  * address, be it RAM or a device, or in which the MMU or DMA writes the memory behind that address.
  * A physical one is hit through any mapping.
+ *
+ * Every CPU's steps count, so a parked CPU hits a breakpoint only once its turn has come. Each CPU's
+ * accesses go by its own address space. A write by the MMU or DMA goes by those of all CPUs.
  */
 #pragma once
 
@@ -23,12 +26,16 @@ typedef enum BwStopKind {
     BW_STOP_LEAVING_CONTEXT,
 } BwStopKind;
 
+#define BW_ANY_CPU UINT64_MAX
+
 typedef struct BwTrigger {
     uint64_t kind;
     uint64_t address;
     uint64_t size;
     /* It is hit only by the steps from the first of these times until before the second. */
     uint64_t from, until;
+    /* It is hit only in this CPU's turns, unless this is BW_ANY_CPU. */
+    uint64_t cpu;
     uint32_t physical;
     /* A multiple of 8. A BwCondition of this size follows, unless it is 0. */
     uint32_t condition_size;
@@ -57,11 +64,11 @@ bool bw_stops_may_hit_in(uint32_t interval);
 bool bw_stops_any(void);
 bool bw_stops_any_watchpoint(void);
 
-/* Whether there is a breakpoint at `pc` whose condition holds. Between two steps only. */
+/* Whether the running CPU has a breakpoint at `pc` whose condition holds. Between two steps only. */
 bool bw_stops_breakpoint_holds(uint64_t pc);
 
 /*
- * Also hits at a delivery that leaves a context, and at some times at which the CPU is in it,
+ * Also hits at a delivery that leaves a context, and at some times at which any CPU is in it,
  * among them every time right after an IRET. With `alone`, no trigger hits. NULL ends this.
  */
 void bw_stops_track_context(const BwContext *context, bool alone);

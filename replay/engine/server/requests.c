@@ -173,8 +173,14 @@ static void on_run(const BwRunRequest *request)
 
 static void on_step_over(const BwStepOverRequest *request)
 {
+    uint64_t cpu = request->stepped == BW_ANY_CPU ? BW_ANY_CPU : bw_checked_up_to(request->stepped, BW_MOST_CPUS - 1);
+
     bw_stops_set(records, records_size, NULL, 0);
-    answer_stop(request->backwards ? bw_step_over_backwards() : bw_step_over_forwards());
+    if (request->enters) {
+        answer_stop(request->backwards ? bw_step_into_backwards(cpu) : bw_step_into_forwards(cpu));
+    } else {
+        answer_stop(request->backwards ? bw_step_over_backwards(cpu) : bw_step_over_forwards(cpu));
+    }
 }
 
 static void on_watched_frames(void)

@@ -7,6 +7,7 @@ import backwalk
 import linux_guest
 from rig.kernels import Run, compiled, recorded, recorded_linux
 from rig.lldb import Lldb
+from rig.relay import Relay
 from rig.log_format import alter
 
 settings.register_profile(
@@ -43,6 +44,11 @@ def moments(folder):
 @pytest.fixture(scope="session")
 def smp(folder):
     return recorded("smp", 4, folder, "-smp", "3", checkpoint_steps=100003)
+
+
+@pytest.fixture(scope="session")
+def relay(folder):
+    return Relay(recorded("relay", 4, folder, "-smp", "3"))
 
 
 @pytest.fixture(scope="session", params=[14, 19], ids="lldb-{}".format)

@@ -11,16 +11,24 @@
 #define PAGE_FAULT 14
 #define WAKE 40
 #define HAND_OVER 41
+/* The recorder lets a CPU that does nothing but spin run PAUSE many times in a turn. */
+#define DAWDLE ".rept 64; nop; .endr;"
+#define YIELD DAWDLE "pause;"
 
 volatile unsigned baton, total, ready, go, woken, moved, restarts;
 volatile uintptr_t task_stack;
 volatile Entry *windows[CPUS];
 static Entry *roots[CPUS];
 
+static void yield(void)
+{
+    __asm__ volatile(YIELD : : : "memory");
+}
+
 static void wait_until_set(volatile unsigned *flag)
 {
     while (!*flag) {
-        pause();
+        yield();
     }
 }
 
@@ -29,7 +37,7 @@ void pass_baton(unsigned cpu)
 {
     baton = (cpu + 1) % CPUS;
     do {
-        __asm__ volatile(".globl spin\nspin: pause");
+        __asm__ volatile(DAWDLE "spin: pause");
     } while (baton != cpu);
 }
 
@@ -55,7 +63,7 @@ HANDLER on_page_fault(Frame *frame, uintptr_t code)
 HANDLER on_wake(Frame *frame)
 {
     (void)frame;
-    __asm__ volatile("pause");
+    __asm__ volatile(YIELD);
     woken++;
     end_interrupt();
 }
@@ -63,12 +71,12 @@ HANDLER on_wake(Frame *frame)
 void run_laps(unsigned cpu)
 {
     while (baton != cpu) {
-        pause();
+        yield();
     }
     for (int i = 0; i < LAPS; i++) {
         lap(cpu);
     }
-    __asm__ volatile(".globl faulting\nfaulting: incl %c0" : : "i"(ON_DEMAND) : "memory");
+    __asm__ volatile("faulting: incl %c0" : : "i"(ON_DEMAND) : "memory");
     baton = (cpu + 1) % CPUS;
 }
 
@@ -89,7 +97,7 @@ __asm__(".text\n"
         "last_halt:\n"
         "    hlt\n"
         "take_task:\n"
-        "    pause\n"
+        YIELD
         "    cmpq $0, task_stack\n"
         "    je take_task\n"
         "    mov task_stack, %rsp\n"
@@ -109,7 +117,7 @@ void runner(void)
     unsigned cpu = cpu_number();
 
     take_place(cpu);
-    __asm__ volatile("sti; .globl sleeping\nsleeping: hlt; cli");
+    __asm__ volatile("sti; hlt; cli");
     wait_until_set(&go);
     run_laps(cpu);
     (cpu == 1 ? leave_task : take_task)();
@@ -125,7 +133,7 @@ void begin(void)
     for (unsigned cpu = 1; cpu < CPUS; cpu++) {
         send_ipi(cpu, WAKE);
         while (woken < cpu) {
-            pause();
+            yield();
         }
     }
     go = 1;
@@ -156,7 +164,7 @@ void guest_main(void)
     for (unsigned cpu = 1; cpu < CPUS; cpu++) {
         start_cpu(cpu, runner);
         while (ready <= cpu) {
-            pause();
+            yield();
         }
     }
     begin();

@@ -9,6 +9,7 @@ import pytest
 import backwalk as api
 from rig import load
 from rig.command import BACKWALK, PATIENCE, output_of, read_until, running
+from rig.plugs import recorded_plugs
 from rig.kernels import MACHINE, compiled, recorded
 from rig.log_format import alter
 
@@ -77,21 +78,7 @@ def test_a_switch_to_the_wrong_cpu_is_a_divergence(smp, tmp_path):
 @pytest.fixture(scope="module", params=["pc", "q35"])
 def plugs(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("plugs")
-    machine = ["-M", request.param, "-kernel", compiled("plugs", 4, folder), "-cpu", "max"]
-    machine += ["-smp", "2,maxcpus=4", "-vga", "none", *MACHINE, "-mon", "control"]
-    machine += ["-chardev", f"socket,id=control,path={folder}/monitor,server=on,wait=off"]
-    options = ["-o", folder / "run.db", "--timeout", PATIENCE, "--pass", "all are idle"]
-    with (
-        running(BACKWALK, "record", *options, "--", *machine) as process,
-        socket.socket(socket.AF_UNIX) as monitor,
-    ):
-        for attempt in range(3):
-            read_until(process.stdout, "plug it in")
-            if not attempt:
-                monitor.connect(f"{folder}/monitor")
-            monitor.sendall(b"device_add max-x86_64-cpu,socket-id=0,core-id=3,thread-id=0\n")
-        assert process.wait(PATIENCE) == 0, process.stderr.read()
-    with api.open(folder / "run.db") as recording:
+    with api.open(recorded_plugs(folder, request.param).path) as recording:
         yield recording
 
 

@@ -9,6 +9,7 @@ import backwalk
 from rig.command import BACKWALK, read_until, running
 from rig.command import backwalk as run_backwalk
 from rig.debugger import backwalk_gdb, plain_gdb, serving, time_in, value_in
+from rig.kernels import SOURCES
 from rig.plugs import recorded_plugs
 from rig.relay import CPUS, WINDOW
 
@@ -28,6 +29,10 @@ def moves(gdb, relay, at, setup, commands):
 
 def places_of(steps):
     return [(step.time, step.cpu) for step in steps]
+
+
+def line_of(comment):
+    return (SOURCES / "relay.c").read_text().partition(f"/* {comment} */")[0].count("\n") + 1
 
 
 def line_in(answer):
@@ -106,12 +111,12 @@ def test_a_watchpoint_going_backwards_stops_on_the_cpu_that_wrote(gdb, relay):
     assert re.findall(r"New value = (\d+)", "".join(said)) == ["15", "13", "12"]
 
 
-@pytest.mark.parametrize("other", [[], ["break *spin thread 3"], ["set scheduler-locking on"]])
+@pytest.mark.parametrize("other", [[], ["break *spin", "ignore 2 99"], ["set scheduler-locking on"]])
 def test_lines_and_frames_while_other_cpus_run_the_same_code(relay, other):
     """Those hit gdb's own breakpoints, such as the one to which `next` returns."""
     forwards = ["next", "next", "reverse-next", "step", "finish", "reverse-step", "reverse-finish"]
     setup = ["tbreak lap thread 2", "continue", *other]
-    commands = [*forwards, "reverse-next", "until", "nexti 3", "reverse-nexti"]
+    commands = [*forwards, "reverse-next 2", "until", "nexti 3", "reverse-nexti"]
     said, found = moves(plain_gdb, relay, relay.hits("add", 0)[1].time, setup, commands)
     assert {cpu for _, cpu in found} == {relay.at(time).cpu for time, _ in found} == {1}
     lines = [line_in(said[index]) for index in (0, 1, 2, 4, 6, 7, 8)]
@@ -125,11 +130,11 @@ def test_lines_and_frames_while_other_cpus_run_the_same_code(relay, other):
 def test_a_step_ends_in_its_place_though_gdb_passes_over_other_hits(relay, backwards):
     attempt = relay.hits("faulting", 0)[0]
     ends = [attempt, relay.after(0, attempt.time)][:: -1 if backwards else 1]
-    setup = ["break *spin thread 2", "break *spin thread 3", "ignore 1 99", "ignore 2 99"]
+    setup = [f"break relay.c:{line_of('third')}", "ignore 1 99"]
     command = f"{'reverse-' * backwards}stepi"
     said, found = moves(plain_gdb, relay, ends[0].time, setup, [command, "info breakpoints"])
     assert found[0] == (ends[1].time, 0)
-    assert said[1].count("already hit 1 time\n") == 2
+    assert said[1].count("already hit 2 times") == 1
 
 
 def test_another_cpus_breakpoint_stops_a_step(relay):
@@ -164,6 +169,12 @@ def test_gdb_goes_on_after_a_step_off_a_breakpoint_has_met_the_edge(relay):
     said, found = moves(plain_gdb, relay, relay.start, ["break *last_halt"], commands)
     assert NO_MORE in said[1]
     assert found[0] == found[2] == (relay.hits("last_halt")[0].time, 1)
+
+
+def test_gdb_goes_on_after_a_breakpoint_at_the_start_of_one_cpu(calls):
+    lines = ["break *0xfffffff0", "reverse-continue", "reverse-continue", "stepi", WHEN]
+    _, hit, edge, _, when = plain_gdb(calls, *lines, at=100)
+    assert ("Breakpoint 1" in hit, NO_MORE in edge, time_in(when)) == (True, True, 1)
 
 
 def test_added_commands_follow_the_selected_thread(relay):

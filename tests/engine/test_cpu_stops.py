@@ -99,9 +99,16 @@ def test_the_breakpoints_of_other_cpus_stop_a_step(machine, relay):
 
 def test_a_handler_whose_task_returns_on_another_cpu_is_entered(machine, relay):
     machine.seek(relay.hits("leave_task")[0].time)
-    assert machine.stride().time == relay.hits("on_hand_over")[0].time
+    assert machine.stride(cpu=1).time == relay.hits("on_hand_over")[0].time
     machine.seek(relay.hits("task_has_moved")[0].time)
-    assert machine.stride(backwards=True).time == relay.hits("foreign_return")[0].time
+    assert machine.stride(True, cpu=2).time == relay.hits("foreign_return")[0].time
+
+
+def test_a_step_with_no_chosen_cpu_follows_its_task(machine, relay):
+    left, moved = relay.hits("leave_task")[0], relay.hits("task_has_moved")[0]
+    machine.seek(left.time)
+    stops = machine.stride(), machine.stride(backwards=True)
+    assert [(stop.time, stop.cpu) for stop in stops] == [(moved.time, 2), (left.time, 1)]
 
 
 def test_a_step_of_a_cpu_that_is_started_again_ends_at_its_first_instruction(machine, relay):

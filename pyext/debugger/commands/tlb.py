@@ -13,10 +13,11 @@ def _tlb(session: Session, address: str = "") -> str:
     that went through stale entries.
     """
     vaddr = parse_address(address) if address else None
-    entries = session.machine.tlb(vaddr, everything=True)
+    entries = session.cpu.tlb(vaddr, everything=True)
     if not entries:
-        return "the TLB is empty" if vaddr is None else f"the TLB has no entry for {vaddr:#x}"
-    return tlb_listing(entries, with_counts=vaddr is None)
+        lack = "is empty" if vaddr is None else f"has no entry for {vaddr:#x}"
+        return f"the TLB{session.on_cpu(session.cpu.number)} {lack}"
+    return session.naming_cpu(tlb_listing(entries, with_counts=vaddr is None))
 
 
 @command("tlb stale")

@@ -57,6 +57,12 @@ class Connection:
         """The one whose registers and memory the debugger is reading."""
         return self.session.cpu_or_running(self.threads.general)
 
+    def is_at_breakpoint(self, cpu: Cpu) -> bool:
+        return any(
+            (one.reason, one.address) == (StopReason.BREAKPOINT, cpu.regs.pc)
+            for one in self.all_triggers
+        )
+
     @property
     def all_triggers(self) -> list[Trigger]:
         found = []

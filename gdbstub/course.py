@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from backwalk.debugger.commands import Session
 from backwalk.engine.protocol import StopReason
+from backwalk.registers import Registers
 from backwalk.triggers import Stop, Trigger
 
 
@@ -39,6 +40,8 @@ class _Detour:
     is_off_breakpoint: bool
     # Whether the user has had the prompt at its end.
     shown: bool = False
+    # Of each CPU that it has stepped, as they were after that step.
+    registers: dict[int, Registers] = field(default_factory=dict)
 
 
 @dataclass
@@ -101,8 +104,7 @@ class Course:
         else:
             stop = self._stride(cpu, limited(triggers + lifted, resume.alone))
             if lifted or not detour or detour.cpu != cpu:
-                start = detour.start if detour else self.time
-                self._detour = _Detour(cpu, start, stop.time, triggers + lifted, bool(lifted))
+                self._detour = self._extended(detour, cpu, triggers, lifted)
                 if self._holds_hit(self._detour, stop, limit):
                     self.time = stop.time
                     return stop
@@ -112,6 +114,24 @@ class Course:
         self.time = self.session.machine.time
         self._seen = {seen for seen in self._seen if self._is_past(seen[0], self.origin)}
         return None if is_edge else stop
+
+    def _extended(
+        self, earlier: _Detour | None, cpu: int, triggers: list[Trigger], lifted: list[Trigger]
+    ) -> _Detour:
+        """A debugger may step several threads off their breakpoints, one after the other."""
+        detour = _Detour(cpu, self.time, self.session.machine.time, triggers + lifted, bool(lifted))
+        if earlier:
+            detour.start, detour.registers = earlier.start, earlier.registers
+            detour.triggers = list(dict.fromkeys(earlier.triggers + detour.triggers))
+            detour.is_off_breakpoint |= earlier.is_off_breakpoint
+        detour.registers[cpu] = self.session.cpu_or_running(cpu).regs
+        return detour
+
+    def registers_after_step(self, cpu: int) -> Registers | None:
+        """If the CPU was stepped off a breakpoint on the detour that has led to now."""
+        if self._detour and self.time == self.session.machine.time:
+            return self._detour.registers.get(cpu)
+        return None
 
     def _is_past(self, time: int, other: int) -> bool:
         return time < other if self.backwards else time > other

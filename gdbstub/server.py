@@ -108,7 +108,9 @@ class Stub:
     def serve_one(self, wire: Wire, first_packet: str | None = None) -> None:
         """Answer one debugger until it leaves."""
         cpu = self.session.cpu.number
-        connection = Connection(wire, self.session, self.architecture, self.notify, Threads(cpu, cpu))
+        connection = Connection(
+            wire, self.session, self.architecture, self.notify, Threads(cpu, cpu)
+        )
         self.session.known_offset = None
         with suppress(DisconnectedError):
             if first_packet is not None:

@@ -20,10 +20,12 @@ class Threads:
     stopped: int
     # Hg: whose registers and memory are read. As gdb assumes, a stop reply sets it too.
     general: int
+    stopped_at: int | None = None
     # Hc: the only one that `bs` and `bc` resume.
     alone: int | None = None
     # Those that the debugger has named since all of them last ran. Its user may have selected any.
     named: set[int] = field(default_factory=set)
 
-    def report(self, cpu: int) -> None:
+    def report(self, cpu: int, time: int) -> None:
         self.stopped = self.general = cpu
+        self.stopped_at = time

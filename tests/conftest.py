@@ -7,8 +7,8 @@ import backwalk
 import linux_guest
 from rig.kernels import Run, compiled, recorded, recorded_linux
 from rig.lldb import Lldb
-from rig.relay import Relay
 from rig.log_format import alter
+from rig.relay import Relay
 
 settings.register_profile(
     "seeded",

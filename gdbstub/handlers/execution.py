@@ -26,9 +26,14 @@ def _stopped(signal: int = _SIGTRAP, field: str = "") -> str:
 
 
 def _on_thread(connection: Connection, cpu: int, stop: str) -> str:
-    connection.threads.report(cpu)
-    name = f"name:CPU {cpu};" if connection.is_lldb and connection.session.has_several_cpus else ""
-    connection.last_stop = f"{stop}thread:{thread_id(cpu)};{name}"
+    connection.threads.report(cpu, connection.machine.time)
+    connection.last_stop = f"{stop}thread:{thread_id(cpu)};"
+    if connection.is_lldb and connection.session.has_several_cpus:
+        connection.last_stop += f"name:CPU {cpu};"
+        others = (connection.machine.cpus[n] for n in connection.session.present_cpus if n != cpu)
+        if any(map(connection.is_at_breakpoint, others)):
+            # No other thread has a reason. If LLDB asked them, it would take that for a hit.
+            connection.last_stop += f"jstopinfo:{b'[]'.hex()};"
     return connection.last_stop
 
 

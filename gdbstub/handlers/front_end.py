@@ -31,7 +31,7 @@ def _describe(connection: Connection, _nothing: str) -> Answer:
             {key: getattr(one, key) for key in ("name", "parameters", "example", "description")}
             for one in COMMANDS
             if one.name not in _ONLY_BY_MONITOR
-        ]
+        ],
     }
 
 

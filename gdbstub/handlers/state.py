@@ -1,6 +1,7 @@
 """Registers and memory (GDB manual, E.2)."""
 
 from backwalk.errors import Error
+from backwalk.registers import Registers
 from backwalk.symbols import isolation
 
 from ..connection import FAILED, HEX, OK, Connection, handles
@@ -11,9 +12,19 @@ LARGEST_READ = LARGEST_PACKET // 2
 _READ_ONLY = "a replay cannot be changed"
 
 
+def _registers(connection: Connection) -> Registers:
+    """LLDB steps each thread that is at a breakpoint before it resumes. In a spin loop, each such
+    step can park another CPU there again, so it would never be done if it saw that.
+    """
+    cpu, course = connection.cpu, connection.course
+    if connection.is_lldb and course and connection.is_at_breakpoint(cpu):
+        return course.registers_after_step(cpu.number) or cpu.regs
+    return cpu.regs
+
+
 @handles("g")
 def _all_registers(connection: Connection) -> str:
-    regs = connection.cpu.regs
+    regs = _registers(connection)
     return "".join(register.hex(regs) for register in registers(connection.architecture))
 
 
@@ -22,7 +33,7 @@ def _one_register(connection: Connection, number: str) -> str:
     described = registers(connection.architecture)
     if int(number, 16) >= len(described):
         return FAILED
-    return described[int(number, 16)].hex(connection.cpu.regs)
+    return described[int(number, 16)].hex(_registers(connection))
 
 
 def _virtual_memory(connection: Connection, start: int, size: int) -> bytes:

@@ -8,7 +8,9 @@ from ..threads import cpu_of, thread_id
 
 def _listed(connection: Connection) -> list[int]:
     """A thread that was stepped to a time at which its CPU is unplugged stays until it is left."""
-    return sorted({*connection.session.present_cpus, connection.threads.stopped})
+    threads, present = connection.threads, connection.session.present_cpus
+    is_current = threads.stopped_at == connection.machine.time
+    return sorted({*present, threads.stopped}) if is_current else present
 
 
 def _list_for_user(connection: Connection) -> list[int]:
@@ -86,5 +88,4 @@ def _stop_info(connection: Connection, thread: str) -> str:
         return FAILED
     if cpu == connection.threads.stopped and connection.last_stop:
         return connection.last_stop
-    # Given no reason at all, it would take a CPU that is parked at a breakpoint for a hit.
-    return f"T00thread:{thread_id(cpu)};name:CPU {cpu};reason:none;"
+    return f"T00thread:{thread_id(cpu)};name:CPU {cpu};"

@@ -214,7 +214,13 @@ class Engine:
         return _outcome(self._ask(Request.RUN, time, limit, records=triggers, stop_on=stop_on))
 
     def step_over(
-        self, time: int, backwards: bool, triggers: Triggers, stop_on: int | None = None, cpu: int | None = None, enters: bool = False
+        self,
+        time: int,
+        backwards: bool,
+        triggers: Triggers,
+        stop_on: int | None = None,
+        cpu: int | None = None,
+        enters: bool = False,
     ) -> Outcome:
         """Go one instruction of a CPU. Unless it `enters` them, it passes over handlers that return."""
         arguments = time, backwards, _cpu_or_none(cpu), enters

@@ -63,9 +63,18 @@ class Cursor(CpuReader):
     def run(self, limit: int, triggers: AnyTriggers = (), stop_on: int | None = None) -> Stop:
         return self._arrive(self.find(limit, triggers, stop_on))
 
-    def step_over(self, backwards: bool, triggers: AnyTriggers, stop_on: int | None, cpu: int | None = None, enters: bool = False) -> Stop:
+    def step_over(
+        self,
+        backwards: bool,
+        triggers: AnyTriggers,
+        stop_on: int | None,
+        cpu: int | None = None,
+        enters: bool = False,
+    ) -> Stop:
         packed, cpu = self._packed(triggers), self._checked_cpu(cpu)
-        return self._arrive(self.engine.step_over(self.time, backwards, packed, stop_on, cpu, enters))
+        return self._arrive(
+            self.engine.step_over(self.time, backwards, packed, stop_on, cpu, enters)
+        )
 
     def _checked_cpu(self, cpu: int | None) -> int | None:
         return None if cpu is None else checked_cpu(cpu, self.store.cpus)
@@ -84,7 +93,15 @@ class Cursor(CpuReader):
 
     def _packed(self, triggers: AnyTriggers) -> Triggers:
         return self.engine.triggers(
-            TriggerSpec(one.reason, one.address, one.size, one.physical, one.condition, times, self._checked_cpu(one.cpu))
+            TriggerSpec(
+                one.reason,
+                one.address,
+                one.size,
+                one.physical,
+                one.condition,
+                times,
+                self._checked_cpu(one.cpu),
+            )
             for trigger in ([triggers] if isinstance(triggers, Trigger) else triggers)
             for one, times in self._place(trigger)
         )

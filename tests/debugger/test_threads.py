@@ -22,7 +22,7 @@ def moves(gdb, relay, at, setup, commands):
     """What each command printed, and the time and the selected CPU after it."""
     lines = [line for one in commands for line in (one, WHEN, "print $_thread - 1")]
     answers = gdb(relay.run, *setup, *lines, at=at)[len(setup) :]
-    assert "internal-error" not in "".join(answers)
+    assert all(answer.startswith("time") for answer in answers[1::3]), answers
     places = zip(map(time_in, answers[1::3]), map(value_in, answers[2::3]), strict=True)
     return answers[::3], list(places)
 
@@ -51,7 +51,9 @@ def test_each_cpu_is_a_thread_with_its_own_stack_and_memory(gdb, relay):
         *("info threads", "thread apply all bt", f"thread apply all print *(int *){WINDOW}"),
         at=in_the_third_lap(relay),
     )
-    found = re.findall(r'^(.) \d +Thread (\d) "CPU (\d)" \((\w+)\) .*?(\w+) \(cpu=(\d)', listed, re.M)
+    found = re.findall(
+        r'^(.) \d +Thread (\d) "CPU (\d)" \((\w+)\) .*?(\w+) \(cpu=(\d)', listed, re.M
+    )
     assert found == [
         ("*", "1", "0", "running", "lap", "0"),
         (" ", "2", "1", "running", "pass_baton", "1"),
@@ -66,7 +68,13 @@ def test_single_steps_are_on_the_selected_cpu(gdb, relay):
     """`info threads` makes gdb read every thread, and `bs` does not say which one to step."""
     now = in_the_third_lap(relay)
     commands, expected = [], []
-    for cpu, backwards, count in [(1, True, 1), (2, True, 3), (0, False, 2), (1, False, 90), (0, True, 9)]:
+    for cpu, backwards, count in [
+        (1, True, 1),
+        (2, True, 3),
+        (0, False, 2),
+        (1, False, 90),
+        (0, True, 9),
+    ]:
         commands += ["info threads", f"thread {cpu + 1}", "info threads"]
         commands.append(f"{'reverse-' * backwards}stepi {count}")
         expected.append((relay.before if backwards else relay.after)(cpu, now, count))
@@ -111,7 +119,9 @@ def test_a_watchpoint_going_backwards_stops_on_the_cpu_that_wrote(gdb, relay):
     assert re.findall(r"New value = (\d+)", "".join(said)) == ["15", "13", "12"]
 
 
-@pytest.mark.parametrize("other", [[], ["break *spin", "ignore 2 99"], ["set scheduler-locking on"]])
+@pytest.mark.parametrize(
+    "other", [[], ["break *spin", "ignore 2 99"], ["set scheduler-locking on"]]
+)
 def test_lines_and_frames_while_other_cpus_run_the_same_code(relay, other):
     """Those hit gdb's own breakpoints, such as the one to which `next` returns."""
     forwards = ["next", "next", "reverse-next", "step", "finish", "reverse-step", "reverse-finish"]
@@ -156,7 +166,15 @@ def test_a_step_right_after_another_threads_hit(relay, backwards):
 def test_a_cpu_that_halts_for_good(relay):
     halt, later = relay.hits("last_halt")[0], relay.hits("restarted")[0]
     setup = ["break *last_halt", "break *restarted"]
-    commands = ["continue", "continue", "delete", "info threads", "thread 2", "stepi", "reverse-stepi"]
+    commands = [
+        "continue",
+        "continue",
+        "delete",
+        "info threads",
+        "thread 2",
+        "stepi",
+        "reverse-stepi",
+    ]
     said, found = moves(plain_gdb, relay, relay.start, setup, commands)
     assert found[:2] == places_of([halt, later])
     assert '"CPU 1" (halted)' in said[3]
@@ -181,7 +199,7 @@ def test_added_commands_follow_the_selected_thread(relay):
     now = in_the_third_lap(relay)
     _, walk, last, thread, _, undone, _, chosen, listed = backwalk_gdb(
         relay.run,
-        *("thread 3", f"pte walk {WINDOW}", f"last *(int *){WINDOW}", "print $_thread"),
+        *("thread 3", f"pte walk {WINDOW:#x}", f"last *(int *){WINDOW}", "print $_thread"),
         *("thread 1", "seek undo", "cpu 1", "print $_thread", "cpus"),
         at=now,
     )
@@ -262,7 +280,9 @@ def test_lldb_reports_each_hit_once_though_cpus_are_parked_there(lldb, relay, of
     commands = ["continue"] * len(hits) + ["reverse-continue"] * (len(hits) - 1)
     lines = [line for one in commands for line in (one, "when", "cpu")]
     answers = lldb(relay.run, f"breakpoint set -a {address}", *lines, at=start)[1:]
-    found = zip(map(time_in, answers[1::3]), (int(one.split()[1]) for one in answers[2::3]), strict=True)
+    found = zip(
+        map(time_in, answers[1::3]), (int(one.split()[1]) for one in answers[2::3]), strict=True
+    )
     assert list(found) == places_of(hits + hits[-2::-1])
 
 
@@ -280,9 +300,23 @@ def test_lldb_breakpoints_for_one_thread_and_watchpoints(lldb, relay):
 
 def test_the_shell_lists_selects_and_steps_cpus(relay):
     now = in_the_third_lap(relay)
-    lines = ["cpus", "cpu 1", f"words {WINDOW:x} 1 4", "rs 2", "cpu 2", "s", "b add 1", "c", "cpu 7"]
-    done = run_backwalk("shell", relay.run.path, relay.run.kernel, "--at", now, typed="\n".join(lines))
-    assert re.findall(r"^(.) (\d) +running", done.stdout, re.M) == [*zip("*  ", map(str, CPUS), strict=True)]
+    lines = [
+        "cpus",
+        "cpu 1",
+        f"words {WINDOW:x} 1 4",
+        "rs 2",
+        "cpu 2",
+        "s",
+        "b add 1",
+        "c",
+        "cpu 7",
+    ]
+    done = run_backwalk(
+        "shell", relay.run.path, relay.run.kernel, "--at", now, typed="\n".join(lines)
+    )
+    assert re.findall(r"^(.) (\d) +running", done.stdout, re.M) == [
+        *zip("*  ", map(str, CPUS), strict=True)
+    ]
     assert "0x00000011" in done.stdout
     back = relay.before(1, now, 2).time
     expected = [(now, 1), (back, 1), (back, 2), (relay.after(2, back).time, 2)]

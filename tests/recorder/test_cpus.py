@@ -1,6 +1,5 @@
 """Machines with several CPUs: how they start, take turns, come and go."""
 
-import socket
 from collections import Counter
 from itertools import pairwise
 
@@ -8,10 +7,10 @@ import pytest
 
 import backwalk as api
 from rig import load
-from rig.command import BACKWALK, PATIENCE, output_of, read_until, running
-from rig.plugs import recorded_plugs
-from rig.kernels import MACHINE, compiled, recorded
+from rig.command import output_of
+from rig.kernels import recorded
 from rig.log_format import alter
+from rig.plugs import recorded_plugs
 
 ROUNDS = 300
 LONGEST_TURN = 30000 + 512

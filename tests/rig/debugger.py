@@ -34,7 +34,10 @@ def plain_gdb(run, *commands, at="start", symbols=True, target=None):
     """gdb with none of our scripts, on a pipe unless a target is given."""
     target = target or f"| {BACKWALK} serve {run.path} --stdio --at {at}"
     files = [run.kernel] if symbols else []
-    return _answers(["gdb", *files, "-ex", f"target remote {target}"], commands)
+    return _answers(
+        ["gdb", *files, "-ex", f"set remotetimeout {PATIENCE}", "-ex", f"target remote {target}"],
+        commands,
+    )
 
 
 def backwalk_gdb(run, *commands, at="start"):

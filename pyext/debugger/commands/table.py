@@ -54,7 +54,11 @@ class Session:
 
     @property
     def present_cpus(self) -> list[int]:
-        return [cpu.number for cpu in self.machine.cpus if cpu.present] if self.has_several_cpus else [0]
+        return (
+            [cpu.number for cpu in self.machine.cpus if cpu.present]
+            if self.has_several_cpus
+            else [0]
+        )
 
     def cpu_or_running(self, number: int | None) -> Cpu:
         if not self.has_several_cpus:

@@ -144,7 +144,9 @@ def _reverse_continue(session: ShellSession) -> str:
     return _run(session, backwards=True)
 
 
-def _add(session: ShellSession, reason: StopReason, address: str, size: str = "1", cpu: int | None = None) -> str:
+def _add(
+    session: ShellSession, reason: StopReason, address: str, size: str = "1", cpu: int | None = None
+) -> str:
     trigger = Trigger(reason, parse_address(address), parse_size(size), cpu=cpu)
     session.recording.check_vaddr(trigger.address)
     session.triggers_made += 1

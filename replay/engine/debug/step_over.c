@@ -58,7 +58,8 @@ static bool switch_is_next(void)
     size_t count;
 
     return own_step_is_next() &&
-           bw_timed_events(bw_checkpoint_before(bw_now()), &count)[bw_timed_position()].kind == BW_SWITCH;
+           bw_timed_events(bw_checkpoint_before(bw_now()), &count)[bw_timed_position()].kind ==
+               BW_SWITCH;
 }
 
 /* Goes on until the next step is the CPU's, and is no switch. False at a hit, and at the end. */
@@ -67,7 +68,8 @@ static bool await_turn(uint64_t chosen, BwHit *hit)
     unsigned cpu = stepped_cpu(chosen);
 
     *hit = arrived;
-    while (hit->kind == BW_STOP_LIMIT && bw_now() < end_time() && (!runs(cpu) || switch_is_next())) {
+    while (hit->kind == BW_STOP_LIMIT && bw_now() < end_time() &&
+           (!runs(cpu) || switch_is_next())) {
         *hit = bw_skip_to_stop(MIN(bw_next_turn(cpu, bw_now()), end_time()));
     }
     return hit->kind == BW_STOP_LIMIT && bw_now() < end_time();
@@ -126,7 +128,8 @@ static bool run_to_return(uint64_t chosen, BwHit *hit)
     }
     *hit = run_tracking(delivery.context, false, MIN(entry + LONGEST_HANDLER, end_time()));
     /* An exception's fixup returns elsewhere. But a dead task's stack may just be in use again. */
-    if (hit->kind == BW_STOP_IN_CONTEXT && runs(chosen) && (bw_env->eip == delivery.rip || came_by_iret())) {
+    if (hit->kind == BW_STOP_IN_CONTEXT && runs(chosen) &&
+        (bw_env->eip == delivery.rip || came_by_iret())) {
         return true;
     }
     if (hit->kind == BW_STOP_LIMIT || hit->kind == BW_STOP_IN_CONTEXT ||
@@ -147,7 +150,8 @@ BwHit bw_step_over_forwards(uint64_t chosen)
 {
     uint64_t first_pc;
     unsigned retries = 0;
-    /* One of several CPUs is often halted, and a step that only woke it would seem to do nothing. */
+    /* One of several CPUs is often halted, and a step that only woke it would seem to do nothing.
+     */
     bool must_execute = bw_vcpu_count > 1, faulted = false;
     BwHit hit;
 
@@ -173,7 +177,8 @@ BwHit bw_step_over_forwards(uint64_t chosen)
         faulted = is_instruction ? delivered : faulted;
         must_execute &= !is_instruction;
     } while (own_step_is_next() ||
-             (pc() == first_pc && (must_execute || (faulted && may_be_retry() && retries++ < MOST_RETRIES))));
+             (pc() == first_pc &&
+              (must_execute || (faulted && may_be_retry() && retries++ < MOST_RETRIES))));
     return arrived;
 }
 
@@ -204,7 +209,8 @@ static bool came_by_switch(void)
     const BwEvent *log = bw_timed_events(interval, &count);
 
     position = interval == bw_checkpoint_before(bw_now()) ? position : count;
-    return position && log[position - 1].kind == BW_SWITCH && log[position - 1].time == bw_now() - 1;
+    return position && log[position - 1].kind == BW_SWITCH &&
+           log[position - 1].time == bw_now() - 1;
 }
 
 /*
@@ -216,7 +222,8 @@ static bool rewind_to_turn(uint64_t chosen, bool armed, BwHit *hit)
     unsigned cpu = stepped_cpu(chosen);
 
     *hit = arrived;
-    while (hit->kind == BW_STOP_LIMIT && time_before(1) < bw_now() && (!runs(cpu) || came_by_switch())) {
+    while (hit->kind == BW_STOP_LIMIT && time_before(1) < bw_now() &&
+           (!runs(cpu) || came_by_switch())) {
         uint64_t turn_end = bw_last_turn(cpu, bw_now());
         uint64_t goal = turn_end == UINT64_MAX ? time_before(UINT64_MAX) : turn_end;
 

@@ -7,9 +7,9 @@
  * return is entered. Breakpoints and watchpoints hit in a handler as anywhere else.
  *
  * A step is one CPU's. It passes over the others' turns, in which triggers hit too, and ends where
- * that CPU is the running one, or else at the edge of the recording. If the interrupted task goes on
- * on another CPU, the handler has not returned. But with BW_ANY_CPU, the step starts on the running
- * CPU, and follows the task.
+ * that CPU is the running one, or else at the edge of the recording. If the interrupted task goes
+ * on on another CPU, the handler has not returned. But with BW_ANY_CPU, the step starts on the
+ * running CPU, and follows the task.
  */
 #pragma once
 
@@ -18,6 +18,7 @@
 BwHit bw_step_over_forwards(uint64_t chosen);
 BwHit bw_step_over_backwards(uint64_t chosen);
 
-/* Goes to just before a CPU's next step or its previous one, whatever that is, other than a switch. */
+/* Goes to just before a CPU's next step or its previous one, whatever that is, other than a switch.
+ */
 BwHit bw_step_into_forwards(uint64_t chosen);
 BwHit bw_step_into_backwards(uint64_t chosen);

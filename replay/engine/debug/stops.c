@@ -56,7 +56,8 @@ static uint64_t frame_now(const BwTrigger *trigger, uint64_t vaddr)
         return found;
     }
     BW_FOR_EACH_CPU {
-        bool counts = trigger->cpu == BW_ANY_CPU ? bw_env->cr[0] & CR0_PG_MASK : trigger->cpu == bw_vcpu->number;
+        bool counts = trigger->cpu == BW_ANY_CPU ? bw_env->cr[0] & CR0_PG_MASK
+                                                 : trigger->cpu == bw_vcpu->number;
 
         if (counts && paddr == UNMAPPED && bw_translate(vaddr, &found)) {
             paddr = found;
@@ -124,7 +125,7 @@ bool bw_stops_any_watchpoint(void)
 static bool counts_at(const BwTrigger *trigger, uint64_t time)
 {
     return trigger->from <= time && time < trigger->until &&
- (trigger->cpu == BW_ANY_CPU || trigger->cpu == bw_vcpu->number);
+           (trigger->cpu == BW_ANY_CPU || trigger->cpu == bw_vcpu->number);
 }
 
 static bool counts_in(const BwTrigger *trigger, uint32_t interval)
@@ -351,7 +352,9 @@ static void before_write(const BwEvent *event, uint64_t paddr, const uint8_t *by
         }
         if (leads_to(watch, paddr)) {
             if (!bw_stops_hit()) {
-                hit_watch(watch, MAX(watch->address, BW_PAGE_OF(watch->address) + BW_IN_PAGE(paddr)), event->time, ra);
+                hit_watch(watch,
+                          MAX(watch->address, BW_PAGE_OF(watch->address) + BW_IN_PAGE(paddr)),
+                          event->time, ra);
             }
             hit.writer = bw_event_writer(event);
         }

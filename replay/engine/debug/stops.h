@@ -6,8 +6,8 @@
  * address, be it RAM or a device, or in which the MMU or DMA writes the memory behind that address.
  * A physical one is hit through any mapping.
  *
- * Every CPU's steps count, so a parked CPU hits a breakpoint only once its turn has come. Each CPU's
- * accesses go by its own address space. A write by the MMU or DMA goes by those of all CPUs.
+ * Every CPU's steps count, so a parked CPU hits a breakpoint only once its turn has come. Each
+ * CPU's accesses go by its own address space. A write by the MMU or DMA goes by those of all CPUs.
  */
 #pragma once
 
@@ -64,7 +64,8 @@ bool bw_stops_may_hit_in(uint32_t interval);
 bool bw_stops_any(void);
 bool bw_stops_any_watchpoint(void);
 
-/* Whether the running CPU has a breakpoint at `pc` whose condition holds. Between two steps only. */
+/* Whether the running CPU has a breakpoint at `pc` whose condition holds. Between two steps only.
+ */
 bool bw_stops_breakpoint_holds(uint64_t pc);
 
 /*

@@ -173,7 +173,9 @@ static void on_run(const BwRunRequest *request)
 
 static void on_step_over(const BwStepOverRequest *request)
 {
-    uint64_t cpu = request->stepped == BW_ANY_CPU ? BW_ANY_CPU : bw_checked_up_to(request->stepped, BW_MOST_CPUS - 1);
+    uint64_t cpu = request->stepped == BW_ANY_CPU
+                       ? BW_ANY_CPU
+                       : bw_checked_up_to(request->stepped, BW_MOST_CPUS - 1);
 
     bw_stops_set(records, records_size, NULL, 0);
     if (request->enters) {

@@ -155,7 +155,7 @@ class FrontEnd(ABC):
         return " ".join(words)
 
     def run(self, command: dict[str, str], text: str) -> bool:
-        """Carry out one of the stub's commands, and return whether it changed the time or the CPU."""
+        """Carry out a command of the stub's, and return whether the time or the CPU changed."""
         try:
             answer = self.ask(f"run {command['name']} {self._arguments(command, text.strip())}")
         except CommandError as refusal:

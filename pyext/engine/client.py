@@ -222,7 +222,7 @@ class Engine:
         cpu: int | None = None,
         enters: bool = False,
     ) -> Outcome:
-        """Go one instruction of a CPU. Unless it `enters` them, it passes over handlers that return."""
+        """Go one instruction of a CPU, over handlers that return unless it `enters` them."""
         arguments = time, backwards, _cpu_or_none(cpu), enters
         reply = self._ask(Request.STEP_OVER, *arguments, records=triggers, stop_on=stop_on)
         return _outcome(reply)

@@ -206,7 +206,7 @@ def test_added_commands_follow_the_selected_thread(relay):
     with backwalk.open(relay.run.path) as recording, recording.replay() as machine:
         machine.seek(now)
         assert walk.startswith("CPU 2:\n")
-        assert f"{machine.cpus[2].walk(WINDOW)[-1].address:#x}" in walk
+        assert f"{machine.cpus[2].walk(WINDOW)[-1].entry:#x}" in walk
     assert "on CPU 2" in last
     assert "0x2 -> 0x12" in last
     assert (value_in(thread), value_in(chosen), time_in(undone)) == (3, 2, now)

@@ -95,7 +95,7 @@ class Session:
         return scout
 
     def travel(self, time: int) -> None:
-        """Move the machine so that `seek undo` brings it back, and select the CPU that runs then."""
+        """Move the machine so that `seek undo` brings it back, and select the running CPU."""
         departures = [*self.departures, self.position]
         try:
             self.machine.seek(time)

@@ -101,7 +101,7 @@ def _catch_up() -> None:
     _quietly("maintenance flush dcache")
     if _several_cpus:
         wanted = _backwalk.ask("now")["thread"]
-        _quietly("info threads 0")  # lists none, but finds the CPUs that have come or gone
+        _quietly("info threads")  # which finds the CPUs that have come or gone
         next(one for one in gdb.selected_inferior().threads() if _id_of(one) == wanted).switch()
     # Enabling a watchpoint makes gdb read its value anew.
     for point in gdb.breakpoints():

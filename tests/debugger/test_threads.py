@@ -1,11 +1,13 @@
 """CPUs as threads in the real gdb and lldb, and in the shell, against single steps."""
 
+import random
 import re
 import subprocess
 
 import pytest
 
 import backwalk
+from backwalk import StopReason, Trigger
 from rig.command import BACKWALK, read_until, running
 from rig.command import backwalk as run_backwalk
 from rig.debugger import backwalk_gdb, plain_gdb, serving, time_in, value_in
@@ -323,3 +325,48 @@ def test_the_shell_lists_selects_and_steps_cpus(relay):
     found = re.findall(r"^time (\d+)  CPU (\d)", done.stdout, re.M)
     assert [tuple(map(int, one)) for one in found] == expected + places_of(relay.hits("add", 1)[2:])
     assert "there is no CPU 7 now" in done.stderr
+
+
+@pytest.mark.long
+def test_linux_has_a_stack_and_a_current_task_on_each_cpu(linux_smp):
+    task = "((struct task_struct *)*(long *)($gs_base + (long)&current_task))"
+    *_, stacks, cpus, _, first, second, back, last = backwalk_gdb(
+        linux_smp,
+        *("tbreak schedule_tail thread 2", "reverse-continue", "thread apply all bt 3"),
+        *(f"print {task}->thread_info.cpu", "next", "when", "next", "reverse-next", "when"),
+        at="end",
+    )
+    assert len(re.findall(r"^#0 ", stacks, re.M)) == 2
+    assert value_in(cpus) == 1
+    assert second != back
+    assert first == last
+    assert "CPU 1" in last
+
+
+@pytest.mark.long
+def test_linux_steps_come_back_and_shortcuts_change_no_stop(linux_smp):
+    with backwalk.open(linux_smp.path, linux_smp.kernel) as recording, recording.replay() as machine:
+        started = machine.run_to("start_secondary").time
+        chance = random.Random(1)
+        for _ in range(20):
+            machine.seek(chance.randrange(started, (started + recording.end) // 2))
+            cpu = chance.randrange(2)
+            origin = machine.stride(cpu=cpu, enter_handlers=True)
+            path = [machine.stride(cpu=cpu, enter_handlers=True) for _ in range(5)]
+            back = [machine.stride(True, cpu=cpu, enter_handlers=True) for _ in range(5)]
+            assert back == [*path[-2::-1], origin]
+            assert {stop.cpu for stop in path} == {cpu}
+        triggers = [
+            Trigger(StopReason.BREAKPOINT, machine.symbol("schedule_tail").address),
+            Trigger(StopReason.BREAKPOINT, machine.symbol("do_exit").address, cpu=1),
+            Trigger(StopReason.WRITE, machine.symbol("total_forks").address, 8),
+        ]
+        found = []
+        for take in (True, False):
+            machine.take_shortcuts(take)
+            machine.seek(started)
+            found.append([machine.run(recording.end, triggers)])
+            while found[-1][-1].reason is not StopReason.LIMIT:
+                found[-1].append(machine.run(recording.end, triggers))
+    assert found[0] == found[1]
+    assert {stop.cpu for stop in found[0]} == {0, 1}

@@ -213,7 +213,7 @@ def test_added_commands_follow_the_selected_thread(relay):
     assert "0x2 -> 0x12" in last
     assert (value_in(thread), value_in(chosen), time_in(undone)) == (3, 2, now)
     assert "Switching to thread 3" in undone
-    assert re.search(r"^\* 1 +running .*<pass_baton", listed, re.M)
+    assert re.search(r"^\* 1 +running .*<spin\+0x2>", listed, re.M)
 
 
 def test_threads_come_and_go_with_their_cpus(tmp_path):
@@ -345,7 +345,10 @@ def test_linux_has_a_stack_and_a_current_task_on_each_cpu(linux_smp):
 
 @pytest.mark.long
 def test_linux_steps_come_back_and_shortcuts_change_no_stop(linux_smp):
-    with backwalk.open(linux_smp.path, linux_smp.kernel) as recording, recording.replay() as machine:
+    with (
+        backwalk.open(linux_smp.path, linux_smp.kernel) as recording,
+        recording.replay() as machine,
+    ):
         started = machine.run_to("start_secondary").time
         chance = random.Random(1)
         for _ in range(20):

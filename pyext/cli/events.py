@@ -1,8 +1,12 @@
 """`backwalk events`."""
 
+from functools import cache
+
 import click
 
+from ..errors import ReplayError, TimeError
 from ..events import Event, EventKind, exception_name
+from ..machine import Machine
 from ..recording import Recording
 from ..text.notation import parse_time
 from ..x86.entries import bits_in, in_bit_order
@@ -22,6 +26,22 @@ def _exception_details(event: Event) -> str:
     if event.cr2 is not None:
         details.append(f"CR2 {event.cr2:#x}")
     return ", ".join(details)
+
+
+def _reset_details(event: Event, machine: Machine) -> str:
+    """Only its effect shows whether it was an INIT, a start-up IPI or a plug."""
+    if not event.size:
+        return "unplugged"
+    try:
+        cpu = machine.cpus[event.cpu]
+        machine.seek(event.time)
+        plugged = "" if cpu.present else "plugged in, "
+        machine.step()
+    except (ReplayError, TimeError):
+        return ""
+    if cpu.regs.halted:
+        return f"{plugged}waits to be started"
+    return f"{plugged}starts at {cpu.regs.cs:04x}:{cpu.regs.rip:04x}"
 
 
 def _as_json(event: Event) -> dict[str, object]:
@@ -57,9 +77,7 @@ def _details(event: Event) -> str:
             return _exception_details(event)
         case EventKind.SWITCH:
             return f"to CPU {event.value}"
-        case EventKind.RESET:
-            return "" if event.size else "the CPU is unplugged"
-        case EventKind.DIVERGENCE | EventKind.TRIPLE_FAULT:
+        case EventKind.RESET | EventKind.DIVERGENCE | EventKind.TRIPLE_FAULT:
             return ""
         case _:
             return f"{event.value:#x}"
@@ -107,7 +125,7 @@ def events(
             print_json_list(map(_as_json, found))
             return
         width = max(len("time"), len(str(recording.end)))
-        has_several_cpus = recording.cpus > 1
+        has_several_cpus, machine = recording.cpus > 1, cache(recording.replay)
 
         def show(time: object, cpu: object, kind: str, rip: str, details: str) -> None:
             who = f"{cpu:>3}  " if has_several_cpus else ""
@@ -115,4 +133,6 @@ def events(
 
         show("time", "cpu", "kind", "rip", "details")
         for event in found:
-            show(event.time, event.cpu, event.kind, hex(event.rip), _details(event))
+            is_one_reset = has_several_cpus and event.kind is EventKind.RESET
+            details = _reset_details(event, machine()) if is_one_reset else _details(event)
+            show(event.time, event.cpu, event.kind, hex(event.rip), details)

@@ -8,6 +8,7 @@ from warnings import catch_warnings
 
 import click
 
+from ..analysis.cpu_choice import chosen_cpus
 from ..analysis.paging import questions
 from ..errors import CutOffWarning, ReplayError
 from ..linux.absent import AbsentEntries
@@ -19,6 +20,7 @@ from ..x86.entries import FRAME, PRESENT_BIT, PteChange, bit_or_frame, frame_mov
 from .options import (
     address_in,
     check_is_no_file,
+    cpus_option,
     json_option,
     recording_argument,
     space_options,
@@ -55,6 +57,7 @@ def _json_objects(
 @click.option(
     "--bit", metavar="NAME", help="Show only changes that set or clear this bit, such as dirty."
 )
+@cpus_option
 @click.option("--entry", is_flag=True, help="VADDR is the physical address of an entry.")
 @click.option("--from", "start", default="start", metavar="T", help="From this time on.")
 @click.option("--to", "end", default="end", metavar="T", help="Before this time.")
@@ -66,6 +69,7 @@ def pte(
     pid: int | str | None,
     level: int | None,
     bit: str | None,
+    cpus: tuple[int, ...],
     entry: bool,
     start: str,
     end: str,
@@ -79,6 +83,7 @@ def pte(
         )
     name = None if bit is None else bit_or_frame(bit)
     with Recording(path, symbols) as recording:
+        chosen = chosen_cpus(cpus or None, recording.cpus)
         number = parse_address(address) if entry else address_in(address, recording)
         first, last = parse_time(start, recording), parse_time(end, recording)
         if entry:
@@ -93,6 +98,7 @@ def pte(
             with suppress(ReplayError), catch_warnings(action="ignore", category=CutOffWarning):
                 earlier = history(end=first)
         moves = set(frame_moves(earlier + changes))
+        changes = [change for change in changes if not chosen or change.cpu in chosen]
         if name == FRAME:
             changes = [change for change in changes if change in moves]
         elif name:

@@ -11,7 +11,7 @@ from elftools.dwarf.callframe import FDE
 from elftools.elf.elffile import ELFFile
 
 from .table import Symbols
-from .views import MachineState
+from .views import CpuState
 
 # The registers in the order of DWARF's numbers.
 _REGISTERS = {
@@ -48,11 +48,11 @@ class Unwinder:
         *_earlier, row = (row for row in function.get_decoded().table if row["pc"] <= pc)
         return row, function.cie["return_address_register"]
 
-    def return_addresses(self, machine: MachineState) -> Iterator[int]:
+    def return_addresses(self, cpu: CpuState) -> Iterator[int]:
         """Innermost first. It ends at the first function that the tables do not describe."""
         names, size = _REGISTERS[self._symbols.bits], self._symbols.bits // 8
-        values = {number: getattr(machine.regs, name) for number, name in enumerate(names)}
-        pc = machine.regs.rip
+        values = {number: getattr(cpu.regs, name) for number, name in enumerate(names)}
+        pc = cpu.regs.rip
         for _ in range(_MOST_FRAMES):
             if not (rules := self._rules(pc - self._symbols.offset)):
                 return
@@ -63,7 +63,7 @@ class Unwinder:
             values.pop(return_register, None)
             for number, rule in row.items():
                 if isinstance(number, int) and rule.type == "OFFSET":
-                    saved = machine.peek((frame + rule.arg) % 2**64, size)
+                    saved = cpu.peek((frame + rule.arg) % 2**64, size)
                     values[number] = int.from_bytes(saved, "little")
             values[names.index("rsp")] = frame
             # The tables seldom mark the outermost frame, above which lies anything.

@@ -88,6 +88,10 @@ def test_events_are_listed_with_their_cpus(smp, recording, start):
     for line, event in zip(lines, events, strict=True):
         assert line.split()[:3] == [str(event.time), str(event.cpu), event.kind]
         assert event.kind != "switch" or line.endswith(f"to CPU {event.value}")
+    resets = [line.split(maxsplit=4) for line in lines if line.split()[2] == "reset"]
+    starts = [cpu for _time, cpu, _kind, _rip, words in resets if words == "starts at 0800:0000"]
+    assert starts == ["1", "2", "2"]
+    assert {words for *_, words in resets} == {"starts at 0800:0000", "waits to be started"}
     listed = output_of("events", smp.path, "--kind", "nmi", "--cpu", 2, "--json")
     assert [event["cpu"] for event in json.loads(listed)] == [2]
 

@@ -39,7 +39,7 @@ class Oracle:
         # By (vaddr, root, level), and by (vaddr, root, None) for the leaf.
         self.histories = defaultdict(set)
         self.memory = self._read()
-        self.cpus = machine.cpus
+        self.cpus = machine.cpus if len(machine.cpus) > 1 else [machine]
         self.last_change, self.exits = {}, {}
         self.tables, self.paths = set(), set()
 

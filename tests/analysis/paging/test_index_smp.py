@@ -73,8 +73,8 @@ def test_each_flip_names_the_cpu_whose_bit_it_is(world):
     assert sorted(change.cpu for change in flips) == sorted([0, 1, 2] * FLIPS)
     assert all(change.old ^ change.new == 0x200 << change.cpu for change in flips)
     cpus = [change.cpu for change in history]
-    listed = json.loads(output_of("pte", run.path, hex(CONTENDED), "--json"))
-    assert [change["cpu"] for change in listed] == cpus
+    listed = json.loads(output_of("pte", run.path, hex(CONTENDED), "--json", "--cpu", 2))
+    assert [change["cpu"] for change in listed] == [2] * FLIPS
     header, *lines = map(str.split, output_of("pte", run.path, hex(CONTENDED)).splitlines())
     assert [int(line[header.index("cpu")]) for line in lines] == cpus
     query = f"SELECT cpu FROM pte_changes_hex WHERE entry = '{flips[0].entry:#x}' ORDER BY time"
@@ -141,6 +141,17 @@ def test_a_trimmed_recording_knows_the_roots_of_parked_cpus(world, tmp_path):
             assert part.pte_history(CONTENDED) == whole.pte_history(CONTENDED, start=start)
             for cpu in range(3):
                 assert part.address_space(start, cpu=cpu) == whole.address_space(start, cpu=cpu)
+
+
+def test_a_root_has_two_formats_at_once_and_outlives_an_unplugged_cpu(tmp_path):
+    run = recorded("parting_roots", 1, tmp_path, "-smp", "3", "-vga", "none")
+    with backwalk.open(run.path) as recording:
+        assert [event.cpu for event in recording.events("reset") if not event.size] == [2]
+        history = recording.pte_history(PLAIN)
+    # Frame 6 is mapped when that root no longer maps the kernel.
+    assert [(c.new - 0x200000 >> 12, c.cpu) for c in history] == [(n, n == 2) for n in range(6)]
+    query = f"SELECT paging, live FROM root_changes WHERE address = {run.reports['first']}"
+    assert rows(run.path, f"{query} ORDER BY time") == [(1, 1), (2, 1), (2, 0)]
 
 
 def test_the_index_that_format_1_had_is_built_again(tmp_path, cache):

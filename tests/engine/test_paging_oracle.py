@@ -54,6 +54,7 @@ def compare(paging, seed, folder):
             if index % 32 == 0:
                 digests[time] = machine.digest()
         for time in random.Random(seed).sample(list(digests), len(digests)):
+            machine.scramble_blocks(time)
             machine.seek(time)
             assert machine.digest() == digests[time]
         assert recording.verify() == []

@@ -31,7 +31,10 @@ typedef struct BwWriterFlush {
 
 typedef struct Writer {
     Flush of_all, of_anything;
-    uint64_t steps_at_flush;
+    /* Its count of steps at its last flush, and when it last had a reason to wait. */
+    uint64_t steps_at_flush, steps_at_wait;
+    /* When it last flushed, or was last seen to run. */
+    uint64_t last_seen;
     Future *shootdown_end, *next_run;
     /* When it last sent each CPU an interrupt. */
     uint64_t last_ipi[BW_MOST_CPUS];
@@ -155,7 +158,7 @@ static uint64_t last_entry_for(uint64_t vaddr)
 
 static bool end_shootdown_if_due(Writer *writer, uint64_t time)
 {
-    uint64_t steps = bw_running_thread_steps(time) - writer->steps_at_flush;
+    uint64_t steps = bw_running_thread_steps(time) - writer->steps_at_wait;
 
     if (!writer->shootdown_end || steps < SHOOTDOWN_STEPS) {
         return false;
@@ -175,7 +178,8 @@ void bw_doubts_note_flush(const uint64_t *vaddr, uint64_t time)
     end_shootdown_if_due(writer, time);
     flush = (Flush){time, bw_vcpu->number, vaddr ? last_entry_for(*vaddr) : BW_NO_ENTRY,
                     await(&writer->shootdown_end)};
-    writer->steps_at_flush = bw_running_thread_steps(time);
+    writer->steps_at_flush = writer->steps_at_wait = bw_running_thread_steps(time);
+    writer->last_seen = time;
     writer->of_anything = flush;
     writer->of_all = vaddr ? writer->of_all : flush;
     for (size_t i = 0; vaddr && i < ARRAY_SIZE(bw_page_sizes); i++) {
@@ -214,6 +218,11 @@ bool bw_doubts_after_step(void)
     has_flushed = false;
     if (writer) {
         fulfil(&writer->next_run, bw_now());
+        /* While another shootdown goes on, it may be waiting for the lock to make its own. */
+        if (bw_ipis_were_under_way(writer->last_seen)) {
+            writer->steps_at_wait = bw_running_thread()->steps;
+        }
+        writer->last_seen = bw_now();
         has_news |= end_shootdown_if_due(writer, bw_now());
     }
     return has_news;

@@ -18,7 +18,7 @@ enum { NO_SHORTHAND, TO_SELF };
 
 static uint32_t xapic_destinations[BW_MOST_CPUS];
 static unsigned pending;
-static uint64_t next_own_step;
+static uint64_t last_sent, next_own_step;
 
 void bw_ipis_start(void)
 {
@@ -26,6 +26,7 @@ void bw_ipis_start(void)
         xapic_destinations[i] = UNKNOWN_DESTINATION;
     }
     pending = 0;
+    last_sent = 0;
     next_own_step = bw_timed_next_own_step();
 }
 
@@ -62,6 +63,7 @@ unsigned bw_ipis_note_output(const BwEvent *write)
     }
     targets &= ~(1u << bw_vcpu->number);
     pending |= targets;
+    last_sent = targets ? write->time : last_sent;
     return targets;
 }
 
@@ -78,4 +80,14 @@ void bw_ipis_after_step(void)
 bool bw_ipi_is_pending(unsigned cpu)
 {
     return pending >> cpu & 1;
+}
+
+bool bw_ipis_were_under_way(uint64_t since)
+{
+    for (unsigned i = 0; i < bw_vcpu_count; i++) {
+        if (bw_ipi_is_pending(i) && bw_vcpus[i].present && !bw_vcpus[i].cpu->halted) {
+            return true;
+        }
+    }
+    return last_sent >= since;
 }

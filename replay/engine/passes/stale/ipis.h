@@ -17,3 +17,6 @@ void bw_ipis_after_step(void);
 
 /* Whether the CPU has taken no interrupt since it was last sent one. */
 bool bw_ipi_is_pending(unsigned cpu);
+
+/* Whether one was sent since this time, or is pending on a CPU that is not halted. */
+bool bw_ipis_were_under_way(uint64_t since);

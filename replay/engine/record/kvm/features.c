@@ -7,10 +7,13 @@
 
 #define MOST_LEAVES 256
 
-/* RDRAND cannot be trapped on AMD, XSAVEOPT skips stores at will, and shadow paging has no keys. */
+/*
+ * RDRAND cannot be trapped on AMD, XSAVEOPT skips stores at will, and the module's TLB has neither
+ * protection keys nor PCIDs.
+ */
 static const uint64_t hidden[FEATURE_WORDS] = {
-    [FEAT_1_ECX] = CPUID_EXT_RDRAND | CPUID_EXT_MONITOR,
-    [FEAT_7_0_EBX] = CPUID_7_0_EBX_RDSEED | CPUID_7_0_EBX_MPX,
+    [FEAT_1_ECX] = CPUID_EXT_RDRAND | CPUID_EXT_MONITOR | CPUID_EXT_PCID,
+    [FEAT_7_0_EBX] = CPUID_7_0_EBX_RDSEED | CPUID_7_0_EBX_MPX | CPUID_7_0_EBX_INVPCID,
     [FEAT_7_0_ECX] = CPUID_7_0_ECX_PKU | CPUID_7_0_ECX_PKS,
     [FEAT_8000_0001_EDX] = CPUID_EXT2_FFXSR,
     [FEAT_XSAVE] = UINT64_MAX,

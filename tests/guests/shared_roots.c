@@ -100,7 +100,7 @@ static void furnish(Entry *root)
 static void flip(Entry *entry)
 {
     for (int i = 0; i < FLIPS; i++) {
-        __atomic_xor_fetch(entry, 0x200 << cpu_number(), __ATOMIC_SEQ_CST);
+        __atomic_xor_fetch((uint32_t *)entry, 0x200 << cpu_number(), __ATOMIC_SEQ_CST);
         pause();
     }
 }

@@ -149,6 +149,8 @@ int bw_complete_tsc_read(struct bw_session *session, struct kvm_vcpu *vcpu, enum
 void bw_before_get_msr(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
 
 /* cpuid.c */
+bool bw_offers_rdtscp(const struct kvm_vcpu *vcpu);
+bool bw_offers_more_paging(const struct kvm_vcpu *vcpu);
 void bw_before_get_cpuid(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
 void bw_trace_cpuid(void *unused, unsigned int function, unsigned int index, unsigned long eax,
 		    unsigned long ebx, unsigned long ecx, unsigned long edx);

@@ -24,7 +24,10 @@
 #define BACKWALK_COPIES_ADDRESS 0xff000000
 #define BACKWALK_COPIES_SIZE 0x400000
 
-/* Be the guest's TLB, and log its fills, the MMU's writes and page faults. */
+/*
+ * Be the guest's TLB, and log its fills, the MMU's writes and page faults. The vCPU's CPUID must
+ * not offer PCID, INVPCID or protection keys.
+ */
 #define BACKWALK_LOG_PAGING 0x1
 
 struct backwalk_attach {

@@ -188,6 +188,22 @@ void bw_copies_show_all(struct bw_copies *copies)
 	}
 }
 
+static void flush_page(struct bw_copies *copies, struct kvm_vcpu *vcpu, gva_t address)
+{
+	const struct bw_mode *mode = &copies->mode;
+
+	/* KVM's emulator does not check the addresses of descriptors, and INVVPID would fail. */
+	if (mode->levels > 3)
+		address = __canonical_address(address, bw_address_bits(mode));
+	/* SVM does not flush for a thread that has moved to another CPU and back with no entry. */
+	preempt_disable();
+	if (vcpu->cpu == vcpu->arch.last_vmentry_cpu)
+		bw_kvm.ops->flush_tlb_gva(vcpu, address);
+	else
+		copies->cpu_is_stale = true;
+	preempt_enable();
+}
+
 void bw_copies_drop_page(struct bw_copies *copies, struct kvm_vcpu *vcpu, gva_t address)
 {
 	struct bw_leaf leaf = bw_copies_find(copies, address);
@@ -200,7 +216,7 @@ void bw_copies_drop_page(struct bw_copies *copies, struct kvm_vcpu *vcpu, gva_t 
 	if (leaf.table->level > 1)
 		copies->cpu_is_stale = true;
 	else
-		bw_kvm.ops->flush_tlb_gva(vcpu, address);
+		flush_page(copies, vcpu, address);
 }
 
 static void drop_entries(struct bw_copies *copies, struct bw_table *table, unsigned long *which)

@@ -151,7 +151,7 @@ void bw_serve_fault(struct bw_session *session, struct kvm_vcpu *vcpu, gva_t add
 	} else if (bw_copies_show_for(copies, &leaf, access)) {
 		return;
 	} else if (!(error & PFERR_PRESENT_MASK)) {
-		return bw_break(session, "the guest has overwritten the copies of its page tables");
+		return bw_break(session, "the copies of its page tables were overwritten");
 	}
 	/* If the cached page seemed to serve, the CPU knows better, as of an implicit access. */
 	log_fault(session, vcpu, address, error);
@@ -216,6 +216,6 @@ void bw_before_invlpg(struct bw_session *session, struct kvm_vcpu *vcpu, struct 
 		return;
 	if (copies->mode.levels <= 3)
 		bw_copies_drop_page(copies, vcpu, (u32)address);
-	else if (__is_canonical_address(address, bw_page_bits(&copies->mode, copies->mode.levels + 1)))
+	else if (__is_canonical_address(address, bw_address_bits(&copies->mode)))
 		bw_copies_drop_page(copies, vcpu, address);
 }

@@ -102,6 +102,12 @@ static inline unsigned int bw_page_bits(const struct bw_mode *mode, int level)
 	return PAGE_SHIFT + mode->index_bits * (level - 1);
 }
 
+/* Of a virtual address in long mode. */
+static inline unsigned int bw_address_bits(const struct bw_mode *mode)
+{
+	return bw_page_bits(mode, mode->levels + 1);
+}
+
 static inline unsigned int bw_index(const struct bw_mode *mode, gva_t address, int level)
 {
 	return address >> bw_page_bits(mode, level) & (BIT(mode->index_bits) - 1);

@@ -6,8 +6,8 @@
 
 /*
  * Room for what KVM can still log before it may stop: the rest of one instruction, and one more
- * exit. The worst is a batch of 1,024 emulated string iterations. It spans six pages at nine records a
- * page, and can clear again only the few entries that map those.
+ * exit. The worst is a batch of 1,024 emulated string iterations. It spans six pages, and each page
+ * takes at most ten records.
  */
 #define RESERVE 1024
 

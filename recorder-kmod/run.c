@@ -31,8 +31,12 @@ static int fail_run(struct kvm_vcpu *vcpu)
 
 void bw_before_run(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call)
 {
-	int err = reason_to_leave(session, vcpu);
+	int err;
 
+	/* KVM lets nobody change CPUID after the first entry. */
+	if (session->log_paging && vcpu->arch.last_vmentry_cpu == -1 && bw_offers_more_paging(vcpu))
+		bw_break(session, "the guest's CPUID offers PCID, INVPCID or protection keys");
+	err = reason_to_leave(session, vcpu);
 	if (xchg(&session->ring.control->empty_tlb, 0))
 		session->paging.starts_afresh = true;
 	if (err)
@@ -93,7 +97,7 @@ static struct bw_exit classify_exit(struct bw_session *session, struct kvm_vcpu 
 static int move_cr3(struct kvm_vcpu *vcpu, const struct bw_exit *exit)
 {
 	int is_32_bit, is_64_bit;
-	unsigned long width;
+	unsigned long width, value;
 
 	bw_kvm.ops->get_cs_db_l_bits(vcpu, &is_32_bit, &is_64_bit);
 	width = is_64_bit && vcpu->arch.efer & EFER_LMA ? ULONG_MAX : U32_MAX;
@@ -101,7 +105,9 @@ static int move_cr3(struct kvm_vcpu *vcpu, const struct bw_exit *exit)
 		bw_set_register(vcpu, exit->operand, vcpu->arch.cr3 & width);
 		return kvm_skip_emulated_instruction(vcpu);
 	}
-	return kvm_complete_insn_gp(vcpu, kvm_set_cr3(vcpu, vcpu->arch.regs[exit->operand] & width));
+	bw_fetch_register(vcpu, exit->operand);
+	value = vcpu->arch.regs[exit->operand] & width;
+	return kvm_complete_insn_gp(vcpu, kvm_set_cr3(vcpu, value));
 }
 
 static int complete_exit(struct bw_session *session, struct kvm_vcpu *vcpu,

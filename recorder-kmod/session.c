@@ -202,7 +202,11 @@ void bw_detach(struct bw_session *session)
 	if (vcpu) {
 		stop_vcpu(session, vcpu);
 		vcpu_load(vcpu);
-		bw_vendor->disarm(session, vcpu);
+		/* Our exits are out of reach beneath a nested guest, and KVM would warn of them. */
+		if (bw_runs_nested_guest(vcpu))
+			kvm_vm_dead(kvm);
+		else
+			bw_vendor->disarm(session, vcpu);
 		kvm_make_request(KVM_REQ_TLB_FLUSH_GUEST, vcpu);
 		vcpu_put(vcpu);
 		withdraw(session);

@@ -143,7 +143,9 @@ static struct bw_exit svm_classify(struct kvm_vcpu *vcpu, const struct bw_exit_i
 		return (struct bw_exit){ BW_RDTSCP };
 	case SVM_EXIT_RDTSC:
 		/* QEMU's emulated SVM, which has no next-RIP, gives this for RDTSCP as well. */
-		return (struct bw_exit){ boot_cpu_has(X86_FEATURE_NRIPS) ? BW_RDTSC : decode(vcpu) };
+		if (!boot_cpu_has(X86_FEATURE_NRIPS))
+			return (struct bw_exit){ decode(vcpu) };
+		return (struct bw_exit){ BW_RDTSC };
 	case SVM_EXIT_EXCP_BASE + PF_VECTOR:
 		return (struct bw_exit){ BW_PAGE_FAULT, .address = info->second,
 					 .error_code = info->first };

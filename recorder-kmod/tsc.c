@@ -2,9 +2,6 @@
 /* RDTSC and RDTSCP, whether they exit or KVM's emulator runs them. */
 #include "backwalk.h"
 
-#define EXTENDED_FEATURES 0x80000001
-#define EDX_RDTSCP BIT(27)
-
 static u64 read_and_log(struct bw_session *session, struct kvm_vcpu *vcpu)
 {
 	struct backwalk_record record = {
@@ -15,18 +12,6 @@ static u64 read_and_log(struct bw_session *session, struct kvm_vcpu *vcpu)
 	bw_log(session, vcpu, &record);
 	session->leave_after_tsc = READ_ONCE(session->ring.control->leave_after_tsc);
 	return record.value;
-}
-
-static bool has_rdtscp(const struct kvm_vcpu *vcpu)
-{
-	const struct kvm_cpuid_entry2 *leaves = vcpu->arch.cpuid_entries;
-	int i;
-
-	for (i = 0; i < vcpu->arch.cpuid_nent; i++) {
-		if (leaves[i].function == EXTENDED_FEATURES)
-			return leaves[i].edx & EDX_RDTSCP;
-	}
-	return false;
 }
 
 static bool is_forbidden(struct kvm_vcpu *vcpu)
@@ -45,7 +30,8 @@ int bw_complete_tsc_read(struct bw_session *session, struct kvm_vcpu *vcpu, enum
 		bw_break(session, "cannot read the instruction that asked for the TSC");
 		return -EIO;
 	}
-	if (read == BW_RDTSCP && (!has_rdtscp(vcpu) || kvm_get_msr(vcpu, MSR_TSC_AUX, &aux))) {
+	if (read == BW_RDTSCP &&
+	    (!bw_offers_rdtscp(vcpu) || kvm_get_msr(vcpu, MSR_TSC_AUX, &aux))) {
 		kvm_queue_exception(vcpu, UD_VECTOR);
 		return 1;
 	}

@@ -79,15 +79,13 @@ static bool vmx_arm(struct bw_session *session, struct kvm_vcpu *vcpu)
 	if (!assign_bits(CPU_BASED_VM_EXEC_CONTROL, CPU_BASED_RDTSC_EXITING, true))
 		return false;
 	if (session->log_paging && !leaves_paging_to_us())
-		bw_break(session, "kvm-intel needs unrestricted_guest=1, allow_smaller_maxphyaddr=0");
+		bw_break(session,
+			 "kvm-intel needs unrestricted_guest=1 and allow_smaller_maxphyaddr=0");
 	return !session->log_paging || (!session->broken && intercept_paging(vcpu, true));
 }
 
 static void vmx_disarm(struct bw_session *session, struct kvm_vcpu *vcpu)
 {
-	/* A nested guest's VMCS was never armed, and its controls are not ours to change. */
-	if (bw_runs_nested_guest(vcpu))
-		return;
 	assign_bits(CPU_BASED_VM_EXEC_CONTROL, CPU_BASED_RDTSC_EXITING, false);
 	if (session->log_paging && leaves_paging_to_us())
 		intercept_paging(vcpu, false);

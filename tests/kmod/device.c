@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -33,7 +34,7 @@ CASE(bad_attach_arguments_are_refused)
     struct vm *vm = new_vm(), *other = new_vm();
     int device = open_device();
 
-    add_vcpu(other, true);
+    add_vcpu(other, USUAL);
     FAILS(ioctl(device, BACKWALK_ATTACH + 1, NULL), ENOTTY);
     FAILS(ioctl(device, BACKWALK_ATTACH, NULL), EFAULT);
     REFUSED_WITH(version, BACKWALK_ABI_VERSION + 1, EPROTO);
@@ -56,7 +57,7 @@ CASE(a_vm_in_the_wrong_state_is_refused)
     int device = open_device();
 
     attach(attached, 0);
-    add_vcpu(running, true);
+    add_vcpu(running, USUAL);
     EQUAL(ioctl(with_irqchip->fd, KVM_CREATE_IRQCHIP, 0), 0);
     FAILS(try_attach(attached->device, new_vm()), EALREADY);
     FAILS(try_attach(device, attached), EBUSY);
@@ -79,22 +80,31 @@ CASE(the_vm_of_another_process_is_refused)
     EQUAL(status, 0);
 }
 
+static void expect_no_growth_past(int device, off_t offset, size_t size)
+{
+    char *grown = mmap(NULL, PAGE, READ_WRITE, MAP_SHARED, device, offset);
+
+    grown = mremap(grown, PAGE, size + PAGE, MREMAP_MAYMOVE);
+    CHECK(grown != MAP_FAILED);
+    EQUAL(grown[size - 1], 0);
+    FAILS(read(open("/dev/zero", O_RDONLY), grown + size, 1), EFAULT);
+}
+
 CASE(bad_mappings_are_refused)
 {
     int device = open_device();
-    char *grown;
 
     FAILS(mmap(NULL, PAGE, READ_WRITE, MAP_SHARED, device, 0), ENODEV);
     EQUAL(try_attach(device, new_vm()), 0);
     FAILS(mmap(NULL, RING_BYTES + PAGE, READ_WRITE, MAP_SHARED, device, 0), EINVAL);
     FAILS(mmap(NULL, PAGE, READ_WRITE, MAP_SHARED, device, PAGE), EINVAL);
     FAILS(mmap(NULL, PAGE, READ_WRITE, MAP_PRIVATE, device, 0), EINVAL);
-
-    grown = mmap(NULL, PAGE, READ_WRITE, MAP_SHARED, device, 0);
-    grown = mremap(grown, PAGE, RING_BYTES + PAGE, MREMAP_MAYMOVE);
-    CHECK(grown != MAP_FAILED);
-    EQUAL(grown[RING_BYTES - 1], 0);
-    FAILS(read(open("/dev/zero", O_RDONLY), grown + RING_BYTES, 1), EFAULT);
+    FAILS(mmap(NULL, BACKWALK_COPIES_SIZE + PAGE, READ_WRITE, MAP_SHARED, device,
+               BACKWALK_COPIES_OFFSET),
+          EINVAL);
+    FAILS(mmap(NULL, PAGE, READ_WRITE, MAP_SHARED, device, BACKWALK_COPIES_OFFSET + PAGE), EINVAL);
+    expect_no_growth_past(device, 0, RING_BYTES);
+    expect_no_growth_past(device, BACKWALK_COPIES_OFFSET, BACKWALK_COPIES_SIZE);
 }
 
 CASE(an_attached_vm_gets_no_second_vcpu)
@@ -112,7 +122,17 @@ CASE(a_late_interrupt_controller_breaks_the_recording)
 
     attach(vm, 0);
     EQUAL(ioctl(vm->fd, KVM_CREATE_IRQCHIP, 0), 0);
-    add_vcpu(vm, true);
+    add_vcpu(vm, USUAL);
+    FAILS(run_once(vm), EIO);
+    EQUAL(vm->control->broken, 1);
+}
+
+CASE(a_cpu_with_pcids_breaks_the_recording)
+{
+    struct vm *vm = new_vm();
+
+    attach(vm, BACKWALK_LOG_PAGING);
+    add_vcpu(vm, WITH_PCID);
     FAILS(run_once(vm), EIO);
     EQUAL(vm->control->broken, 1);
 }
@@ -125,22 +145,28 @@ static void *read_tsc_often(void *vm)
     return NULL;
 }
 
+/* Those that the guest caused, and not the host's interrupts. */
+static uint64_t own_exits(struct vm *vm)
+{
+    return statistic(vm->vcpu, "exits") - statistic(vm->vcpu, "irq_exits");
+}
+
 static void *expect_plain_kvm(void *argument)
 {
     struct vm *vm = argument;
-    uint64_t exits = statistic(vm->vcpu, "exits");
+    uint64_t exits = own_exits(vm);
 
     read_tsc_often(vm);
-    CHECK(statistic(vm->vcpu, "exits") - exits < READS / 4);
+    EQUAL(RUN(vm, paging_loop, .rdi = UNMAPPED, .rcx = READS, .r12 = AT(after_paging_fault)).r13,
+          READS);
+    CHECK(own_exits(vm) - exits < READS / 4);
     set_regs(vm, (struct kvm_regs){.rip = AT(tscp_and_done)});
     run_to_done(vm);
     EQUAL(get_regs(vm).r15, 0);
     set_regs(vm, (struct kvm_regs){.rip = AT(cpuid_and_done)});
     run_to_done(vm);
-    set_regs(vm, (struct kvm_regs){
-                     .rip = AT(write_and_clear), .rdi = WINDOW, .rsi = WINDOW_TABLE, .rcx = 10});
-    run_to_done(vm);
-    CHECK(statistic(vm->fd, "mmu_unsync") > 0);
+    RUN(vm, store, .rdi = WINDOW + PAGE);
+    EQUAL(word(vm, WINDOW_TABLE)[1] & (A | D), A | D);
     return NULL;
 }
 
@@ -149,39 +175,58 @@ CASE(other_vms_run_unchanged_and_unseen)
     struct vm *first = recorded_vm(), *second = recorded_vm(), *plain = new_vm();
     pthread_t threads[2];
 
-    add_vcpu(plain, true);
+    add_vcpu(plain, USUAL);
     EQUAL(pthread_create(&threads[0], NULL, read_tsc_often, second), 0);
     EQUAL(pthread_create(&threads[1], NULL, expect_plain_kvm, plain), 0);
     read_tsc_often(first);
     pthread_join(threads[0], NULL);
     pthread_join(threads[1], NULL);
-    EQUAL(first->control->head, READS);
-    EQUAL(second->control->head, READS);
+    EQUAL(first->count, READS);
+    EQUAL(second->count, READS);
 
     detach(second);
     read_tsc_often(first);
-    EQUAL(first->control->head, 2 * READS);
+    EQUAL(first->count, 2 * READS);
 }
 
 CASE(a_detached_vm_runs_on_as_a_plain_one)
 {
     struct vm *vm = recorded_vm();
+    const uint64_t cr0 = get_sregs(vm).cr0 & ~X86_CR0_WP;
 
+    memcpy(word(vm, OTHER_ROOT), word(vm, ROOT), PAGE);
+    RUN(vm, swap_cr3, .rax = OTHER_ROOT);
+    RUN(vm, swap_cr0, .rax = cr0);
+    RUN(vm, load, .rsi = WINDOW);
     read_tsc_often(vm);
     detach(vm);
+
+    *word(vm, WINDOW_TABLE) = OTHER_FRAME | PRESENT;
+    EQUAL(get_sregs(vm).cr3, OTHER_ROOT);
+    RUN(vm, store, .rdi = WINDOW, .rax = 7);
+    EQUAL(*word(vm, OTHER_FRAME), 7);
+    EQUAL(RUN(vm, swap_cr0, .rax = cr0 | X86_CR0_WP).rbx, cr0);
+    EQUAL(RUN(vm, swap_cr3, .rax = ROOT).rbx, OTHER_ROOT);
     expect_plain_kvm(vm);
 }
 
-static void *run_until_interrupted(void *vm)
+/* The copies are unmapped before the module detaches, and KVM may miss them first. */
+static void *run_until_interrupted(void *argument)
 {
-    FAILS(run_once(vm), EINTR);
+    struct vm *vm = argument;
+    bool has_copies = vm->copies;
+
+    EQUAL(run_once(vm), -1);
+    CHECK(errno == EINTR || (has_copies && errno == EFAULT));
     return NULL;
 }
 
-static struct vm *spinning_vm(pthread_t *thread)
+static struct vm *spinning_vm(pthread_t *thread, uint32_t flags)
 {
-    struct vm *vm = recorded_vm();
+    struct vm *vm = new_vm();
 
+    attach(vm, flags);
+    add_vcpu(vm, USUAL);
     /* Bochs keeps the host's interrupts from a guest that is entered with IF clear. */
     set_regs(vm, (struct kvm_regs){.rip = AT(spin), .rflags = X86_EFLAGS_IF});
     EQUAL(pthread_create(thread, NULL, run_until_interrupted, vm), 0);
@@ -192,12 +237,14 @@ static struct vm *spinning_vm(pthread_t *thread)
 
 CASE(detaching_interrupts_a_running_vcpu)
 {
-    pthread_t thread;
-    struct vm *vm = spinning_vm(&thread);
+    for (uint32_t flags = 0; flags <= BACKWALK_LOG_PAGING; flags++) {
+        pthread_t thread;
+        struct vm *vm = spinning_vm(&thread, flags);
 
-    detach(vm);
-    pthread_join(thread, NULL);
-    expect_plain_kvm(vm);
+        detach(vm);
+        pthread_join(thread, NULL);
+        expect_plain_kvm(vm);
+    }
 }
 
 CASE(the_mapping_alone_keeps_the_vm_attached)
@@ -231,7 +278,7 @@ CASE(a_killed_recorder_leaves_nothing_behind)
     EQUAL(pipe(running), 0);
     recorder = fork();
     if (!recorder) {
-        spinning_vm(&thread);
+        spinning_vm(&thread, BACKWALK_LOG_PAGING);
         EQUAL(write(running[1], "", 1), 1);
         pause();
     }

@@ -86,11 +86,87 @@ LABEL(first_write)
     DONE
 
     .code64
-/* RCX times: writes to (RDI), and clears A and D in the entry at (RSI), with no flush. */
+/* RCX times: writes to (RDI), and clears A and D in the entry at (RSI), and flushes (RDX). */
 LABEL(write_and_clear)
     mov %rcx, (%rdi)
     andq $~0x60, (%rsi)
+    invlpg (%rdx)
     loop write_and_clear
+    DONE
+
+LABEL(load)
+    mov (%rsi), %rax
+    DONE
+
+/* Adds up RCX words that are RDX bytes apart. */
+LABEL(sum)
+    add (%rsi), %rax
+    add %rdx, %rsi
+    loop sum
+    DONE
+
+LABEL(emulated_segment_load)
+    EMULATED
+    mov %ax, %ds
+    DONE
+
+LABEL(jump)
+    jmp *%rdi
+
+LABEL(flush_page)
+    invlpg (%rsi)
+    DONE
+
+/* Each of these reads the register into RBX, writes RAX to it, and reads it back into RCX. */
+.macro swap_register name, register
+LABEL(\name)
+    mov \register, %rbx
+    mov %rax, \register
+    mov \register, %rcx
+    DONE
+.endm
+    swap_register swap_cr0, %cr0
+    swap_register swap_cr3, %cr3
+    swap_register swap_cr4, %cr4
+
+/* Intel keeps RSP apart from the other registers. */
+LABEL(swap_cr3_through_rsp)
+    mov %rax, %rsp
+    mov %rsp, %cr3
+    xor %esp, %esp
+    mov %cr3, %rsp
+    mov %rsp, %rcx
+    DONE
+
+/* RCX times: does all that exits only in a recorded VM. The page at (RDI) is not mapped. */
+LABEL(paging_loop)
+    mov %cr3, %rax
+    mov %rax, %cr3
+    invlpg (%rdi)
+    mov %al, (%rdi)
+LABEL(after_paging_fault)
+    loop paging_loop
+    DONE
+
+/* Takes the RCX steps at (RSI), each a struct step of safety.c. */
+LABEL(take_steps)
+    mov (%rsi), %rdi
+    mov 8(%rsi), %rax
+    mov 16(%rsi), %rbx
+    mov %rax, (%rdi)
+    mov (%rbx), %rdx
+    mov %rdx, 24(%rsi)
+    mov %rax, (%rbx)
+LABEL(after_step)
+    add $32, %rsi
+    test $1, %cl
+    jnz 1f
+    invlpg (%rbx)
+    test $7, %cl
+    jnz 1f
+    mov %cr3, %rax
+    mov %rax, %cr3
+1:  loop take_steps
     DONE
 
 LABEL(store)

@@ -87,7 +87,7 @@ CASE(rdtscp_is_invalid_for_a_guest_without_it)
     struct vm *vm = new_vm();
 
     attach(vm, BACKWALK_LOG_PAGING);
-    add_vcpu(vm, false);
+    add_vcpu(vm, WITHOUT_RDTSCP);
     EQUAL(run_from(vm, AT(tscp_and_done)).r15, 6);
     NO_MORE_RECORDS(vm);
 }

@@ -22,6 +22,10 @@
 #define WINDOW_FRAMES 0x20000
 #define WINDOW_PAGES 4
 
+#define OTHER_ROOT 0x17000
+#define OTHER_FRAME 0x30000
+#define LARGE_FRAME 0x200000
+
 #define MMIO 0x800000
 #define ROM 0x900000
 

@@ -2,13 +2,10 @@
 #include "vm.h"
 
 #include <asm/processor-flags.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #define STACK_ENTRY (LOW_TABLE + STACK_PAGE / 512)
-#define UNMAPPED (WINDOW + WINDOW_PAGES * PAGE)
 #define WRITE_TO_MISSING_PAGE 2
 
 /* A macro, so that a failure names the line of the case. */
@@ -68,21 +65,31 @@ CASE(the_records_explain_every_change_to_the_tables)
 }
 
 /* There are enough rounds to fill the ring as well. */
-CASE(a_cleared_bit_is_set_again_without_a_flush)
+CASE(a_cleared_bit_is_set_again_after_a_flush)
 {
-    const int rounds = 2500;
+    const int rounds = 1100;
     const uint64_t rip = AT(write_and_clear);
     struct vm *vm = recorded_vm();
 
-    set_regs(vm, (struct kvm_regs){.rip = rip, .rdi = WINDOW, .rsi = WINDOW_TABLE, .rcx = rounds});
-    run_to_done(vm);
+    RUN(vm, write_and_clear, .rdi = WINDOW, .rsi = WINDOW_TABLE, .rdx = WINDOW, .rcx = rounds);
     expect_upper_levels(vm, rip);
     for (int left = rounds; left; left--) {
         EQUAL(NEXT_BIT(vm, WINDOW_TABLE, A, rip)->regs[1], left);
         EQUAL(NEXT_BIT(vm, WINDOW_TABLE, D, rip)->regs[1], left);
     }
     NO_MORE_RECORDS(vm);
-    EQUAL(statistic(vm->fd, "mmu_unsync"), 0);
+}
+
+CASE(a_cleared_bit_stays_clear_without_a_flush)
+{
+    struct vm *vm = recorded_vm();
+
+    RUN(vm, write_and_clear, .rdi = WINDOW, .rsi = WINDOW_TABLE, .rdx = UNMAPPED, .rcx = 10);
+    expect_upper_levels(vm, AT(write_and_clear));
+    NEXT_BIT(vm, WINDOW_TABLE, A, AT(write_and_clear));
+    NEXT_BIT(vm, WINDOW_TABLE, D, AT(write_and_clear));
+    NO_MORE_RECORDS(vm);
+    EQUAL(*word(vm, WINDOW_FRAMES), 1);
 }
 
 CASE(a_store_that_overwrites_its_own_entry_is_logged)
@@ -100,7 +107,6 @@ CASE(a_store_that_overwrites_its_own_entry_is_logged)
     EQUAL(*word(vm, WINDOW_TABLE), clean);
 }
 
-/* The walker announces A at the second level too, fails to write it, and starts again. */
 CASE(an_entry_that_serves_at_every_level_is_logged_once)
 {
     const uint64_t root = 2ull << 39 | 2ull << 30 | 2 << 21 | 2 << 12;
@@ -120,7 +126,7 @@ CASE(a_table_in_rom_gives_no_record)
     uint64_t *rom = aligned_alloc(PAGE, PAGE);
 
     memcpy(rom, word(vm, WINDOW_TABLE), PAGE);
-    add_memory(vm, 1, ROM, rom, PAGE, KVM_MEM_READONLY);
+    add_memory(vm, ROM_SLOT, ROM, rom, PAGE, KVM_MEM_READONLY);
     *word(vm, WINDOW_DIRECTORY) = ROM | OPEN;
     set_regs(vm, (struct kvm_regs){.rip = AT(store), .rdi = WINDOW, .rax = 7});
     run_to_done(vm);
@@ -222,28 +228,14 @@ CASE(a_fault_in_the_emulator_is_logged)
     EQUAL(get_regs(vm).r14, UNMAPPED);
 }
 
-static void ignore(int number)
-{
-    (void)number;
-}
-
-/* Every delivery is cut short by a shadow fault on the stack, and signals cancel some more. */
+/* Every delivery is cut short by a miss on the stack, and signals cancel some more. */
 CASE(a_fault_is_logged_once_however_often_it_is_injected)
 {
     const int rounds = 1000;
-    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1};
-    struct itimerspec often = {{0, 2000000}, {0, 2000000}};
     struct vm *vm = recorded_vm();
-    timer_t timer;
 
-    signal(SIGUSR1, ignore);
-    EQUAL(timer_create(CLOCK_MONOTONIC, &event, &timer), 0);
-    set_regs(vm,
-             (struct kvm_regs){
-                 .rip = AT(fault_loop), .rdi = UNMAPPED, .rcx = rounds, .r12 = AT(after_fault)});
-    EQUAL(timer_settime(timer, 0, &often, NULL), 0);
-    run_to_done(vm);
-    timer_delete(timer);
+    interrupt_every(2000);
+    RUN(vm, fault_loop, .rdi = UNMAPPED, .rcx = rounds, .r12 = AT(after_fault));
     for (int i = 0; i < rounds; i++) {
         const struct backwalk_record *fault = next_record(vm, BACKWALK_FAULT);
 
@@ -261,11 +253,9 @@ CASE(without_the_flag_paging_is_left_alone)
     struct vm *vm = new_vm();
 
     attach(vm, 0);
-    add_vcpu(vm, true);
-    set_regs(vm, (struct kvm_regs){
-                     .rip = AT(write_and_clear), .rdi = WINDOW, .rsi = WINDOW_TABLE, .rcx = 10});
-    run_to_done(vm);
-    CHECK(statistic(vm->fd, "mmu_unsync") > 0);
+    add_vcpu(vm, USUAL);
+    RUN(vm, write_and_clear, .rdi = WINDOW, .rsi = WINDOW_TABLE, .rdx = WINDOW, .rcx = 10);
+    EQUAL(statistic(vm->vcpu, "invlpg"), 0);
     set_regs(vm, (struct kvm_regs){.rip = AT(store), .rdi = UNMAPPED});
     run_to_done(vm);
     EQUAL(get_regs(vm).r14, UNMAPPED);
@@ -273,4 +263,5 @@ CASE(without_the_flag_paging_is_left_alone)
     run_to_done(vm);
     next_record(vm, BACKWALK_TSC);
     NO_MORE_RECORDS(vm);
+    EQUAL(vm->fill_count, 0);
 }

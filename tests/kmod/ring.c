@@ -77,10 +77,11 @@ CASE(an_overflow_breaks_the_recording_for_good)
 {
     struct vm *vm = recorded_vm();
 
-    for (int i = 0; i < RING_RECORDS; i++) {
-        struct kvm_translation translation = {.linear_address = WINDOW};
+    for (uint64_t i = 0; i < RING_RECORDS; i++) {
+        struct kvm_translation translation = {.linear_address = WINDOW + (i << 21)};
 
-        *word(vm, WINDOW_TABLE) &= ~A;
+        word(vm, WINDOW_PDPT)[i / 512] = WINDOW_DIRECTORY | OPEN;
+        word(vm, WINDOW_DIRECTORY)[i % 512] = WINDOW_TABLE | OPEN;
         EQUAL(ioctl(vm->vcpu, KVM_TRANSLATE, &translation), 0);
     }
     EQUAL(vm->control->head, RING_RECORDS);

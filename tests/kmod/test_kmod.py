@@ -64,10 +64,14 @@ traces >after
 dmesg -r >log
 """
 WARNINGS_OF_THE_CASES = [
-    "backwalk: the recorder wants interface version 2, and this is 1",
+    "backwalk: the recorder wants interface version 3, and this is 2",
     "backwalk: the recording of process N ends: the VM has an in-kernel interrupt controller",
+    "backwalk: the recording of process N ends: "
+    "the guest's CPUID offers PCID, INVPCID or protection keys",
     "backwalk: the recording of process N ends: the ring overflowed",
 ]
+# How many scribbles the module notices depends on what the CPU had cached.
+SCRIBBLE_NOTICED = "copies of its page tables were overwritten|bw_break: \\d+ callbacks suppressed"
 
 
 def texts_in(folder):
@@ -100,6 +104,7 @@ def run_on(host, script, folder):
 
 def warnings_in(log):
     lines = re.findall(r"^<[0-4]>\[.*?\] (.*)", log.rpartition("backwalk-test-begins")[2], re.M)
+    lines = [line for line in lines if not re.search(SCRIBBLE_NOTICED, line)]
     return [re.sub(r"process \d+", "process N", line) for line in lines]
 
 
@@ -150,10 +155,10 @@ attempt() {{
     echo "status $status" >>"$name"
     dmesg >>"$name"
 }}
-rmmod kvm_amd; modprobe kvm_amd npt=1
-attempt nested {RECORD}
 rmmod kvm_amd; modprobe kvm_amd npt=0
-attempt not_nested {ONE_CASE}
+attempt not_nested {RECORD}
+rmmod kvm_amd; modprobe kvm_amd npt=1
+attempt nested {ONE_CASE}
 
 sysctl -w kernel.ftrace_enabled=0
 attempt no_ftrace {ONE_CASE}
@@ -177,7 +182,7 @@ def another_kvm(linux):
     index = [symbol.name for symbol in table.iter_symbols()].index("kvm_x86_ops")
     size_field = table["sh_offset"] + index * table["sh_entsize"] + 16
     module[size_field : size_field + 8] = (12345).to_bytes(8, "little")
-    return module.replace(b"mmu_try_to_unsync_pages\0", b"mmu_try_to_unsync_frame\0")
+    return module.replace(b"paging32_gva_to_gpa\0", b"paging32_gva_to_hpa\0")
 
 
 def module_for_another_vcpu(linux, folder):
@@ -201,9 +206,9 @@ def refused(tmp_path_factory):
     return texts
 
 
-def test_nested_paging_is_refused_until_it_is_turned_off(refused):
-    assert re.search(r"nested paging is on.*\nstatus 2\n.*kvm-amd npt=0", refused.nested)
-    assert "status 0" in refused.not_nested
+def test_a_host_without_nested_paging_is_refused_until_it_is_turned_on(refused):
+    assert re.search(r"nested paging is off.*\nstatus 2\n.*kvm-amd npt=1", refused.not_nested)
+    assert "status 0" in refused.nested
 
 
 def test_a_host_without_ftrace_is_refused_until_it_is_turned_on(refused):
@@ -214,7 +219,7 @@ def test_a_host_without_ftrace_is_refused_until_it_is_turned_on(refused):
 def test_a_kvm_with_other_symbols_is_refused_with_each_cause(refused):
     assert "status 0" not in refused.symbols
     assert "cannot confirm KVM's layout: kvm_x86_ops has 12345 bytes" in refused.symbols
-    assert "0 symbols are named mmu_try_to_unsync_pages" in refused.symbols
+    assert "0 symbols are named paging32_gva_to_gpa" in refused.symbols
 
 
 def test_a_vcpu_of_another_layout_ends_the_recording_at_once(refused):

@@ -2,14 +2,20 @@
 
 #include <asm/processor-flags.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #define EFER_LONG_MODE 0x500
 #define MOST_LEAVES 256
+#define ECX_PCID (1u << 17)
+#define EBX_INVPCID (1u << 10)
+#define ECX_PROTECTION_KEYS (1u << 3 | 1u << 31)
+#define EDX_RDTSCP (1u << 27)
 #define FORCED_EMULATION "/sys/module/kvm/parameters/force_emulation_prefix"
 
 uint64_t *word(struct vm *vm, uint64_t address)
@@ -52,10 +58,10 @@ static void fill_ram(struct vm *vm)
         word(vm, WINDOW_TABLE)[i] = (WINDOW_FRAMES + i * PAGE) | OPEN;
 }
 
-static void *map(size_t size, int fd)
+static void *map(size_t size, int fd, off_t offset)
 {
     int flags = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, fd, 0);
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, fd, offset);
 
     CHECK(memory != MAP_FAILED);
     return memory;
@@ -63,14 +69,19 @@ static void *map(size_t size, int fd)
 
 struct vm *new_vm(void)
 {
+    return new_vm_in(map(RAM_SIZE, -1, 0));
+}
+
+struct vm *new_vm_in(void *ram)
+{
     struct vm *vm = calloc(1, sizeof *vm);
 
     vm->kvm = open("/dev/kvm", O_RDWR);
     vm->fd = ioctl(vm->kvm, KVM_CREATE_VM, 0);
     CHECK(vm->fd >= 0);
     EQUAL(ioctl(vm->fd, KVM_SET_TSS_ADDR, 0xfffbd000), 0);
-    vm->ram = map(RAM_SIZE, -1);
-    add_memory(vm, 0, 0, vm->ram, RAM_SIZE, KVM_MEM_LOG_DIRTY_PAGES);
+    vm->ram = ram;
+    add_memory(vm, RAM_SLOT, 0, vm->ram, RAM_SIZE, KVM_MEM_LOG_DIRTY_PAGES);
     fill_ram(vm);
     return vm;
 }
@@ -95,29 +106,48 @@ void attach(struct vm *vm, uint32_t flags)
     request.flags = flags;
     vm->device = open_device();
     EQUAL(ioctl(vm->device, BACKWALK_ATTACH, &request), 0);
-    vm->control = map(RING_BYTES, vm->device);
+    vm->control = map(RING_BYTES, vm->device, 0);
+    if (flags & BACKWALK_LOG_PAGING) {
+        vm->copies = map(BACKWALK_COPIES_SIZE, vm->device, BACKWALK_COPIES_OFFSET);
+        add_memory(vm, COPIES_SLOT, BACKWALK_COPIES_ADDRESS, vm->copies, BACKWALK_COPIES_SIZE, 0);
+    }
 }
 
 void detach(struct vm *vm)
 {
     EQUAL(munmap(vm->control, RING_BYTES), 0);
+    if (vm->copies)
+        EQUAL(munmap(vm->copies, BACKWALK_COPIES_SIZE), 0);
     EQUAL(close(vm->device), 0);
+    if (vm->copies)
+        add_memory(vm, COPIES_SLOT, BACKWALK_COPIES_ADDRESS, NULL, 0, 0);
     vm->control = NULL;
+    vm->copies = NULL;
 }
 
-void add_vcpu(struct vm *vm, bool with_rdtscp)
+static void choose_features(struct kvm_cpuid_entry2 *leaf, enum features features)
+{
+    if (leaf->function == 1)
+        leaf->ecx = features == WITH_PCID ? leaf->ecx | ECX_PCID : leaf->ecx & ~ECX_PCID;
+    if (leaf->function == 7 && !leaf->index) {
+        leaf->ebx &= ~EBX_INVPCID;
+        leaf->ecx &= ~ECX_PROTECTION_KEYS;
+    }
+    if (leaf->function == 0x80000001 && features == WITHOUT_RDTSCP)
+        leaf->edx &= ~EDX_RDTSCP;
+}
+
+void add_vcpu(struct vm *vm, enum features features)
 {
     struct kvm_cpuid2 *cpuid = calloc(1, sizeof *cpuid + MOST_LEAVES * sizeof *cpuid->entries);
 
     vm->vcpu = ioctl(vm->fd, KVM_CREATE_VCPU, 0);
     CHECK(vm->vcpu >= 0);
-    vm->run = map(ioctl(vm->kvm, KVM_GET_VCPU_MMAP_SIZE, 0), vm->vcpu);
+    vm->run = map(ioctl(vm->kvm, KVM_GET_VCPU_MMAP_SIZE, 0), vm->vcpu, 0);
     cpuid->nent = MOST_LEAVES;
     EQUAL(ioctl(vm->kvm, KVM_GET_SUPPORTED_CPUID, cpuid), 0);
-    for (unsigned i = 0; i < cpuid->nent; i++) {
-        if (cpuid->entries[i].function == 0x80000001 && !with_rdtscp)
-            cpuid->entries[i].edx &= ~(1u << 27);
-    }
+    for (unsigned i = 0; i < cpuid->nent; i++)
+        choose_features(&cpuid->entries[i], features);
     EQUAL(ioctl(vm->vcpu, KVM_SET_CPUID2, cpuid), 0);
     free(cpuid);
     set_mode(vm, LONG);
@@ -128,7 +158,7 @@ struct vm *recorded_vm(void)
     struct vm *vm = new_vm();
 
     attach(vm, BACKWALK_LOG_PAGING);
-    add_vcpu(vm, true);
+    add_vcpu(vm, USUAL);
     return vm;
 }
 
@@ -248,17 +278,24 @@ int run_once(struct vm *vm)
 void drain(struct vm *vm)
 {
     const struct backwalk_record *ring;
-    uint64_t head;
+    uint64_t head, tail = vm->count + vm->fill_count;
 
     if (!vm->control)
         return;
     ring = (void *)((char *)vm->control + BACKWALK_RING_OFFSET);
     head = vm->control->head;
     EQUAL(vm->control->broken, 0);
-    CHECK(head - vm->count <= RING_RECORDS);
+    CHECK(head - tail <= RING_RECORDS);
     vm->records = reallocarray(vm->records, head + 1, sizeof *ring);
-    for (; vm->count < head; vm->count++)
-        vm->records[vm->count] = ring[vm->count % RING_RECORDS];
+    vm->fills = reallocarray(vm->fills, head + 1, sizeof *ring);
+    for (; tail < head; tail++) {
+        const struct backwalk_record *record = &ring[tail % RING_RECORDS];
+
+        if (record->kind == BACKWALK_FILL || record->kind == BACKWALK_PAGES)
+            vm->fills[vm->fill_count++] = *record;
+        else
+            vm->records[vm->count++] = *record;
+    }
     vm->control->tail = head;
 }
 
@@ -280,6 +317,29 @@ void run_to_done(struct vm *vm)
     vm->run->immediate_exit = 1;
     FAILS(run_once(vm), EINTR);
     vm->run->immediate_exit = 0;
+}
+
+struct kvm_regs run_guest(struct vm *vm, struct kvm_regs regs)
+{
+    set_regs(vm, regs);
+    run_to_done(vm);
+    return get_regs(vm);
+}
+
+static void ignore(int number)
+{
+    (void)number;
+}
+
+void interrupt_every(long microseconds)
+{
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1};
+    struct timespec period = {0, 1000 * microseconds};
+    timer_t timer;
+
+    signal(SIGUSR1, ignore);
+    EQUAL(timer_create(CLOCK_MONOTONIC, &event, &timer), 0);
+    EQUAL(timer_settime(timer, 0, &(struct itimerspec){period, period}, NULL), 0);
 }
 
 const struct backwalk_record *next_record(struct vm *vm, enum backwalk_kind kind)

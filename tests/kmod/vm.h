@@ -9,13 +9,16 @@
 #include <stddef.h>
 
 #define PAGE 4096
+#define UNMAPPED (WINDOW + WINDOW_PAGES * PAGE)
 #define RING_RECORDS BACKWALK_FEWEST_RECORDS
 #define RING_BYTES (BACKWALK_RING_OFFSET + RING_RECORDS * sizeof(struct backwalk_record))
 
-enum { PRESENT = 1, WRITABLE = 2, USER = 4, A = 0x20, D = 0x40, LARGE = 0x80 };
+enum { PRESENT = 1, WRITABLE = 2, USER = 4, A = 0x20, D = 0x40, LARGE = 0x80, GLOBAL = 0x100 };
 enum { OPEN = PRESENT | WRITABLE | USER };
 
-/* Intel without EPT runs big real mode in KVM's emulator. */
+#define NO_EXECUTE (1ull << 63)
+enum { RAM_SLOT, ROM_SLOT, COPIES_SLOT };
+
 enum mode { REAL, BIG_REAL, PROTECTED, LONG, LONG_USER };
 
 struct vm {
@@ -23,9 +26,12 @@ struct vm {
     uint8_t *ram;
     struct kvm_run *run;
     struct backwalk_control *control;
-    /* Everything read from the ring so far, and how much of it next_record() has returned. */
-    struct backwalk_record *records;
-    size_t count, checked;
+    uint64_t *copies;
+    /* What was read from the ring so far: the FILL and PAGES records, and all others. */
+    struct backwalk_record *fills, *records;
+    size_t fill_count, count;
+    /* How many of the others next_record() has returned. */
+    size_t checked;
 };
 
 extern const char guests_start[], guests_end[];
@@ -38,12 +44,16 @@ extern const char guests_start[], guests_end[];
     })
 
 struct vm *new_vm(void);
+/* `ram` has RAM_SIZE bytes of zeros. */
+struct vm *new_vm_in(void *ram);
 void add_memory(struct vm *vm, int slot, uint64_t address, void *host, size_t size, int flags);
 int open_device(void);
 struct backwalk_attach request_for(const struct vm *vm);
 void attach(struct vm *vm, uint32_t flags);
 void detach(struct vm *vm);
-void add_vcpu(struct vm *vm, bool with_rdtscp);
+/* Its CPUID has all that the host and the module allow, or differs from that in one feature. */
+enum features { USUAL, WITHOUT_RDTSCP, WITH_PCID };
+void add_vcpu(struct vm *vm, enum features features);
 /* All of the above, with paging logged. */
 struct vm *recorded_vm(void);
 
@@ -63,6 +73,11 @@ void drain(struct vm *vm);
 /* Runs and drains until an exit other than EINTR, whose reason it returns. */
 uint32_t run_to_exit(struct vm *vm);
 void run_to_done(struct vm *vm);
+/* Runs the guest at a label, with these registers, and gives the registers that it ends with. */
+#define RUN(vm, label, ...) run_guest(vm, (struct kvm_regs){.rip = AT(label), __VA_ARGS__})
+struct kvm_regs run_guest(struct vm *vm, struct kvm_regs regs);
+/* From now on, a signal ends KVM_RUN this often. */
+void interrupt_every(long microseconds);
 
 const struct backwalk_record *next_record(struct vm *vm, enum backwalk_kind kind);
 #define NO_MORE_RECORDS(vm) EQUAL((vm)->count, (vm)->checked)

@@ -22,7 +22,7 @@ typedef struct BwDriver {
      * miss, and returns false if the hardware had none. The second comes before a write to CR3.
      */
     bool (*refill)(uint64_t vaddr, uintptr_t ra);
-    void (*new_root)(uint64_t cr3);
+    void (*new_root)(uint64_t cr3, uintptr_t ra);
     /* CR0, CR3 or CR4 is about to be written. */
     void (*control_write)(void);
     /* Makes the page at this RAM offset hold its true content. It may be NULL. */

@@ -228,16 +228,23 @@ static bool refill(uint64_t vaddr, uintptr_t ra)
     return false;
 }
 
-static void new_root(uint64_t cr3)
+/* In a task switch, RIP is not known exactly, so there is no landmark to check. */
+static void new_root(uint64_t cr3, uintptr_t ra)
 {
-    BwEvent here = bw_event_here(BW_FILL, 0);
+    BwEvent here = bw_event_here(BW_FILL, ra);
     const BwEvent *logged;
 
-    play_side_effects(&here);
-    logged = event_at(position);
-    if (logged && logged->time == here.time && bw_is_new_root(logged) && logged->address == cr3) {
-        play_paging_event(0);
+    here.address = cr3;
+    for (;
+         (logged = event_at(position)) && logged->time == here.time && bw_is_part_of_refill(logged);
+         position++) {
+        bw_effect_play(logged);
     }
+    if (!ra && logged) {
+        here.rip = logged->rip;
+        here.landmark = logged->landmark;
+    }
+    bw_effect_play(expect(&here));
 }
 
 static void control_write(void)

@@ -1,9 +1,6 @@
 """The stale-TLB finder, on a kernel that labels each stale access and the store behind it."""
 
 import json
-import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -11,6 +8,7 @@ import backwalk
 from rig.command import backwalk as command
 from rig.command import output_of
 from rig.debugger import backwalk_gdb
+from rig.kept import unpacked
 from rig.kernels import recorded
 
 PAGE = 0x40000000
@@ -137,11 +135,8 @@ def test_a_sound_kernel_has_no_finding(calls):
     assert json.loads(output_of("stale", calls.path, "--json")) == []
 
 
-def test_a_kvm_recording_says_why_it_cannot_answer(run, tmp_path):
-    copy = shutil.copyfile(run.path, tmp_path / "kvm.db")
-    with closing(sqlite3.connect(copy)) as db, db:
-        db.execute("UPDATE facts SET value = 'kvm' WHERE name = 'accel'")
-    done = command("stale", copy)
+def test_a_kvm_recording_of_format_1_says_why_it_cannot_answer(tmp_path, cache):
+    done = command("stale", unpacked("kvm", tmp_path, 1))
     assert done.returncode == 2
     assert "recorded under KVM" in done.stderr
-    assert "--accel tcg" in done.stderr
+    assert "record it again" in done.stderr

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sqlite3
+from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -20,6 +21,7 @@ from rig.traces import differing_bytes
 
 PAGE = 0x40000000
 UNPLACED = [("unplaced", 2), ("unplaced", 4)]
+UNFLUSHED = [("unflushed", 1), ("unflushed", 4)]
 
 
 @pytest.fixture(scope="module")
@@ -37,12 +39,16 @@ def amd(tmp_path_factory):
     disk = record_line(
         "disk", machine, "--no-follow", "--from-console", "go", "--timeout", 30, status=0
     )
-    return small_guests(folder, "amd", [*UNPLACED, ("unplaced", 3), ("calls", 4)], [*killed, disk])
+    return small_guests(
+        folder, "amd", [*UNPLACED, ("unplaced", 3), ("calls", 4), *UNFLUSHED], [*killed, disk]
+    )
 
 
 @pytest.fixture(scope="module")
 def intel(tmp_path_factory):
-    return small_guests(tmp_path_factory.mktemp("intel"), "intel", [*UNPLACED, ("approximate", 4)])
+    return small_guests(
+        tmp_path_factory.mktemp("intel"), "intel", [*UNPLACED, ("approximate", 4), *UNFLUSHED]
+    )
 
 
 @pytest.fixture(params=["amd", pytest.param("intel", marks=pytest.mark.long)])
@@ -90,6 +96,33 @@ def test_when_set_names_the_store(unplaced):
         assert machine.read(PAGE, 1) == b"\0"
         machine.step()
         assert machine.read(PAGE, 1) == b"\1"
+
+
+@pytest.mark.parametrize("name", ["unflushed1", "unflushed4"])
+def test_a_missing_flush_replays_as_it_happened_and_stale_finds_it(runs, name):
+    run = runs[name]
+    counts = [run.reports[kind] for kind in ("reads", "neighbours", "globals")]
+    assert min(counts) > 0 == run.reports["flushed"]
+    with api.open(run.path) as recording, recording.replay() as machine:
+        assert recording.verify() == []
+        uses = recording.stale_uses()
+        assert Counter((use.vaddr - PAGE) // 4096 for use in uses) == dict(enumerate(counts))
+        for use in uses:
+            assert 0 < use.rip - run.symbols["read_page"] < 60
+            assert 0 < use.change.rip - run.symbols["move_to_other_frame"] < 90
+        machine.seek(uses[-1].time)
+        assert [entry.lost for entry in machine.tlb(uses[-1].vaddr)] == ["frame"]
+
+
+@pytest.mark.parametrize("name", ["unflushed1", "unflushed4"])
+def test_dirty_bits_are_logged_while_write_protection_is_off(runs, name):
+    run = runs[name]
+    assert (run.reports["protected"], run.reports["dirtied"]) == (0, 0x40)
+    with api.open(run.path) as recording:
+        for page in (3, 4):
+            change = recording.when_set(PAGE + 4096 * page, "D")
+            assert change.by == "mmu"
+            assert 0 < change.rip - run.symbols["write_without_protection"] < 60
 
 
 def test_gdb_goes_backwards(unplaced):

@@ -107,7 +107,8 @@ static bool guest_is_writing(void)
     return bw_active && current_cpu && bw_cpu;
 }
 
-static void before_cr3_write(uint64_t value, bool flushes)
+/* `ra` is 0 in a task switch. */
+static void before_cr3_write(uint64_t value, bool flushes, uintptr_t ra)
 {
     int pcid = bw_pcids_are_on() ? BW_IN_PAGE(value) : 0;
 
@@ -118,8 +119,8 @@ static void before_cr3_write(uint64_t value, bool flushes)
         }
         if (bw_tlb_model != BW_TLB_LOGGED) {
             bw_tlb_flush(pcid, NOT_GLOBAL);
-        } else if (bw_env->cr[0] & CR0_PG_MASK) {
-            bw_driver->new_root(value);
+        } else if (bw_env->cr[0] & CR0_PG_MASK && (ra || value != bw_env->cr[3])) {
+            bw_driver->new_root(value, ra);
         }
     }
     if (pcid != bw_current_pcid()) {
@@ -155,7 +156,7 @@ void bw_before_control_write(int reg, uint64_t value)
     changed = bw_env->cr[reg] ^ value;
     bw_driver->control_write();
     if (reg == 3) {
-        before_cr3_write(value, true);
+        before_cr3_write(value, true, 0);
     } else if (reg == 4) {
         before_cr4_write(value);
     } else if (changed & CR0_PG_MASK) {
@@ -188,8 +189,24 @@ static bool is_refused(int reg, uint64_t value)
            !bw_pdptes_are_valid(reg == 3 ? value : bw_env->cr[3]);
 }
 
+static void write_cr3(uint64_t value, bool flushes, uintptr_t ra)
+{
+    bw_driver->control_write();
+    before_cr3_write(value, flushes, ra);
+    bw_env->cr[3] = value;
+    flush_local_soft_tlb();
+}
+
 bool bw_write_control(int reg, uint64_t value, uintptr_t ra)
 {
+    if (bw_tlb_model == BW_TLB_LOGGED && reg == 3) {
+        value = bw_env->efer & MSR_EFER_LMA ? value : (uint32_t)value;
+        if (value >> env_archcpu(bw_env)->phys_bits) {
+            return false;
+        }
+        write_cr3(value, true, ra);
+        return true;
+    }
     if (bw_tlb_model != BW_TLB_FULL || (reg != 0 && reg != 3 && reg != 4)) {
         return false;
     }
@@ -204,10 +221,7 @@ bool bw_write_control(int reg, uint64_t value, uintptr_t ra)
         (value ^ CR3_NO_FLUSH) >> env_archcpu(bw_env)->phys_bits) {
         return false;
     }
-    bw_driver->control_write();
-    before_cr3_write(value ^ CR3_NO_FLUSH, false);
-    bw_env->cr[3] = value ^ CR3_NO_FLUSH;
-    flush_local_soft_tlb();
+    write_cr3(value ^ CR3_NO_FLUSH, false, ra);
     return true;
 }
 

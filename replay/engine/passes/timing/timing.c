@@ -24,9 +24,9 @@ static void output(const BwEvent *event)
     bw_untimed_check_output(event, bw_mark_search_overrun);
 }
 
-static void new_root(uint64_t cr3)
+static void new_root(uint64_t cr3, uintptr_t ra)
 {
-    bw_untimed_new_root(cr3, bw_mark_search_overrun);
+    bw_untimed_new_root(cr3, ra, bw_mark_search_overrun);
 }
 
 /* KVM does not tell of these, so the timing pass's own go into the log. */

@@ -287,9 +287,9 @@ static const BwEvent *event_for(const BwEvent *made, BwOverrun *overrun)
     return logged;
 }
 
-void bw_untimed_new_root(uint64_t cr3, BwOverrun *overrun)
+void bw_untimed_new_root(uint64_t cr3, uintptr_t ra, BwOverrun *overrun)
 {
-    BwEvent here = bw_event_here(BW_FILL, 0);
+    BwEvent here = bw_event_here(BW_FILL, ra);
     const BwEvent *logged;
     unsigned ahead = 0;
 
@@ -297,19 +297,16 @@ void bw_untimed_new_root(uint64_t cr3, BwOverrun *overrun)
         ahead++;
     }
     here.address = cr3;
-    /* A task switch that keeps CR3 flushes nothing, and is not logged. */
-    if (cr3 == bw_env->cr[3] && !(logged && bw_is_new_root(logged) && logged->rip == here.rip)) {
-        return;
-    }
     if (logged && logged->kind == BW_MARK) {
         overrun(&here);
     }
-    if (!logged || !bw_is_new_root(logged) || logged->address != cr3) {
+    if (!logged || !bw_is_new_root(logged) || logged->address != cr3 ||
+        (ra && logged->rip != here.rip)) {
         fail_on(logged, &here);
     }
     for (ahead++; ahead--; take()) {
         logged = bw_untimed_event(0);
-        if (logged->kind == BW_MMU && logged->rip != here.rip) {
+        if (ra && logged->kind == BW_MMU && logged->rip != here.rip) {
             fail_on(logged, &here);
         }
         bw_effect_play(add_timed(logged, &here));

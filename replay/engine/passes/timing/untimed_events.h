@@ -19,7 +19,7 @@ void bw_untimed_rewind(BwUntimedPosition position);
 /* The untimed event that is `ahead` of the next one, or NULL. */
 const BwEvent *bw_untimed_event(unsigned ahead);
 
-/* How many MMU writes come before the next untimed event of another kind. */
+/* How many MMU writes and TLB fills come before the next untimed event of another kind. */
 unsigned bw_untimed_leading_writes(void);
 
 /* The next untimed event, a mark, has been found. */
@@ -41,4 +41,4 @@ void bw_untimed_mmu_write(const BwEvent *wanted, uintptr_t ra);
 
 /* The driver's functions of these names. */
 bool bw_untimed_refill(uint64_t vaddr, uintptr_t ra);
-void bw_untimed_new_root(uint64_t cr3, BwOverrun *overrun);
+void bw_untimed_new_root(uint64_t cr3, uintptr_t ra, BwOverrun *overrun);

@@ -14,9 +14,16 @@
 
 #define LONGEST_INSTRUCTION 15
 #define TRACKED_PAGES 1021
+#define MOST_IDLE_MARKS 3
 
-/* As of this interval's last marks: the exact hash of each page by its number. */
-static GHashTable *hashes;
+/* A page as of the last mark that listed it, and how many marks have listed it like that. */
+typedef struct Listed {
+    uint64_t hash;
+    unsigned idle_marks;
+} Listed;
+
+/* Those of this interval, by their numbers. */
+static GHashTable *listed;
 
 /* No ordinary code runs faster than NOPs do. The rest is a margin, for a clock that speeds up. */
 static uint64_t likely_steps_in(int64_t ns)
@@ -49,9 +56,8 @@ static void note_position(void)
 
 void bw_kvm_marks_begin_interval(void)
 {
-    hashes = hashes ?: g_hash_table_new(NULL, NULL);
-    g_hash_table_remove_all(hashes);
-    g_hash_table_remove_all(bw_slots_written());
+    listed = listed ?: g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    g_hash_table_remove_all(listed);
     note_position();
     bw_vcpu->kvm->last_mark.vector_hash = bw_vector_hash();
 }
@@ -113,26 +119,26 @@ static const BwTrackedPage *track(uint64_t page)
     return &slot->tracked;
 }
 
-static void add_written_pages(GByteArray *mark)
+/* Comparing a page costs a fraction of the exit for its next write, so a busy one stays writable.
+ */
+static bool add_written_page(uint64_t page, void *mark)
 {
-    GHashTableIter pages;
-    gpointer page, before;
+    const BwTrackedPage *tracked = track(page);
+    Listed *before = g_hash_table_lookup(listed, GSIZE_TO_POINTER(page));
 
-    bw_slots_harvest();
-    for (g_hash_table_iter_init(&pages, bw_slots_written());
-         g_hash_table_iter_next(&pages, &page, NULL);) {
-        const BwTrackedPage *tracked = track(GPOINTER_TO_SIZE(page));
-        uint64_t hash = tracked->hash.exact;
-
-        /* KVM calls a page dirty before the store happens, so only a change shows a step. */
-        if (g_hash_table_lookup_extended(hashes, page, NULL, &before) &&
-            GPOINTER_TO_SIZE(before) != hash) {
-            bw_kvm_note_progress();
-        }
-        g_hash_table_insert(hashes, page, GSIZE_TO_POINTER(hash));
-        bw_mark_add_page(mark, GPOINTER_TO_SIZE(page), tracked);
+    bw_mark_add_page(mark, page, tracked);
+    if (!before) {
+        before = g_new0(Listed, 1);
+        before->hash = tracked->hash.exact;
+        g_hash_table_insert(listed, GSIZE_TO_POINTER(page), before);
+        return false;
     }
-    g_hash_table_remove_all(bw_slots_written());
+    /* KVM calls a page dirty before the store happens, so only a change shows a step. */
+    if (before->hash != tracked->hash.exact) {
+        bw_kvm_note_progress();
+        *before = (Listed){tracked->hash.exact, 0};
+    }
+    return before->idle_marks++ < MOST_IDLE_MARKS;
 }
 
 bool bw_kvm_mark(BwMarkKind kind, int64_t ran_ns)
@@ -169,7 +175,7 @@ bool bw_kvm_mark(BwMarkKind kind, int64_t ran_ns)
     bw_vcpu->kvm->last_mark.vector_hash = mark.vector_hash;
     data = g_byte_array_append(g_byte_array_new(), (uint8_t *)&mark, sizeof(mark));
     if (kind == BW_MARK_FORCED && bw_log_has_begun()) {
-        add_written_pages(data);
+        bw_slots_harvest(add_written_page, data);
     }
     event = bw_event_here(BW_MARK, 0);
     event.value = ran_ns;

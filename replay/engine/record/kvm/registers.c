@@ -212,18 +212,14 @@ void bw_kvm_pull_exit_registers(void)
 
 bool bw_kvm_pull_position(void)
 {
-    struct kvm_regs regs;
-    struct kvm_sregs sregs;
-    struct kvm_vcpu_events events;
+    struct kvm_sync_regs *synced = &bw_vcpu->kvm->run->s.regs;
+    const struct kvm_vcpu_events *events = &synced->events;
 
-    BW_IOCTL(bw_vcpu->kvm->fd, KVM_GET_VCPU_EVENTS, &events);
-    BW_IOCTL(bw_vcpu->kvm->fd, KVM_GET_REGS, &regs);
-    BW_IOCTL(bw_vcpu->kvm->fd, KVM_GET_SREGS, &sregs);
-    move_general(PULL, &regs);
-    move_system(PULL, &sregs);
-    derive_hidden_flags(&events);
-    return !(events.exception.injected || events.exception.pending || events.interrupt.injected ||
-             events.nmi.injected || events.nmi.pending);
+    move_general(PULL, &synced->regs);
+    move_system(PULL, &synced->sregs);
+    derive_hidden_flags(events);
+    return !(events->exception.injected || events->exception.pending ||
+             events->interrupt.injected || events->nmi.injected || events->nmi.pending);
 }
 
 void bw_kvm_pull_vectors(void)
@@ -239,6 +235,10 @@ void bw_kvm_pull_all(void)
     struct kvm_debugregs debug;
     struct kvm_xcrs xcrs;
 
+    /* The recorder may have changed them since the last exit. */
+    BW_IOCTL(bw_vcpu->kvm->fd, KVM_GET_VCPU_EVENTS, &bw_vcpu->kvm->run->s.regs.events);
+    BW_IOCTL(bw_vcpu->kvm->fd, KVM_GET_REGS, &bw_vcpu->kvm->run->s.regs.regs);
+    BW_IOCTL(bw_vcpu->kvm->fd, KVM_GET_SREGS, &bw_vcpu->kvm->run->s.regs.sregs);
     if (has_xsave()) {
         BW_IOCTL(bw_vcpu->kvm->fd, KVM_GET_XCRS, &xcrs);
         bw_env->xcr0 = xcrs.xcrs[0].value;

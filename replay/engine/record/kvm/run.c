@@ -59,7 +59,7 @@ void bw_kvm_before_checkpoint(void)
     bw_kvm_push_after_reset();
     bw_kvm_pull_all();
     empty_tlb();
-    bw_slots_harvest();
+    bw_slots_harvest(NULL, NULL);
     bw_kvm_marks_begin_interval();
     bw_kvm_forget_cr8();
 }

@@ -10,16 +10,12 @@ static GArray *slots;
 
 #define SLOT(i) (&g_array_index(slots, BwMapRange, i))
 
-GHashTable *bw_slots_written(void)
-{
-    static GHashTable *written;
+/* The written pages of slots that are gone, as uint64_t. */
+static GArray *orphans;
 
-    return written = written ?: g_hash_table_new(NULL, NULL);
-}
-
-static void harvest_slot(unsigned slot)
+static void harvest_slot(unsigned slot, BwPageVisitor *visit, void *opaque)
 {
-    uint64_t pages = SLOT(slot)->size >> BW_PAGE_BITS;
+    uint64_t pages = SLOT(slot)->size >> BW_PAGE_BITS, first = pages, end = 0;
     g_autofree unsigned long *bitmap = NULL;
 
     if (!SLOT(slot)->writable) {
@@ -32,15 +28,37 @@ static void harvest_slot(unsigned slot)
         uint64_t offset = SLOT(slot)->offset + i * BW_PAGE_SIZE;
 
         bw_on_first_write(offset);
-        g_hash_table_add(bw_slots_written(), GSIZE_TO_POINTER(offset >> BW_PAGE_BITS));
+        if (visit && visit(offset >> BW_PAGE_BITS, opaque)) {
+            clear_bit(i, bitmap);
+        } else {
+            first = MIN(first, QEMU_ALIGN_DOWN(i, BITS_PER_LONG));
+            end = MIN(pages, QEMU_ALIGN_UP(i + 1, BITS_PER_LONG));
+        }
+    }
+    if (first < end) {
+        BW_IOCTL(bw_vm.vm, KVM_CLEAR_DIRTY_LOG,
+                 (&(struct kvm_clear_dirty_log){.slot = slot,
+                                                .first_page = first,
+                                                .num_pages = end - first,
+                                                .dirty_bitmap = bitmap + BIT_WORD(first)}));
     }
 }
 
-void bw_slots_harvest(void)
+void bw_slots_harvest(BwPageVisitor *visit, void *opaque)
 {
-    for (unsigned slot = 0; slots && slot < slots->len; slot++) {
-        harvest_slot(slot);
+    for (unsigned i = 0; visit && orphans && i < orphans->len; i++) {
+        visit(g_array_index(orphans, uint64_t, i), opaque);
     }
+    g_clear_pointer(&orphans, g_array_unref);
+    for (unsigned slot = 0; slots && slot < slots->len; slot++) {
+        harvest_slot(slot, visit, opaque);
+    }
+}
+
+static bool keep_orphan(uint64_t page, void *opaque G_GNUC_UNUSED)
+{
+    orphans = g_array_append_val(orphans ?: g_array_new(false, false, sizeof(page)), page);
+    return true;
 }
 
 static void set_slot(unsigned slot, BwMapRange range)
@@ -84,7 +102,7 @@ void bw_slots_sync_with_map(void)
     ranges = bw_map_ranges(&count);
     for (unsigned slot = 0; slot < slots->len; slot++) {
         if (SLOT(slot)->size && index_of(SLOT(slot), ranges, count) == count) {
-            harvest_slot(slot);
+            harvest_slot(slot, keep_orphan, NULL);
             set_slot(slot, none);
         }
     }

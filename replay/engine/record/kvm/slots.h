@@ -4,8 +4,12 @@
 /* Makes the slots those of the map that was staged last. */
 void bw_slots_sync_with_map(void);
 
-/* Reports to ram.h the pages written since the last call, and adds them to `bw_slots_written`. */
-void bw_slots_harvest(void);
+/* Returns whether the page is likely to be written again soon. */
+typedef bool BwPageVisitor(uint64_t page, void *opaque);
 
-/* A set of page numbers, which its user empties. */
-GHashTable *bw_slots_written(void);
+/*
+ * Reports to ram.h, and to the visitor if there is one, each page that may have been written since
+ * the last call. A page's next write costs an exit, unless the visitor expects it. Then the page
+ * stays writable, and the next call reports it again.
+ */
+void bw_slots_harvest(BwPageVisitor *visit, void *opaque);

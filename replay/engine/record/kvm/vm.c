@@ -104,12 +104,14 @@ void bw_vm_create(void)
     BW_IOCTL(bw_vm.vm, KVM_SET_TSS_ADDR, REAL_MODE_TSS);
     ENABLE(bw_vm.vm, KVM_CAP_DISABLE_QUIRKS2,
            KVM_X86_QUIRK_OUT_7E_INC_RIP | KVM_X86_QUIRK_FIX_HYPERCALL_INSN);
+    ENABLE(bw_vm.vm, KVM_CAP_MANUAL_DIRTY_LOG_PROTECT2, KVM_DIRTY_LOG_MANUAL_PROTECT_ENABLE);
     bw_vcpu->kvm = g_new(BwKvmVcpu, 1);
     *bw_vcpu->kvm = (BwKvmVcpu){.known_cr8 = -1, .resets_seen = -1};
     bw_vcpu->kvm->fd = BW_IOCTL(bw_vm.vm, KVM_CREATE_VCPU, 0);
     bw_vcpu->kvm->run =
         map_shared(bw_vcpu->kvm->fd, BW_IOCTL(bw_vm.kvm, KVM_GET_VCPU_MMAP_SIZE, 0), 0);
-    bw_vcpu->kvm->run->kvm_valid_regs = KVM_SYNC_X86_REGS;
+    bw_vcpu->kvm->run->kvm_valid_regs =
+        KVM_SYNC_X86_REGS | KVM_SYNC_X86_SREGS | KVM_SYNC_X86_EVENTS;
     bw_kvm_settle_features();
     ENABLE(bw_vcpu->kvm->fd, KVM_CAP_ENFORCE_PV_FEATURE_CPUID, 1);
     filter_msrs();

@@ -18,6 +18,7 @@ TITLES = {
     "hash": "`sha256sum`",
     "fork": "fork+exec",
     "mmap": "mmap loop",
+    "populate": "populated mmap loop",
     "age": "page ageing",
     "cpu": "CPU loop",
 }

@@ -21,18 +21,17 @@ from measuring import Samples, print_table, seconds_to_run
 
 from backwalk.host.installed import FIRMWARE
 
-JOBS = {"cpu": 100, "fork": 20, "mmap": 20}
+JOBS = {"cpu": 100, "fork": 200, "mmap": 200, "populate": 100}
 PHASES = ("boot", *JOBS)
 RUNS = {
-    "nested": "KVM, nested paging",
-    "shadow": "KVM, shadow paging",
+    "plain": "KVM",
     "bare": "recording without A/D",
     "record": "recording",
 }
 CAUSES = {
     "io_exits": "port",
     "mmio_exits": "MMIO",
-    "pf_taken": "page fault",
+    "pf_taken": "nested fault",
     "irq_exits": "host interrupt",
     "irq_window_exits": "interrupt window",
     "halt_exits": "HLT",
@@ -44,14 +43,14 @@ def commands(guest: Guest, scratch: Path) -> dict[str, str]:
     jobs = ",".join(f"{name}:{count}" for name, count in JOBS.items())
     guest.kernel = Path(shutil.copy(guest.kernel, scratch))
     machine = [*guest.machine(f"quiet no_timer_check jobs={jobs}"), "-vga", "none"]
+    machine += ["-name", "debug-threads=on"]
     binary, *board = stock_qemu(shutil.copytree(FIRMWARE, scratch / "firmware"))
     # The recorder hides KVM's paravirtual features too.
     board += ["-accel", "kvm", "-cpu", "qemu64,kvm=off"]
     qemu = shlex.join([str(shutil.copy(binary, scratch)), *board, *machine])
     record = "backwalk record --force --accel kvm --no-follow -o {}.db -- " + shlex.join(machine)
     return {
-        "nested": qemu,
-        "shadow": qemu,
+        "plain": qemu,
         "bare": "env BACKWALK_BENCH_WITHOUT_PAGING=1 " + record.format("bare"),
         "record": record.format("record"),
     }
@@ -60,7 +59,7 @@ def commands(guest: Guest, scratch: Path) -> dict[str, str]:
 def in_lab(run: str, command: str, scratch: Path) -> Iterator[tuple[str, float]]:
     script = shutil.copy(BENCH / "guest" / "count-exits.sh", scratch)
     lab = [BACKWALK, "lab", "--share", str(scratch), "--timeout", "1500"]
-    lab += ["--nested-paging", "--no-module"] * (run == "nested")
+    lab += ["--no-module"] * (run == "plain")
     said = subprocess.check_output(
         [*lab, "--", "sh", script, *shlex.split(command)], cwd=scratch, text=True, errors="replace"
     )
@@ -72,7 +71,9 @@ def in_lab(run: str, command: str, scratch: Path) -> Iterator[tuple[str, float]]
         counts = Counter({name: int(count) for name, count in (p.split(":") for p in pairs)})
         if phase in PHASES:
             # The guest's own clock misses the firmware and the kernel's unpacking.
-            yield f"{run} {phase}", float(uptime) - before[0] if phase == "boot" else float(seconds)
+            whole = float(uptime) - before[0] if phase == "boot" else float(seconds)
+            yield f"{run} {phase}", whole
+            yield f"{run} alone {phase}", whole - (counts["writer"] - before[1]["writer"]) / 1e9
             for cause in ("exits", *CAUSES):
                 yield f"{run} {phase} {cause}", counts[cause] - before[1][cause]
         before = float(uptime), counts
@@ -97,14 +98,21 @@ def main() -> None:
             for run, command in by_run.items():
                 samples.add(in_lab(run, command, scratch), report)
             samples.add(timing(scratch), report)
-    ratios = [("shadow", "nested"), ("record", "nested"), ("record", "shadow"), ("record", "bare")]
+    ratios = {
+        "recording": ("record", "plain"),
+        "without the file's writer": ("record alone", "plain"),
+        "against recording without A/D": ("record", "bare"),
+    }
     print_table(
-        ["workload", RUNS["nested"], *(f"{RUNS[one]} / {RUNS[other]}" for one, other in ratios)],
+        ["workload", RUNS["plain"], *ratios],
         (
             [
                 TITLES[phase],
-                samples.of(f"nested {phase}"),
-                *(samples.ratio(f"{one} {phase}", f"{other} {phase}") for one, other in ratios),
+                samples.of(f"plain {phase}"),
+                *(
+                    samples.ratio(f"{one} {phase}", f"{other} {phase}")
+                    for one, other in ratios.values()
+                ),
             ]
             for phase in PHASES
         ),

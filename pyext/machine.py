@@ -375,7 +375,7 @@ class Machine:
         The whole list includes the pages of other PCIDs. `everything` adds the cached upper entries
         and PAE's registers, and with `vaddr` it lists every entry that covers the address.
 
-        A recording that was made under KVM has no TLB, and raises `ArgumentError`.
+        A recording of format 1 that was made under KVM has no TLB, and raises `ArgumentError`.
 
         >>> [entry.lost for entry in machine.tlb(0x40000000)]
         [<Loss.DIRTY: 'dirty'>]

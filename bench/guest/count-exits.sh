@@ -1,5 +1,8 @@
 #!/bin/sh
-# Runs a VM on the lab's host. After each mark on its console come the host's uptime and KVM's counts.
+# Runs a VM on the lab's host. After each mark on its console come the host's uptime, KVM's counts,
+# and the nanoseconds that the recorder's thread for the file has run.
+writer=''
+
 counters() {
     read -r uptime _ </proc/uptime
     printf '%s' "$uptime"
@@ -7,11 +10,15 @@ counters() {
         read -r count <"/sys/kernel/debug/kvm/$name"
         printf ' %s:%s' "$name" "$count"
     done
+    [ "$writer" ] && read -r ns _ <"${writer%comm}schedstat" && printf ' writer:%s' "$ns"
 }
 
 echo "@start | $(counters)"
 "$@" | while read -r line; do
     case $line in
-    *@*) echo "@$(echo "${line##*@}" | tr -d '\r') | $(counters)" ;;
+    *@*)
+        writer=${writer:-$(grep -sxl writer /proc/[0-9]*/task/*/comm)}
+        echo "@$(echo "${line##*@}" | tr -d '\r') | $(counters)"
+        ;;
     esac
 done

@@ -36,10 +36,10 @@ static void run(char *const *command)
     }
 }
 
-static volatile char *map_and_touch(size_t size)
+static volatile char *map_and_touch(size_t size, int flags)
 {
     volatile char *memory =
-        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
 
     if (memory == MAP_FAILED || madvise((void *)memory, size, MADV_NOHUGEPAGE)) {
         err(1, "mmap");
@@ -74,12 +74,17 @@ static void fork_and_exec(void)
 
 static void map_touch_and_unmap(void)
 {
-    munmap((void *)map_and_touch(MEGABYTE), MEGABYTE);
+    munmap((void *)map_and_touch(MEGABYTE, 0), MEGABYTE);
+}
+
+static void map_populated_and_touch(void)
+{
+    munmap((void *)map_and_touch(MEGABYTE, MAP_POPULATE), MEGABYTE);
 }
 
 static void map_for_ageing(void)
 {
-    aged = map_and_touch(AGED_SIZE);
+    aged = map_and_touch(AGED_SIZE, 0);
 }
 
 static void age(void)
@@ -177,15 +182,11 @@ int main(int argc, char **argv)
         const char *name;
         void (*prepare)(void), (*work)(void);
     } jobs[] = {
-        {"hash", write_large_file, hash},
-        {"fork", NULL, fork_and_exec},
-        {"mmap", NULL, map_touch_and_unmap},
-        {"age", map_for_ageing, age},
-        {"cpu", NULL, compute},
-        {"busy", NULL, busy_second},
-        {"half", NULL, half_busy_second},
-        {"tenth", NULL, light_second},
-        {"idle", NULL, idle_second},
+        {"hash", write_large_file, hash},    {"fork", NULL, fork_and_exec},
+        {"mmap", NULL, map_touch_and_unmap}, {"populate", NULL, map_populated_and_touch},
+        {"age", map_for_ageing, age},        {"cpu", NULL, compute},
+        {"busy", NULL, busy_second},         {"half", NULL, half_busy_second},
+        {"tenth", NULL, light_second},       {"idle", NULL, idle_second},
     };
 
     for (size_t i = 0; argc == 3 && i < sizeof(jobs) / sizeof(jobs[0]); i++) {

@@ -18,6 +18,8 @@ from .options import (
 )
 from .output import print_json_list
 
+_FILL_ON_MISS, _FILL_ON_NEW_ROOT = 4, 8
+
 
 def _exception_details(event: Event) -> str:
     details = [exception_name(event.vector or 0)]
@@ -44,6 +46,14 @@ def _reset_details(event: Event, machine: Machine) -> str:
     return f"{plugged}starts at {cpu.regs.cs:04x}:{cpu.regs.rip:04x}"
 
 
+def _fill_details(event: Event) -> str:
+    if event.value & _FILL_ON_NEW_ROOT:
+        return f"for the new CR3 {event.address:#x}"
+    if event.value & _FILL_ON_MISS:
+        return f"for a miss at {event.address:#x}"
+    return "ahead of an access" if event.size else "empties the TLB"
+
+
 def _as_json(event: Event) -> dict[str, object]:
     more = ("vector", "error_code", "cr2") if event.kind is EventKind.EXCEPTION else ()
     return {name: getattr(event, name) for name in (*event.__match_args__, *more)}
@@ -63,6 +73,8 @@ def _details(event: Event) -> str:
             return f"leaf {event.address % 2**32:#x}, subleaf {event.address >> 32:#x}"
         case EventKind.INTERRUPT | EventKind.NMI | EventKind.TRAP:
             return f"vector {event.value:#x}"
+        case EventKind.FILL:
+            return _fill_details(event)
         case EventKind.MMU:
             return f"entry {event.address:#x} +" + " +".join(in_bit_order(bits_in(event.value, 1)))
         case EventKind.FAULT:

@@ -20,6 +20,7 @@ from .lab import lab_output
 FOLDER = ROOT / "tests" / "recordings"
 # Each page that the firmware maps, and the directory's entry above them.
 _ENTRIES = [(0x5000, 1), (0xF0000, 1), (0x5000, 2)]
+_TWO_CPUS = ["-smp", "2", "-cpu", "max"]
 
 
 def unpacked(accel, folder, version=FORMAT_VERSION):
@@ -31,8 +32,9 @@ def unpacked(accel, folder, version=FORMAT_VERSION):
 
 
 def record_firmware(folder, accel="tcg"):
-    """Its command line, which the file stores, has no path of this host."""
-    machine = [getattr(word, "name", word) for word in firmware_machine(folder)]
+    """Its command line, which the file stores, has no path of this host. "smp" has two CPUs."""
+    source, cpus = ("firmware_smp.S", _TWO_CPUS) if accel == "smp" else ("firmware.S", [])
+    machine = [getattr(word, "name", word) for word in (*firmware_machine(folder, source), *cpus)]
     if accel == "kvm":
         lab_output(record_line("new", machine, "--no-follow"), folder)
         return folder / "new.db"
@@ -71,7 +73,7 @@ def answers_of(path):
 
 
 def main():
-    for accel in sys.argv[1:] or ("tcg", "kvm"):
+    for accel in sys.argv[1:] or ("tcg", "smp", "kvm"):
         stem = FOLDER / f"format-{FORMAT_VERSION}-{accel}"
         with tempfile.TemporaryDirectory() as folder:
             path = record_firmware(Path(folder), accel)

@@ -122,7 +122,7 @@ class Cursor(CpuReader):
 
     @property
     def cpu(self) -> int:
-        return self.roster.running
+        return self.roster.running if self.store.cpus > 1 else 0
 
     def on(self, cpu: int | None) -> CpuReader:
         """Reads through that CPU at whatever time the cursor has, or through the running one."""

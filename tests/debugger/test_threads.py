@@ -121,6 +121,14 @@ def test_a_watchpoint_going_backwards_stops_on_the_cpu_that_wrote(gdb, relay):
     assert re.findall(r"New value = (\d+)", "".join(said)) == ["15", "13", "12"]
 
 
+def test_a_software_watchpoint_is_in_the_selected_threads_memory(relay):
+    setup = ["set can-use-hw-watchpoints 0", "thread 2", f"watch *(int *){WINDOW}", "info threads"]
+    [said], [(_, cpu)] = moves(
+        plain_gdb, relay, in_the_third_lap(relay), setup, ["reverse-continue"]
+    )
+    assert (cpu, re.findall(r"value = (\d+)", said)) == (1, ["17", "1"])
+
+
 @pytest.mark.parametrize(
     "other", [[], ["break *spin", "ignore 2 99"], ["set scheduler-locking on"]]
 )

@@ -67,8 +67,8 @@ def _cpu_or_none(cpu: int | None) -> int:
 
 
 def _outcome(reply: bytes) -> Outcome:
-    time, reason, address, writer = protocol.OUTCOME.unpack(reply)
-    return Outcome(time, members(StopReason)[reason], address, members(Writer)[writer])
+    time, reason, address, writer, cpu = protocol.OUTCOME.unpack(reply)
+    return Outcome(time, members(StopReason)[reason], address, members(Writer)[writer], cpu)
 
 
 class _Reply:

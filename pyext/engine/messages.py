@@ -41,6 +41,8 @@ class Outcome(NamedTuple):
     reason: StopReason
     address: int = 0
     writer: Writer = Writer.CPU
+    # The one that is running then. A search, which leaves its engine anywhere, cannot tell.
+    cpu: int = 0
 
 
 # The address, the paging mode and the exit page of a root that is live, but in no CPU's CR3.

@@ -121,7 +121,7 @@ REGISTER_PLACE = Row("BwRegisterPlace", "offset:H size:H")
 # In place of a register's offset: the engine works this one out from RIP and the base of CS.
 PLACE_OF_PC = 0xFFFF
 ROSTER = Row("BwRoster", "running:I present:I")
-OUTCOME = Row("BwOutcome", "time kind address writer")
+OUTCOME = Row("BwOutcome", "time kind address writer cpu")
 PAGE_TABLE_ENTRY = Row("BwEntry", "address value level")
 EVENT = Row("BwEventRow", "time kind rip address value size cpu")
 _TRANSLATION = "page leaf leaf_address rights"

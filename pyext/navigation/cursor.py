@@ -87,8 +87,8 @@ class Cursor(CpuReader):
         limit, packed = checked_span(limit, None, store).start, self._packed(triggers)
         if self._takes_shortcuts and store.interval_at(limit) != store.interval_at(self.time):
             outcome = self._searcher.run(self.time, limit, packed, stop_on)
-            self.engine.seek(self._checked(outcome.time))
-            return outcome
+            # This also takes the engine there.
+            return outcome._replace(cpu=self.engine.cpus(self._checked(outcome.time)).running)
         return self.engine.run(self.time, limit, packed, stop_on)
 
     def _packed(self, triggers: AnyTriggers) -> Triggers:
@@ -110,7 +110,7 @@ class Cursor(CpuReader):
         self.store.refresh()  # the engine may have known a later end
         self.time = outcome.time
         hit = outcome.reason not in (StopReason.LIMIT, StopReason.INTERRUPTED)
-        return Stop(outcome.reason, outcome.time, outcome.address if hit else None, self.cpu)
+        return Stop(outcome.reason, outcome.time, outcome.address if hit else None, outcome.cpu)
 
     # Reading.
 

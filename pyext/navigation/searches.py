@@ -45,5 +45,5 @@ def last_write_phys(cursor: Cursor, pieces: Sequence[tuple[int, int]]) -> Write 
     found = cursor.find(0, [Trigger(StopReason.WRITE, *one, physical=True) for one in pieces])
     if found.reason is not StopReason.WRITE:
         return None
-    rip, cpu = cursor.engine.state(found.time).rip, cursor.engine.cpus(found.time).running
+    rip, cpu = cursor.engine.state(found.time).rip, found.cpu
     return Write(found.time, rip, value_at(found.time), value_at(found.time + 1), found.writer, cpu)

@@ -338,17 +338,17 @@ def test_the_shell_lists_selects_and_steps_cpus(relay):
 @pytest.mark.long
 def test_linux_has_a_stack_and_a_current_task_on_each_cpu(linux_smp):
     task = "((struct task_struct *)*(long *)($gs_base + (long)&current_task))"
-    *_, stacks, cpus, _, first, second, back, last = backwalk_gdb(
+    _, _, stacks, cpus, *lines, when = backwalk_gdb(
         linux_smp,
         *("tbreak schedule_tail thread 2", "reverse-continue", "thread apply all bt 3"),
-        *(f"print {task}->thread_info.cpu", "next", "when", "next", "reverse-next", "when"),
+        *(f"print {task}->thread_info.cpu", "next", "next", "reverse-next", "when"),
         at="end",
     )
     assert len(re.findall(r"^#0 ", stacks, re.M)) == 2
     assert value_in(cpus) == 1
-    assert second != back
-    assert first == last
-    assert "CPU 1" in last
+    first, second, back = (re.findall(r"^\d+", answer, re.M)[-1] for answer in lines)
+    assert first == back != second
+    assert "CPU 1" in when
 
 
 @pytest.mark.long

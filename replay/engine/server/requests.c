@@ -33,7 +33,7 @@
 #include "engine/server/requests.h"
 
 typedef struct BwOutcome {
-    uint64_t time, kind, address, writer;
+    uint64_t time, kind, address, writer, cpu;
 } BwOutcome;
 
 BW_CHECK_ROWS_AND_ENUMS
@@ -152,7 +152,7 @@ static void on_events(const BwEventsRequest *request)
 
 static void answer_hit(BwHit hit)
 {
-    BwOutcome outcome = {hit.time, hit.kind, hit.address, hit.writer};
+    BwOutcome outcome = {hit.time, hit.kind, hit.address, hit.writer, bw_vcpu->number};
 
     answer(&outcome, sizeof(outcome));
 }

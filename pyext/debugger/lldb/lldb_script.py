@@ -10,6 +10,7 @@ and has lldb continue. So lldb itself deals with breakpoints, their conditions a
 import importlib.util
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -87,6 +88,11 @@ class Lldb(front_end.FrontEnd):
 
         def run() -> None:
             self._process.Continue()
+            if self._process.GetNumThreads() > 1:
+                # The stub had to put the stop on another thread if lldb was stepping that alone.
+                with suppress(front_end.CommandError):  # after Ctrl-C
+                    self._process.SetSelectedThreadByID(self.ask("now")["thread"])
+            self._process.GetSelectedThread().GetStatus(status)
 
         if self._process.SendEventData(f"aim {time}").Fail():
             raise front_end.CommandError("no replay is attached and stopped")
@@ -102,10 +108,6 @@ class Lldb(front_end.FrontEnd):
         finally:
             self._debugger.SetAsync(was_asynchronous)
             self._process.SendEventData("aim")
-        if self._process.GetNumThreads() > 1:
-            # The stub had to put the stop on another thread if lldb was stepping that one alone.
-            self._process.SetSelectedThreadByID(self.ask("now")["thread"])
-        self._process.GetSelectedThread().GetStatus(status)
         self.show((status.GetData() or "").rstrip())
 
     def _lines(self, pc: int) -> Lines:

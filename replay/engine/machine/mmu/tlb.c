@@ -213,6 +213,7 @@ static void unlist_empty_spaces(void)
 void bw_tlb_flush(int pcid, unsigned kinds)
 {
     BW_NOTIFY(clearing, pcid, kinds);
+    bw_vcpu->is_as_loaded = false;
     if (pcid == BW_EVERY_PCID) {
         for (Space *space = bw_vcpu->tlb.in_use; space; space = space->next) {
             flush_space(space, kinds);

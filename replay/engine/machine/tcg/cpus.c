@@ -5,6 +5,14 @@
 #include "engine/machine/tcg/state.h"
 #include "engine/machine/tcg/steps.h"
 
+/*
+ * What each CPU was last loaded from. A reverse step goes back within one turn, and most of its
+ * cost would be to save and to fill the other CPUs' TLBs again.
+ */
+static struct {
+    GBytes *state, *tlb;
+} loaded[BW_MOST_CPUS];
+
 BwRoster bw_cpus_roster(void)
 {
     BwRoster roster = {bw_vcpu->number, 0};
@@ -39,7 +47,8 @@ GBytes *bw_cpus_save_tlbs(void)
     }
     all = g_byte_array_new();
     BW_FOR_EACH_CPU {
-        g_autoptr(GBytes) tlb = bw_tlb_save();
+        g_autoptr(GBytes) tlb =
+            bw_vcpu->is_as_loaded ? g_bytes_ref(loaded[bw_vcpu->number].tlb) : bw_tlb_save();
         uint64_t size = g_bytes_get_size(tlb);
 
         g_byte_array_append(all, (const uint8_t *)&size, sizeof(size));
@@ -78,8 +87,27 @@ static GBytes *state_in(GBytes *states)
     return g_bytes_new_from_bytes(states, bw_vcpu->number * bw_state_size(), bw_state_size());
 }
 
+static void remember(GBytes **place, GBytes *bytes)
+{
+    g_clear_pointer(place, g_bytes_unref);
+    *place = g_bytes_ref(bytes);
+}
+
+static bool load_tlb(GBytes *state, GBytes *tlb)
+{
+    unsigned cpu = bw_vcpu->number;
+
+    if (bw_vcpu->is_as_loaded && g_bytes_equal(state, loaded[cpu].state) &&
+        g_bytes_equal(tlb, loaded[cpu].tlb)) {
+        return true;
+    }
+    remember(&loaded[cpu].state, state);
+    remember(&loaded[cpu].tlb, tlb);
+    return bw_vcpu->is_as_loaded = bw_tlb_load(tlb);
+}
+
 /* Loads the TLB that starts at `*offset`, and moves that past it. */
-static bool load_next_tlb(GBytes *tlbs, size_t *offset)
+static bool load_next_tlb(GBytes *state, GBytes *tlbs, size_t *offset)
 {
     size_t total;
     const uint8_t *bytes = g_bytes_get_data(tlbs, &total);
@@ -98,7 +126,7 @@ static bool load_next_tlb(GBytes *tlbs, size_t *offset)
     }
     tlb = g_bytes_new_from_bytes(tlbs, *offset, size);
     *offset += size;
-    return bw_tlb_load(tlb);
+    return load_tlb(state, tlb);
 }
 
 bool bw_cpus_load(GBytes *states, GBytes *tlbs)
@@ -121,8 +149,9 @@ bool bw_cpus_load(GBytes *states, GBytes *tlbs)
 
         /* A failure may have left it in the middle of a step. */
         bw_set_now(bw_now());
-        sound = sound && bw_state_load(state) && load_next_tlb(tlbs, &offset);
+        sound = sound && bw_state_load(state) && load_next_tlb(state, tlbs, &offset);
     }
+    bw_vcpu->is_as_loaded = false;
     return sound && offset == g_bytes_get_size(tlbs);
 }
 

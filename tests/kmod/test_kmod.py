@@ -200,7 +200,7 @@ def refused(tmp_path_factory):
     module = module_for_another_vcpu(linux, tmp_path_factory.mktemp("module"))
     (folder / "for-another-vcpu.ko").write_bytes(module)
     (folder / "another-kvm.ko").write_bytes(another_kvm(linux))
-    output_on_success(in_emulated_lab(REFUSE, folder, timeout=120))
+    output_on_success(in_emulated_lab(REFUSE, folder))
     texts = texts_in(folder)
     assert not int(texts.tainted) & TAINTED_BY_A_WARNING
     return texts

@@ -28,8 +28,9 @@ def add_built_files(package: Path) -> None:
         subprocess.run(["objcopy", "-g", engine, package / "libexec/backwalk-engine"], check=True)
     for name in requirements.FIRMWARE:
         shutil.copyfile(str(requirements.find_firmware(name)), package / "firmware" / name)
+    guests.build_firmware(guests.SELF_TEST, package / "firmware" / "self-test.bin")
     shutil.copytree(ROOT / "db-schema", package / "schema", ignore=shutil.ignore_patterns("*.md"))
-    # The lab builds the module from this copy, and `doctor` names it for DKMS.
+    # The lab and `install-module` build the module from this copy.
     shutil.copytree(ROOT / "recorder-kmod", package / "recorder-kmod", ignore=KBUILD_OUTPUT)
     demo = ROOT / "examples" / "lost-write"
     copy = shutil.copytree(demo, package / "examples" / demo.name)

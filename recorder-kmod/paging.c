@@ -8,18 +8,9 @@
  * replay does the same by itself. Every other change to the copies is logged.
  */
 #include "backwalk.h"
+#include "kvm_private.h"
 
 #define ACCESS_BITS (PFERR_WRITE_MASK | PFERR_USER_MASK | PFERR_FETCH_MASK)
-
-/* How KVM's private struct x86_exception begins. */
-struct raised_exception {
-	u8 vector;
-	bool has_error_code;
-	u16 error_code;
-	bool nested;
-	u64 address;
-	u8 asynchronous;
-};
 
 static bool flushes_all(const struct bw_mode *old, const struct bw_mode *new)
 {

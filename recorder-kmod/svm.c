@@ -5,6 +5,8 @@
 #include <linux/mem_encrypt.h>
 #include <asm/svm.h>
 
+#include "kvm_private.h"
+
 /* Each bit of the VMCB's clean field lets the CPU keep its copy of some fields. */
 #define CLEAN_INTERCEPTS BIT(0)
 #define CLEAN_CONTROL_REGISTERS BIT(5)
@@ -12,19 +14,6 @@
 #define LONGEST_INSTRUCTION 15
 #define OPCODE_ESCAPE 0x0f
 #define OPCODE_RDTSC 0x31
-
-/* How KVM's private struct vcpu_svm begins. */
-struct svm_vcpu {
-	struct kvm_vcpu vcpu;
-	struct vmcb *active_vmcb;
-	struct {
-		struct vmcb *vmcb;
-		unsigned long physical;
-		int cpu;
-		u64 asid_generation;
-	} own;
-	void *active;
-};
 
 /* Four fields that must agree with each other confirm the layout before any is followed. */
 static struct vmcb_control_area *control_area(struct kvm_vcpu *vcpu)

@@ -16,6 +16,7 @@ from .drgn import drgn
 from .events import events
 from .index import index
 from .info import info
+from .install_module import install_module
 from .lab import lab
 from .memory import diff, mappings, ps, space, working_set
 from .output import EXIT_INTERRUPTED, EXIT_REFUSED, quote, say
@@ -46,7 +47,7 @@ class _Commands(click.Group):
     commands=[
         *(demo, record, info, verify, salvage, trim, events, index, serve, gdb, lldb, lab, doctor),
         *(pte, stale, ps, mappings, working_set, space, diff, timeline, drgn, shell, trace),
-        console,
+        *(console, install_module),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

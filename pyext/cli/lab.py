@@ -34,9 +34,9 @@ from .output import say
 )
 @click.option(
     "--kernel",
-    type=click.Choice(["6.1", "6.12"]),
+    type=click.Choice(["6.1", "6.12", "trixie", "newest"]),
     default="6.1",
-    help="The version of Linux on the emulated host.",
+    help="Linux on the emulated host: one of Debian 12's, Debian 13's, or its newest backport.",
 )
 @click.option(
     "--nested-paging/--no-nested-paging",

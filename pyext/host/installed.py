@@ -6,6 +6,7 @@ PACKAGE = Path(__file__).parents[1]
 
 ENGINE = PACKAGE / "libexec" / "backwalk-engine"
 FIRMWARE = PACKAGE / "firmware"
+SELF_TEST = FIRMWARE / "self-test.bin"
 SCHEMA = PACKAGE / "schema"
 EXAMPLES = PACKAGE / "examples"
 MODULE_SOURCE = PACKAGE / "recorder-kmod"

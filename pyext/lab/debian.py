@@ -18,18 +18,40 @@ APT::Sandbox::User "root";
 Debug::NoLocking "true";
 Dir::Cache::pkgcache "packages.bin";
 """
+_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+_MAIN_SUITE = r"(?:bookworm|trixie|forky|sid|(?:old)*stable|testing|unstable)"
 
 
 class Archive:
-    """apt on private package lists, which are fetched into `scratch` when first needed."""
+    """apt on private package lists, which are fetched into `scratch` when first needed.
+
+    With `suites`, it reads those from this machine's mirror of Debian, and no other source.
+    """
 
     def __init__(
-        self, scratch: Path, notify: Callable[[str], None], architecture: str | None = None
+        self,
+        scratch: Path,
+        notify: Callable[[str], None],
+        architecture: str | None = None,
+        suites: Sequence[str] = (),
     ) -> None:
+        self._suites = suites
         self._architecture = architecture
         self._scratch = scratch
         self._notify = notify
         self.complaints = ""
+
+    def of_suites(self, *suites: str) -> "Archive":
+        return Archive(self._scratch / "+".join(suites), self._notify, self._architecture, suites)
+
+    def _write_sources(self) -> Path:
+        targets = ["indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)"]
+        listing = tools.run("find Debian's mirror", "apt-get", *targets)
+        if not (mirror := re.search(rf"^{_MAIN_SUITE} (\S+)$", listing, re.MULTILINE)):
+            raise LabError("the lab needs Debian's archive among apt's sources")
+        lines = [f"deb [signed-by={_KEYRING}] {mirror[1]} {suite} main\n" for suite in self._suites]
+        (self._scratch / "sources.list").write_text("".join(lines))
+        return self._scratch / "sources.list"
 
     @cached_property
     def _options(self) -> list[str]:
@@ -39,6 +61,9 @@ class Archive:
         options.append(f"-oDir::State::Lists={self._scratch / 'lists'}")
         if self._architecture:
             options.append(f"-oAPT::Architecture={self._architecture}")
+        if self._suites:
+            options += [f"-oDir::Etc::sourcelist={self._write_sources()}"]
+            options += ["-oDir::Etc::sourceparts=-", "-oDir::State::status=/dev/null"]
         self._notify("reading Debian's package lists")
         try:
             tools.run("read the package lists", "apt-get", *options, "update", "--error-on=any")
@@ -65,9 +90,11 @@ class Archive:
         self._apt("apt-get", "download", *packages, cwd=folder)
         return sorted(folder.glob("*.deb"))
 
-    def unpack(self, packages: Sequence[str], target: Path, *, runnable: Sequence[str]) -> None:
+    def unpack(
+        self, packages: Sequence[str], target: Path, *, runnable: Sequence[str] = ()
+    ) -> None:
         """Unpack packages, with the libraries that this machine lacks for the `runnable` ones."""
-        libraries = self.missing_libraries(runnable)
+        libraries = self.missing_libraries(runnable) if runnable else []
         self._notify(f"downloading {', '.join(packages)} into {cache.folder()}")
         with cache.scratch() as folder:
             for file in self.download([*packages, *libraries], folder):

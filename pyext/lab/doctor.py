@@ -1,4 +1,4 @@
-"""What this host can do, and the command that mends each lack. It only ever reads."""
+"""What this host can do, and the command that mends each lack. It changes nothing."""
 
 import os
 import re
@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..host.installed import ENGINE, KVM_DEVICE, MODULE_DEVICE, MODULE_SOURCE
+from . import module, self_test
+from .install import find_program, headers_of
 
-# The module refuses any other.
-_KNOWN_SERIES = ("6.1", "6.12")
 # By the CPU's flag: KVM's module for it, and that module's parameter for nested paging.
 _VENDORS = {"svm": ("kvm_amd", "npt"), "vmx": ("kvm_intel", "ept")}
 _LAB_PROGRAMS = ("make", "gcc-12")
@@ -59,7 +59,7 @@ def _engine() -> Finding:
 
 
 def _program(name: str) -> Finding:
-    if path := shutil.which(name):
+    if path := find_program(name):
         return Finding(name, path)
     return Finding(name, "not installed", f"sudo apt-get install {name}")
 
@@ -75,11 +75,19 @@ def _apt() -> Finding:
 
 
 def _kernel(release: str) -> Finding:
-    if ".".join(re.findall(r"\d+", release)[:2]) in _KNOWN_SERIES:
+    """A loaded module has checked the kernel itself."""
+    headers = headers_of(release)
+    if MODULE_DEVICE.exists() or not (headers / "Makefile").exists():
+        cause = ""
+    else:
+        cause = module.obstacle(MODULE_SOURCE, headers)
+    if not cause and not Path("/sys/kernel/btf/vmlinux").exists():
+        cause = "this kernel has no BTF, so the module cannot confirm KVM's layout"
+    if not cause:
         return Finding("kernel", release)
     return Finding(
         "kernel",
-        f"{release}; the module knows {' and '.join(_KNOWN_SERIES)} only, so boot one of those",
+        f"{release}; {cause}; boot another, such as that of Debian 12 or 13",
         "sudo apt-get install linux-image-amd64",
     )
 
@@ -126,7 +134,7 @@ def _kvm() -> list[Finding]:
 
 
 def _headers(release: str) -> Finding:
-    folder = Path("/lib/modules", release, "build")
+    folder = headers_of(release)
     if (folder / "Makefile").exists():
         return Finding("headers", str(folder))
     return Finding("headers", "not installed", f"sudo apt-get install linux-headers-{release}")
@@ -151,16 +159,24 @@ def _module(release: str) -> list[Finding]:
     load = "sudo modprobe backwalk"
     if re.search(r"(^|/)backwalk\.ko", _text(f"/lib/modules/{release}/modules.dep"), re.MULTILINE):
         return [Finding("module", "installed, but not loaded", load), _secure_boot()]
-    install = f"sudo apt-get install dkms && sudo dkms install {shlex.quote(str(MODULE_SOURCE))}"
-    module = Finding("module", "not installed", f"{install} && {load}")
-    return [_headers(release), module, _secure_boot()]
+    missing = Finding("module", "not installed", "backwalk install-module")
+    return [_headers(release), _program("dkms"), missing, _secure_boot()]
 
 
-def examine() -> list[Ability]:
+def _self_test() -> Finding:
+    if failure := self_test.failure():
+        return Finding("self-test", failure, "sudo dmesg | grep backwalk")
+    return Finding("self-test", "a small VM was recorded, and it replays")
+
+
+def examine(*, with_self_test: bool) -> list[Ability]:
     release = os.uname().release
+    kvm = Ability("record under KVM", [*_kvm(), _kernel(release), *_module(release)])
+    if with_self_test and kvm.available:
+        kvm.findings.append(_self_test())
     return [
         Ability("record in software, and replay", [_engine()]),
         Ability("debug in gdb", [_program("gdb")]),
-        Ability("record under KVM", [*_kvm(), _kernel(release), *_module(release)]),
+        kvm,
         Ability("run the lab", [_apt(), *map(_program, _LAB_PROGRAMS)]),
     ]

@@ -11,10 +11,12 @@ from functools import cached_property
 from pathlib import Path
 
 from ..errors import LabError
-from . import cache
+from . import cache, toolchain
 from .debian import Archive
 
 _FLAVOUR = "cloud-amd64"
+# The kernels that come from other suites than this machine's. Any other name is a series.
+_SUITES = {"trixie": ("trixie",), "newest": ("trixie", "trixie-backports")}
 
 
 def _unsigned(module: bytes) -> bytes:
@@ -35,11 +37,12 @@ class Kernel:
 
     @cached_property
     def image(self) -> Path:
-        return next(self.unpacked.glob("boot/vmlinuz-*"))
+        places = ("boot/vmlinuz-*", "usr/lib/modules/*/vmlinuz")
+        return next(path for place in places for path in self.unpacked.glob(place))
 
     @property
     def release(self) -> str:
-        return self.image.name.removeprefix("vmlinuz-")
+        return self.image.name.partition("-")[2] or self.image.parent.name
 
     @property
     def headers(self) -> Path:
@@ -69,34 +72,45 @@ class Kernel:
         return found
 
 
-def _newest_release(series: str, archive: Archive) -> str:
+def _newest_release(name: str, archive: Archive) -> str:
+    start = "" if name in _SUITES else f"{name}."
+
     def releases(prefix: str) -> set[str]:
-        names = (name.removeprefix(prefix) for name in archive.names(f"{prefix}{series}."))
-        return {name for name in names if name.endswith(_FLAVOUR)}
+        names = (name.removeprefix(prefix) for name in archive.names(prefix + start))
+        return {name for name in names if name.endswith(f"-{_FLAVOUR}")}
 
     available = releases("linux-image-") & releases("linux-headers-")
     if not available:
         raise LabError(
-            f"apt finds no linux-image-{series}.*-{_FLAVOUR} with its headers; "
+            f"apt finds no linux-image-{start}*-{_FLAVOUR} with its headers; "
             "the lab needs Debian's archive among apt's sources (Debian 12 has 6.1 and 6.12)",
             archive.complaints,
         )
     return max(available, key=lambda release: [int(n) for n in re.findall(r"\d+", release)])
 
 
-def _unpack(series: str, archive: Archive, target: Path) -> None:
-    release = _newest_release(series, archive)
-    headers = f"linux-headers-{release}"
+def _unpack(name: str, archive: Archive, target: Path) -> None:
+    if name in _SUITES:
+        archive = archive.of_suites(*_SUITES[name])
+    release = _newest_release(name, archive)
+    image, headers = f"linux-image-{release}", f"linux-headers-{release}"
     needed = archive.dependencies(headers)
+    # Newer kernels come in several packages.
+    parts = {part for part in (*archive.dependencies(image), *needed) if part.endswith(release)}
     common = [name for name in needed if name.endswith("-common")]
     kbuild = [name for name in needed if name.startswith("linux-kbuild-")]
-    archive.unpack([f"linux-image-{release}", headers, *common, *kbuild], target, runnable=kbuild)
+    packages = [*sorted({image, headers, *parts}), *common, *kbuild]
+    if name in _SUITES:
+        archive.unpack(packages, target)
+        toolchain.unpack(headers, kbuild, archive, target)
+    else:
+        archive.unpack(packages, target, runnable=kbuild)
     # Debian's makefile names the common headers by the place where they would be installed.
     makefile = Kernel(target).headers / "Makefile"
-    here = "$(dir $(realpath $(lastword $(MAKEFILE_LIST))))"
-    makefile.write_text(makefile.read_text().replace("include /usr/src/", f"include {here}../"))
+    parent = "lab_sources := $(dir $(realpath $(lastword $(MAKEFILE_LIST))))..\n"
+    makefile.write_text(parent + makefile.read_text().replace("/usr/src/", "$(lab_sources)/"))
 
 
-def prepare(series: str, archive: Archive) -> Kernel:
-    """The newest kernel of a series such as 6.1 when it was first asked for."""
-    return Kernel(cache.entry("kernels", series, lambda target: _unpack(series, archive, target)))
+def prepare(name: str, archive: Archive) -> Kernel:
+    """The newest kernel of a series such as 6.1, or of a suite, when it was first asked for."""
+    return Kernel(cache.entry("kernels", name, lambda target: _unpack(name, archive, target)))

@@ -186,10 +186,13 @@ def another_kvm(linux):
 
 
 def module_for_another_vcpu(linux, folder):
-    """backwalk.ko, expecting one more field in KVM's private vCPU than there is."""
+    """backwalk.ko, expecting one more field in KVM's private vCPU, and not asking BTF about it."""
     source = copy_of_source(folder)
-    first = "\tstruct kvm_vcpu vcpu;\n"
-    (source / "svm.c").write_text((source / "svm.c").read_text().replace(first, first + "u64 x;"))
+    for name, old, new in (
+        ("kvm_private.h", "struct kvm_vcpu vcpu;", "struct kvm_vcpu vcpu; u64 x;"),
+        ("symbols.c", "boot_cpu_has(X86_FEATURE_SVM)", "false"),
+    ):
+        (source / name).write_text((source / name).read_text().replace(old, new))
     output_on_success(kbuild(source, linux))
     return (source / "backwalk.ko").read_bytes()
 

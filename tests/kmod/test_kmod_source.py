@@ -28,7 +28,7 @@ def test_it_builds_with_no_warning(tmp_path, series):
 
 
 def dkms_install(folder, linux, release):
-    """What `doctor` tells the user to run, with all of DKMS's folders moved into `folder`."""
+    """What `install-module` runs, with all of DKMS's folders moved into `folder`."""
     with cache.scratch() as lists:
         programs = Archive(lists, print).programs("dkms", "kmod", "lsb-release", "pahole")
     command = ["fakeroot", "dkms", "install", MODULE_SOURCE, "-k", release, "--no-depmod"]
@@ -52,12 +52,6 @@ def test_dkms_installs_a_module_that_loads_and_has_the_packages_version(tmp_path
     version = output_of("--version").split()[-1]
     assert output_on_success(done).split() == ["/dev/backwalk", version]
     assert (tmp_path / "source" / f"backwalk-{version}").is_dir()
-
-
-def test_dkms_skips_a_kernel_that_the_module_does_not_know(tmp_path):
-    done = dkms_install(tmp_path, lab_kernel("6.1"), "6.10.0-1-amd64")
-    assert "BUILD_EXCLUSIVE" in done.stderr
-    assert not list(tmp_path.rglob("*.o"))
 
 
 def fetch_checkpatch(target):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from rig.command import backwalk
+from rig.kmod import copy_what_is_checked, lab_kernel
 from rig.lab import in_emulated_lab, output_on_success
 
 # One Python runs every examination: to start one takes seconds in the lab.
@@ -16,17 +17,19 @@ import subprocess, sys
 from click.testing import CliRunner
 from backwalk.cli import backwalk
 
-def examine(name, first=""):
+def examine(name, first="", options=("--no-self-test",)):
     subprocess.run(["sh", "-ec", 'sudo() { "$@"; }\\n' + first], check=True, stdout=sys.stderr)
-    report = CliRunner().invoke(backwalk, ["doctor"], catch_exceptions=False).output
+    report = CliRunner().invoke(backwalk, ["doctor", *options], catch_exceptions=False).output
     open(name, "w").write(report)
     return report
 
 def mend(report, subject):
     return report.partition(f"lack  {subject}: ")[2].splitlines()[1].strip().removeprefix("$ ")
 
-examine("healthy")
-report = examine("no_kvm", "rmmod backwalk kvm_amd kvm")
+examine("healthy", options=())
+examine("no_ftrace", "sysctl -w kernel.ftrace_enabled=0", options=())
+examine("no_btf", "sysctl -w kernel.ftrace_enabled=1; mount -t tmpfs none /sys/kernel/btf")
+report = examine("no_kvm", "umount /sys/kernel/btf; rmmod backwalk kvm_amd kvm")
 examine("kvm_mended", mend(report, "/dev/kvm"))
 report = examine("nested", "rmmod kvm_amd; modprobe kvm_amd npt=0; insmod /lab/backwalk.ko")
 examine("nested_mended", "mkdir /etc/modprobe.d; " + mend(report, "nested paging"))
@@ -34,12 +37,16 @@ examine("secure_boot", '''
     rmmod backwalk
     mount -t tmpfs firmware /sys/firmware
     mkdir -p /sys/firmware/efi/efivars /lib/modules/$(uname -r)/build
-    touch /lib/modules/$(uname -r)/build/Makefile
+    cp -r headers/* /lib/modules/$(uname -r)/build
     cd /sys/firmware/efi/efivars
     printf '\\\\6\\\\0\\\\0\\\\0\\\\1' >SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c
 ''')
-report = examine("unloaded", '''
+examine("exports", '''
     umount /sys/firmware
+    sed -i '/vcpu_load/s/$/module:kvm-amd,kvm-intel/' /lib/modules/*/build/Module.symvers
+''')
+report = examine("unloaded", '''
+    cp headers/Module.symvers /lib/modules/*/build
     cd /lib/modules/$(uname -r)
     cp /lab/backwalk.ko .
     echo backwalk.ko: kvm.ko irqbypass.ko >>modules.dep
@@ -64,15 +71,16 @@ def kvm_lacks(report):
 def reports(tmp_path_factory):
     folder = tmp_path_factory.mktemp("doctor")
     (folder / "examiner.py").write_text(EXAMINER)
+    copy_what_is_checked(lab_kernel("6.1"), folder / "headers")
     done = in_emulated_lab(
         "python3 examiner.py; chgrp nogroup /dev/kvm; chmod 660 /dev/kvm; chmod 600 /dev/backwalk\n"
         "echo user:x:1000:1000::/:/bin/sh >>/etc/passwd\n"
         "su user -c '/lab/python/bin/backwalk doctor' >unprivileged",
         folder,
-        timeout=120,
+        timeout=400,
     )
     output_on_success(done)
-    return {path.name: path.read_text() for path in folder.iterdir()}
+    return {path.name: path.read_text() for path in folder.iterdir() if path.is_file()}
 
 
 def test_this_machine_can_record_in_software_and_run_the_lab(tmp_path):
@@ -98,11 +106,24 @@ def test_missing_programs_are_named_with_their_packages(tmp_path):
 
 def test_the_labs_host_can_record_under_kvm(reports):
     assert kvm_lacks(reports["healthy"]) == {}
+    assert "ok    self-test: a small VM was recorded, and it replays" in reports["healthy"]
+
+
+def test_the_self_test_finds_what_no_other_check_does(reports):
+    assert kvm_lacks(reports["no_ftrace"]).keys() == {"self-test"}
+    assert "self-test: recording a small VM failed: " in reports["no_ftrace"]
+
+
+@pytest.mark.parametrize(
+    ("host", "cause"), [("no_btf", "has no BTF"), ("exports", "keeps KVM's exports")]
+)
+def test_a_kernel_that_rules_the_module_out_is_a_lack(reports, host, cause):
+    assert re.search(f"lack  kernel: .*{cause}", reports[host])
 
 
 def test_a_missing_dev_kvm_is_mended_by_the_command_given(reports):
     assert kvm_lacks(reports["no_kvm"])["/dev/kvm"] == "sudo modprobe kvm_amd"
-    assert kvm_lacks(reports["kvm_mended"]).keys() == {"headers", "module"}
+    assert kvm_lacks(reports["kvm_mended"]).keys() == {"headers", "dkms", "module"}
 
 
 def test_nested_paging_is_mended_by_the_command_given(reports):
@@ -110,10 +131,10 @@ def test_nested_paging_is_mended_by_the_command_given(reports):
     assert kvm_lacks(reports["nested_mended"]) == {}
 
 
-def test_a_missing_module_is_built_from_the_source_in_the_package(reports):
+def test_a_missing_module_needs_headers_and_one_command(reports):
     found = kvm_lacks(reports["kvm_mended"])
     assert re.fullmatch(r"sudo apt-get install linux-headers-6\.1\.\S+", found["headers"])
-    assert re.search(r"dkms install /\S+/backwalk/recorder-kmod &&", found["module"])
+    assert found["module"] == "backwalk install-module"
 
 
 def test_an_unloaded_module_is_mended_by_the_command_given(reports):
@@ -123,7 +144,7 @@ def test_an_unloaded_module_is_mended_by_the_command_given(reports):
 
 def test_secure_boot_needs_a_key_enrolled(reports):
     found = kvm_lacks(reports["secure_boot"])
-    assert found.keys() == {"module", "Secure Boot"}
+    assert found.keys() == {"dkms", "module", "Secure Boot"}
     assert "mokutil --import" in found["Secure Boot"]
 
 

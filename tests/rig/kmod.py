@@ -20,6 +20,14 @@ def copy_of_source(folder):
     return shutil.copytree(MODULE_SOURCE, folder / "source")
 
 
+def copy_what_is_checked(linux, folder):
+    """The few files of the kernel's headers that check-kernel.sh and `doctor` look at."""
+    for name in ("Makefile", "Module.symvers", "include/config/auto.conf"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(linux.headers / name, folder / name)
+    return folder
+
+
 def kbuild(source, linux, *settings):
     """Make backwalk.ko in `source`. The result has stdout, stderr and returncode."""
     make = ["make", f"-j{os.cpu_count()}", "-C", linux.headers, f"M={source}"]

@@ -96,7 +96,7 @@ class Recording:
 
     @property
     def cpus(self) -> int:
-        """How many CPUs the machine has. One that is plugged in later counts too."""
+        """How many CPUs the machine has. With hotplug, it is the highest number so far plus one."""
         return self._store.cpus
 
     @property

@@ -7,7 +7,7 @@ from enum import StrEnum
 from .entries import GLOBAL_BIT, NO_EXECUTE_BIT, PAGE_SIZE, USER_BIT, WRITABLE_BIT, bits_in, page_of
 
 _RIGHTS = WRITABLE_BIT | USER_BIT | GLOBAL_BIT | NO_EXECUTE_BIT
-# An entry's `rights` also say whose it is, and of what kind: see machine/mmu/translation.h.
+# An entry's `rights` also say whose it is, and of what kind: see machine/translation.h.
 _PCID_SHIFT, _PCID_COUNT = 16, 4096
 _UPPER, _PAE_REGISTER = 1 << 28, 1 << 29
 

@@ -8,7 +8,7 @@
 #include "engine/format/event.h"
 #include "engine/format/limits.h"
 #include "engine/machine/hooks.h"
-#include "engine/machine/mmu/tlb_table.h"
+#include "engine/machine/tlb_table.h"
 
 /* What a handler that returns gives back to the code that it interrupted. */
 typedef struct BwContext {

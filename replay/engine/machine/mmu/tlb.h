@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "engine/machine/mmu/translation.h"
 #include "engine/machine/mmu/walk.h"
+#include "engine/machine/translation.h"
 
 /* The numbers are those of the fact tlb_model. */
 typedef enum BwTlbModel {

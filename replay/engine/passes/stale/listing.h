@@ -1,7 +1,7 @@
 /* Lists the TLB model's entries, and compares each with the tables of its PCID's root. */
 #pragma once
 
-#include "engine/machine/mmu/translation.h"
+#include "engine/machine/translation.h"
 
 typedef struct BwCachedPage {
     BwTranslation translation;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "engine/machine/mmu/translation.h"
+#include "engine/machine/translation.h"
 
 typedef struct BwTlbSlot {
     BwTranslation translation;

@@ -1,6 +1,6 @@
 #include "engine/qemu.h"
 
-#include "engine/machine/mmu/tlb_table.h"
+#include "engine/machine/tlb_table.h"
 
 #define FIRST_CAPACITY_BITS 6
 /* A checkpoint scans every slot, so a larger table than this is given up when it is little used. */

@@ -12,6 +12,8 @@ from . import refusals
 from .options import Option, options_of
 
 _PROGRAM = re.compile(r"qemu|qemu-system-(x86_64|i386)|(qemu-)?kvm")
+# QEMU's `max` has all that a replay has. Under KVM, the engine takes away what the host lacks.
+_HOST_MODEL = re.compile(r"^host(?=(-x86_64-cpu)?(,|$))")
 _IMAGES = ("kernel", "initrd", "bios", "cdrom", "fda", "fdb", "hda", "hdb", "hdc", "hdd")
 _OUTLETS = {"nographic", "serial", "monitor", "qmp", "chardev", "debugcon", "display"}
 
@@ -76,7 +78,7 @@ def plan(arguments: Sequence[str], accel: str | None = None) -> Plan:
     if accel and asked and accel != asked:
         raise ArgumentError(f"--accel is {accel}, but QEMU's arguments ask for {asked}")
     accel = accel or asked or ("kvm" if program.endswith("kvm") else "tcg")
-    refusals.check(options, accel)
+    refusals.check(options)
     last = {option.name: option for option in options}
     if not {*_IMAGES, "drive", "blockdev", "boot"} - {"initrd"} & last.keys():
         raise ArgumentError(
@@ -88,11 +90,16 @@ def plan(arguments: Sequence[str], accel: str | None = None) -> Plan:
         if option.name == "machine":
             kept = option.without("accel=.*")
             words += ["-machine", ",".join(kept)] if kept else []
+        elif option.name == "device":
+            words += ["-device", _HOST_MODEL.sub("max", option.value or "")]
         elif option.name not in ("accel", "cpu", "enable-kvm"):
             words += option.words()
     # SMM, the vAPIC ROM, the VMware port and nested virtualization all change the CPU from behind.
     cpu = last.get("cpu", Option("cpu", "qemu32" if program.endswith("i386") else "qemu64"))
-    words += ["-cpu", ",".join([*cpu.without(r"[+-]?svm(=.*)?"), "svm=off"])]
+    words += [
+        "-cpu",
+        _HOST_MODEL.sub("max", ",".join([*cpu.without(r"[+-]?svm(=.*)?"), "svm=off"])),
+    ]
     words += ["-machine", "smm=off,vmport=off", "-global", "apic-common.vapic=off"]
     # A kick then reaches its device in the guest's own exit, which is the cheapest to place.
     for device in ("blk", "net", "9p", "rng"):

@@ -67,13 +67,11 @@ def _count(text: str) -> int:
     return 1
 
 
-def _about_smp(given: list[Option], accel: str) -> str | None:
+def _about_smp(given: list[Option]) -> str | None:
     """QEMU merges all -smp options into one."""
     counts = {key: _count(text) for one in given for key, text in one.settings("cpus").items()}
     in_topology = math.prod(counts.get(key, 1) for key in _TOPOLOGY)
     slots = max(in_topology, counts.get("cpus", 1), counts.get("maxcpus", 1))
-    if slots > 1 and accel == "kvm":
-        return "a recording under KVM has one CPU; use -smp 1, or record in software"
     if slots > MOST_CPUS:
         fitting = min(counts.get("cpus") or MOST_CPUS, MOST_CPUS)
         return f"a recording has room for {MOST_CPUS} CPUs, not {slots}; use -smp {fitting}"
@@ -103,8 +101,6 @@ def _objection(option: Option) -> str | None:
             return _about_device(option.settings("driver"))
         case "drive":
             return {"pflash": _NO_FLASH, "scsi": _NO_SCSI}.get(option.settings("").get("if", ""))
-        case "cpu" if option.settings("model").get("model") == "host":
-            return "a replay needs a model that TCG has; use -cpu max"
         case "display" if kind != "none":
             return _NO_WINDOW
         case "vga" if kind not in ("std", "none"):
@@ -114,11 +110,11 @@ def _objection(option: Option) -> str | None:
     return _advice(_OPTIONS, option.name)
 
 
-def check(options: list[Option], accel: str) -> None:
+def check(options: list[Option]) -> None:
     """One message names them all, so that one edit of the command line is enough."""
     objections = [(one, _objection(one)) for one in options]
     if smp := [one for one in options if one.name == "smp"]:
-        objections.append((smp[-1], _about_smp(smp, accel)))
+        objections.append((smp[-1], _about_smp(smp)))
     found = [f"{' '.join(one.words())}: {why}" for one, why in objections if why]
     if found:
         raise ArgumentError(f"cannot record with {'. Nor with '.join(found)}")

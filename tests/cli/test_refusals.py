@@ -32,7 +32,6 @@ def refuses(copy, calls, tmp_path):
         ("record -o copy.db -- -kernel k", "copy.db already exists; use --force"),
         ("record -o k --force -- -kernel k", "the guest boots from it"),
         ("record -o no/new.db -- -kernel k", "its folder does not exist"),
-        ("record -o new.db -- -kernel k -smp 2 -enable-kvm", "under KVM has one CPU"),
         ("record -o new.db -- -kernel k -smp cores=4 -smp sockets=4", "8 CPUs, not 16"),
         ("record -o copy.db --force -- -kernel absent", "the kernel absent does not exist"),
         ("record -o copy.db --force -- -kernel k -device nonsense", "'nonsense' is not a valid"),

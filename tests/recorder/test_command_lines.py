@@ -32,6 +32,8 @@ def record(calls, tmp_path):
         f"d.qcow2 -snapshot -nographic -rtc base=localtime -no-hpet {QUIET}",
         "-drive file=a,,b.img,index=0,media=disk,format=raw -nographic -net none -D log",
         "-machine accel=kvm:tcg -nographic -nic none",
+        "-cpu host,migratable=no -smp 1,maxcpus=2 -nographic -nic none "
+        "-device host-x86_64-cpu,socket-id=0,core-id=1,thread-id=0",
         "-net nic,model=e1000 -net user,restrict=on -nographic -pidfile vm.pid -vga std",
         "-machine q35,accel=tcg,smm=on -nic user,restrict=on,model=virtio-net-pci -nographic",
         "-nodefaults -blockdev driver=file,filename=disk.img,node-name=d "
@@ -52,7 +54,6 @@ def test_a_line_that_records(record, tmp_path, options):
         ("-s", "`backwalk gdb`"),
         ("-S", "`backwalk gdb`"),
         ("-gdb tcp::26000", "`backwalk gdb`"),
-        ("-cpu host,migratable=no", "use -cpu max"),
         ("-smp 9", "use -smp 8"),
         ("-smp 0x10", "use -smp 8"),
         ("-smp sockets=3,cores=3", "use -smp 8"),
@@ -109,8 +110,8 @@ def test_an_error_of_qemus_gets_advice(record, options, advice):
 
 
 def test_one_refusal_names_every_option(record):
-    [message] = record("-kernel kernel -nic none -s -smp 64 -cpu host").stderr.splitlines()
-    assert all(f"with {option}: " in message for option in ("-s", "-smp 64", "-cpu host"))
+    [message] = record("-kernel kernel -nic none -s -smp 64 -vnc :0").stderr.splitlines()
+    assert all(f"with {option}: " in message for option in ("-s", "-smp 64", "-vnc :0"))
 
 
 def test_a_warning_does_not_bury_the_cause(record):

@@ -84,10 +84,28 @@ void bw_effect_refill(const BwEvent *event, uintptr_t ra)
     }
 }
 
+/* The step before a checkpoint empties the TLBs of parked CPUs too. */
+static void fill_tlb(const BwEvent *event)
+{
+    if (event->cpu == bw_vcpu->number) {
+        return bw_effect_refill(event, 0);
+    }
+    if (!bw_vcpus[event->cpu].present || !event->own_step || event->size ||
+        bw_tlb_model != BW_TLB_LOGGED) {
+        fail_as_malformed(event);
+    }
+    BW_WITH_CPU (&bw_vcpus[event->cpu]) {
+        bw_effect_refill(event, 0);
+    }
+}
+
 static void switch_cpus(const BwEvent *event)
 {
     if (event->value >= bw_vcpu_count || !bw_vcpus[event->value].present) {
         fail_as_malformed(event);
+    }
+    if (bw_on_hardware) {
+        bw_state_adopt_unsure_flags(event->address);
     }
     BW_NOTIFY(switching, &bw_vcpus[event->value]);
     bw_switch_to(&bw_vcpus[event->value]);
@@ -125,7 +143,7 @@ void bw_effect_play(const BwEvent *event)
         return bw_effect_set_bits(event, 0);
     }
     if (event->kind == BW_FILL) {
-        return bw_effect_refill(event, 0);
+        return fill_tlb(event);
     }
     if (event->kind == BW_SWITCH) {
         return switch_cpus(event);

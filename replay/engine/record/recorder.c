@@ -67,6 +67,9 @@ static void unplug(BwVcpu *vcpu)
     bw_bus_begin_outside();
     BW_WITH_CPU (vcpu) {
         bw_tlb_reset();
+        if (bw_on_hardware) {
+            bw_kvm_before_unplug();
+        }
     }
     bw_hotplug_remove(vcpu->number);
     bw_bus_end_outside();
@@ -88,7 +91,9 @@ static bool make_steps(void)
     if (bw_vcpu != before) {
         return true;
     }
-    if (qatomic_read(&bw_cpu->interrupt_request) && bw_accept_interrupt(&interrupt, 0)) {
+    if (bw_on_hardware) {
+        bw_kvm_run();
+    } else if (qatomic_read(&bw_cpu->interrupt_request) && bw_accept_interrupt(&interrupt, 0)) {
         bw_log_add(&interrupt);
         bw_deliver(&interrupt);
     } else if (!bw_cpu->halted && bw_now() < bw_log_limit()) {
@@ -97,7 +102,7 @@ static bool make_steps(void)
     return true;
 }
 
-static void run_in_software(void)
+static void run_guest(void)
 {
     int64_t last_ns = get_clock(), now_ns;
 
@@ -107,9 +112,12 @@ static void run_in_software(void)
         if (qatomic_read(&bw_cpu->exit_request) || qemu_shutdown_requested_get() || !make_steps()) {
             return;
         }
-        now_ns = get_clock();
-        bw_log_tick(now_ns - last_ns);
-        last_ns = now_ns;
+        /* Under KVM, only the time in the guest counts, which bw_kvm_run knows. */
+        if (!bw_on_hardware) {
+            now_ns = get_clock();
+            bw_log_tick(now_ns - last_ns);
+            last_ns = now_ns;
+        }
     }
 }
 
@@ -137,7 +145,7 @@ void bw_recorder_thread(void)
         if (may_run()) {
             running = true;
             bql_unlock();
-            (bw_on_hardware ? bw_kvm_run : run_in_software)();
+            run_guest();
             bql_lock();
             running = false;
             qemu_cond_signal(&stopped_running);
@@ -164,6 +172,13 @@ static void on_heartbeat(void *opaque G_GNUC_UNUSED)
     timer_mod(heartbeat, qemu_clock_get_ms(QEMU_CLOCK_REALTIME) + HEARTBEAT_MS);
 }
 
+static void adopt_cpus_for_kvm(void)
+{
+    if (bw_on_hardware) {
+        bw_kvm_adopt_new_cpus();
+    }
+}
+
 static void start(void)
 {
     static Error *no_snapshots;
@@ -174,6 +189,7 @@ static void start(void)
         bw_kvm_open();
     }
     model = bw_hotplug_start();
+    adopt_cpus_for_kvm();
     tell_parent("R");
     if (RETRY_ON_EINTR(read(settings.control_fd, &answer, 1)) != 1) {
         exit(EXIT_FAILURE);
@@ -198,6 +214,7 @@ static void end_parking(void)
         start();
     } else {
         bw_bus_end_outside();
+        adopt_cpus_for_kvm();
         bw_log_tick(0);
     }
 }
@@ -214,13 +231,25 @@ void bw_before_poll(void)
     }
 }
 
+static bool any_is_awake(void)
+{
+    CPUState *cpu;
+
+    CPU_FOREACH (cpu) {
+        if (!cpu->halted) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* An exit from KVM is dear, so the guest runs for at least as long as the last one took. */
 static void let_guest_run_a_while(void)
 {
     int64_t owed_ns = MIN(unparked_ns - bw_kvm_left_guest_ns(), LONGEST_TURN_NS);
 
     owed_ns -= get_clock() - unparked_ns;
-    if (owed_ns > 0 && may_run() && !bw_cpu->halted) {
+    if (owed_ns > 0 && may_run() && any_is_awake()) {
         bql_unlock();
         g_usleep(owed_ns / SCALE_US);
         bql_lock();

@@ -16,6 +16,8 @@ from rig.faults import check_faults
 from rig.kept import check_firmware_run
 from rig.kernels import compiled, firmware_machine, small_machine
 from rig.kvm import record_command, record_line, small_guests, untimed_copy
+from rig.kvm_cpus import check_counting, check_rivals, counting_lines, plugging_lines, rivals_line
+from rig.lab import lab_output
 from rig.log_format import read_interval, write_interval
 from rig.traces import differing_bytes
 
@@ -40,7 +42,10 @@ def amd(tmp_path_factory):
         "disk", machine, "--no-follow", "--from-console", "go", "--timeout", 30, status=0
     )
     return small_guests(
-        folder, "amd", [*UNPLACED, ("unplaced", 3), ("calls", 4), *UNFLUSHED], [*killed, disk]
+        folder,
+        "amd",
+        [*UNPLACED, ("unplaced", 3), ("calls", 4), *UNFLUSHED],
+        [*killed, disk, *counting_lines(folder, "two", "three"), rivals_line(folder)],
     )
 
 
@@ -235,3 +240,36 @@ def test_an_approximate_result_costs_only_its_own_interval(intel):
         assert 0 < recording.when_set(PAGE, "D").rip - run.symbols["dirty_the_page"] < 20
         with pytest.raises(api.DivergenceError, match="the index lacks times"):
             recording.when_set(PAGE, "P")
+
+
+@pytest.mark.parametrize("name", ["two", "three"])
+def test_cpus_take_turns_and_share_two_locks(amd, name):
+    check_counting(amd["firmware"].path.parent, name)
+
+
+def test_spinning_cpus_are_forced_out_and_keep_their_own_state(amd):
+    check_rivals(amd["firmware"].path.parent)
+
+
+@pytest.mark.long
+def test_cpus_take_turns_on_intel(tmp_path):
+    lab_output(
+        "\n".join([*counting_lines(tmp_path, "two", "three"), rivals_line(tmp_path)]),
+        tmp_path,
+        cpu="intel",
+    )
+    check_rivals(tmp_path)
+    for name in ("two", "three"):
+        check_counting(tmp_path, name)
+
+
+@pytest.mark.long
+def test_eight_cpus_and_cpus_that_come_and_go(tmp_path):
+    lab_output("\n".join([*counting_lines(tmp_path, "eight"), *plugging_lines(tmp_path)]), tmp_path)
+    check_counting(tmp_path, "eight")
+    with api.open(tmp_path / "plugs.db") as recording:
+        assert (recording.cpus, recording.verify()) == (4, [])
+        assert b"visits=0000000000000003" in recording.console()
+        assert [event.cpu for event in recording.events("reset") if not event.size] == [3, 3]
+        assert [event.cpu for event in recording.events("triple-fault")] == [1]
+        assert recording.end - list(recording.events("console"))[-1].time < 1000

@@ -111,3 +111,14 @@ def test_a_recording_verifies_on_intel(debian, tmp_path):
 @pytest.mark.long
 def test_a_recording_verifies_on_a_newer_host(debian, tmp_path):
     check_verifies(linux_story(debian, tmp_path, "--kernel", "6.12"))
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+def test_a_recording_of_two_cpus_verifies_and_they_have_one_clock(debian, tmp_path):
+    run = linux_story(debian, tmp_path, cpus=2, timeout=1500)
+    check_verifies(run)
+    with backwalk.open(run.path) as recording:
+        reads = list(recording.events("tsc"))
+        assert min(sum(read.cpu == cpu for read in reads) for cpu in (0, 1)) > 100
+        assert [read.value for read in reads] == sorted(read.value for read in reads)

@@ -142,6 +142,12 @@ void bw_state_set_flags(uint64_t rflags)
     bw_env->eflags = rflags & ~(uint64_t)(DF_MASK | CC_O | CC_S | CC_Z | CC_A | CC_P | CC_C);
 }
 
+void bw_state_adopt_unsure_flags(uint64_t recorded)
+{
+    bw_state_set_flags((bw_env->eflags & ~BW_UNSURE_FLAGS) | (bw_env->df & DF_MASK) |
+                       (recorded & BW_UNSURE_FLAGS));
+}
+
 /* Nothing is recorded in SMM or in a nested guest, and the replay machine has no means for them. */
 static bool is_in_known_mode(void)
 {

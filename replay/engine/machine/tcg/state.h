@@ -13,6 +13,8 @@ size_t bw_state_size(void);
 bool bw_state_load(GBytes *state);
 
 void bw_state_set_flags(uint64_t rflags);
+/* Takes over the flags that a mark does not go by from a recording made on hardware. */
+void bw_state_adopt_unsure_flags(uint64_t recorded);
 
 /* Says how the CPU differs from a state, beyond how hardware may differ from TCG. NULL if not. */
 char *bw_state_differences(GBytes *recorded);

@@ -131,8 +131,7 @@ void bw_deliver(const BwEvent *event)
     } else {
         bw_cpu->halted = 0;
         if (bw_on_hardware) {
-            bw_state_set_flags((bw_env->eflags & ~BW_UNSURE_FLAGS) | (bw_env->df & DF_MASK) |
-                               (event->address & BW_UNSURE_FLAGS));
+            bw_state_adopt_unsure_flags(event->address);
             bw_env->hflags &= ~HF_INHIBIT_IRQ_MASK;
         }
         if (event->kind == BW_NMI) {

@@ -95,6 +95,7 @@ static void patch_byte(uint64_t offset, uint8_t byte, BwPatchReason reason)
     BwEvent patch = {
         .kind = BW_PATCH,
         .time = bw_now() - 1,
+        .cpu = bw_vcpu->number,
         .rip = bw_env->eip,
         .address = offset,
         .value = reason,

@@ -112,7 +112,9 @@ static void time_all_events(void *number)
     if (!bw_now()) {
         bw_fail(BW_DIVERGED, 0, "the replay makes no step between two checkpoints");
     }
-    control_write();
+    BW_FOR_EACH_CPU {
+        control_write();
+    }
     bw_patch_up_to_checkpoint(interval + 1, roots_seen);
 }
 

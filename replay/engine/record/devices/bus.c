@@ -31,7 +31,7 @@
 static BwEvent cause;
 static bool caused_anything;
 static GBytes *states_before[BW_MOST_CPUS];
-static unsigned resets;
+static unsigned resets[BW_MOST_CPUS];
 
 /* The RAM that existed when recording began. The CPU reaches any other as MMIO. */
 static GHashTable *recorded_ram;
@@ -306,7 +306,7 @@ static void log_any_reset(BwVcpu *vcpu, unsigned number)
         if (!g_bytes_equal(after, before)) {
             log_effect(BW_RESET, 0, 0, g_bytes_get_data(after, NULL), g_bytes_get_size(after));
             adopt_state(after);
-            resets++;
+            resets[number]++;
         }
     }
 }
@@ -324,7 +324,7 @@ void bw_bus_end_outside(void)
 
 unsigned bw_bus_resets(void)
 {
-    return resets;
+    return resets[bw_vcpu->number];
 }
 
 static void on_reset(void *opaque G_GNUC_UNUSED)

@@ -15,5 +15,5 @@ void bw_bus_start(void);
 void bw_bus_begin_outside(void);
 void bw_bus_end_outside(void);
 
-/* How often that has changed the CPU. */
+/* How often that has changed the running CPU. */
 unsigned bw_bus_resets(void);

@@ -18,7 +18,7 @@
 
 static struct {
     uint64_t start, length, pauses_before;
-    bool has_interrupted;
+    bool must_end;
     /* What each CPU had been asked to take when the turn began. */
     int requests[BW_MOST_CPUS];
 } turn;
@@ -49,6 +49,23 @@ bool bw_schedule_any_can_run(void)
     return next_that_can_run();
 }
 
+bool bw_schedule_another_can_run(void)
+{
+    const BwVcpu *next = next_that_can_run();
+
+    return next && next != bw_vcpu;
+}
+
+void bw_schedule_end_turn(void)
+{
+    turn.must_end = true;
+}
+
+bool bw_schedule_turn_must_end(void)
+{
+    return turn.must_end;
+}
+
 static uint64_t steps_so_far(void)
 {
     return bw_now() - turn.start;
@@ -64,7 +81,7 @@ static void begin_turn(void)
     turn.start = bw_now();
     turn.length = g_random_int_range(SHORTEST_TURN, LONGEST_TURN);
     turn.pauses_before = bw_vcpu->pauses;
-    turn.has_interrupted = false;
+    turn.must_end = false;
     for (unsigned i = 0; i < bw_vcpu_count; i++) {
         turn.requests[i] = bw_vcpus[i].present ? bw_vcpus[i].cpu->interrupt_request : 0;
     }
@@ -76,6 +93,7 @@ void bw_schedule_switch(BwVcpu *to)
 
     event.own_step = true;
     event.value = to->number;
+    event.address = bw_on_hardware ? cpu_compute_eflags(bw_env) : 0;
     bw_log_add(&event);
     bw_switch_to(to);
     bw_count_steps(1);
@@ -84,8 +102,7 @@ void bw_schedule_switch(BwVcpu *to)
 
 static bool turn_is_over(void)
 {
-    return steps_so_far() > turn.length || is_spinning() || turn.has_interrupted ||
-           !can_run(bw_vcpu);
+    return steps_so_far() > turn.length || is_spinning() || turn.must_end || !can_run(bw_vcpu);
 }
 
 bool bw_schedule_choose(void)
@@ -122,7 +139,7 @@ void bw_schedule_note_interrupts(void)
     for (unsigned i = 0; i < bw_vcpu_count; i++) {
         if (&bw_vcpus[i] != bw_vcpu && bw_vcpus[i].present &&
             bw_vcpus[i].cpu->interrupt_request & ~turn.requests[i]) {
-            turn.has_interrupted = true;
+            turn.must_end = true;
             bw_request_attention();
         }
     }

@@ -24,6 +24,7 @@ static void log_record(const struct backwalk_record *record)
     const uint64_t *regs = (const uint64_t *)record->regs;
     BwEvent event = {
         .time = bw_now(),
+        .cpu = bw_vcpu->number,
         .rip = record->rip,
         .landmark = bw_untimed_landmark(regs),
         .address = record->address,
@@ -66,15 +67,15 @@ static void log_record(const struct backwalk_record *record)
 
 void bw_kvm_log_ring(void)
 {
-    uint64_t head = bw_vm.control->head, tail = bw_vm.control->tail;
+    uint64_t head = bw_vcpu->kvm->control->head, tail = bw_vcpu->kvm->control->tail;
 
     if (tail != head) {
         bw_kvm_note_progress();
     }
     for (; tail != head; tail++) {
-        log_record(&bw_vm.ring[tail % BW_RING_RECORDS]);
+        log_record(&bw_vcpu->kvm->ring[tail % BW_RING_RECORDS]);
     }
-    bw_vm.control->tail = tail;
+    bw_vcpu->kvm->control->tail = tail;
 }
 
 /* KVM has moved the registers on by the time of a write, and reads a `rep ins` ahead. */
@@ -155,7 +156,8 @@ void bw_kvm_lend_cr8(void)
     int cr8 = bw_vcpu->kvm->run->cr8 = cpu_get_apic_tpr(env_archcpu(bw_env)->apic_state);
 
     if (cr8 != bw_vcpu->kvm->known_cr8) {
-        bw_log_add(&(BwEvent){.kind = BW_CR8, .time = bw_now(), .value = cr8, .size = 1});
+        bw_log_add(&(BwEvent){
+            .kind = BW_CR8, .time = bw_now(), .cpu = bw_vcpu->number, .value = cr8, .size = 1});
         bw_vcpu->kvm->known_cr8 = cr8;
     }
 }

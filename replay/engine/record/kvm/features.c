@@ -20,6 +20,13 @@ static const uint64_t hidden[FEATURE_WORDS] = {
     [FEAT_XSAVE_XCR0_LO] = ~(uint64_t)(XSTATE_FP_MASK | XSTATE_SSE_MASK | XSTATE_YMM_MASK),
 };
 
+/* These describe the machine, and need nothing of the host's CPU. */
+static const uint64_t of_the_board[FEATURE_WORDS] = {
+    [FEAT_1_EDX] = CPUID_HT,
+    [FEAT_1_ECX] = CPUID_EXT_HYPERVISOR,
+    [FEAT_8000_0001_ECX] = CPUID_EXT3_CMP_LEG,
+};
+
 static struct kvm_cpuid2 *new_table(void)
 {
     return g_malloc0(sizeof(struct kvm_cpuid2) + MOST_LEAVES * sizeof(struct kvm_cpuid_entry2));
@@ -42,23 +49,34 @@ static uint32_t supported(const struct kvm_cpuid2 *table, const FeatureWordInfo 
 static void narrow_model(void)
 {
     g_autofree struct kvm_cpuid2 *host = new_table();
-    uint64_t hypervisor = bw_env->features[FEAT_1_ECX] & CPUID_EXT_HYPERVISOR;
 
     host->nent = MOST_LEAVES;
-    BW_IOCTL(bw_vm.kvm, KVM_GET_SUPPORTED_CPUID, host);
+    BW_IOCTL(bw_kvm_device(), KVM_GET_SUPPORTED_CPUID, host);
     for (FeatureWord word = 0; word < FEATURE_WORDS; word++) {
         if (feature_word_info[word].type == CPUID_FEATURE_WORD) {
-            bw_env->features[word] &= supported(host, &feature_word_info[word]) & ~hidden[word];
+            bw_env->features[word] &=
+                (supported(host, &feature_word_info[word]) | of_the_board[word]) & ~hidden[word];
         }
     }
-    bw_env->features[FEAT_1_ECX] |= hypervisor;
     /* The vendor decides where SYSCALL and SYSENTER work, and the hardware cannot pretend. */
     host_cpuid(0, 0, NULL, &bw_env->cpuid_vendor1, &bw_env->cpuid_vendor3, &bw_env->cpuid_vendor2);
 }
 
 static unsigned subleaves_of(uint32_t function)
 {
-    return function == 7 ? 2 : function == 0xb || function == 0xd ? 3 : function == 4 ? 5 : 1;
+    switch (function) {
+    case 7:
+        return 2;
+    case 0xb:
+    case 0xd:
+        return 3;
+    case 4:
+    case 0x1f:
+    case 0x8000001d:
+        return 5;
+    default:
+        return 1;
+    }
 }
 
 static void add_leaves(struct kvm_cpuid2 *table, uint32_t first, uint32_t last)

@@ -107,7 +107,8 @@ static void move_vectors(Direction direction, Xsave *area)
     } else {
         legacy->fsw = deposit32(bw_env->fpus, 11, 3, bw_env->fpstt);
         legacy->mxcsr = bw_env->mxcsr;
-        area->header.xstate_bv = XSTATE_FP_MASK | XSTATE_SSE_MASK;
+        area->header.xstate_bv = XSTATE_FP_MASK | XSTATE_SSE_MASK |
+                                 (bw_env->features[FEAT_XSAVE_XCR0_LO] & XSTATE_YMM_MASK);
     }
     MOVE(bw_env->fpuc, legacy->fcw);
     for (unsigned i = 0; i < 8; i++) {
@@ -271,7 +272,7 @@ void bw_kvm_push_after_reset(void)
         return;
     }
     bw_vcpu->kvm->resets_seen = bw_bus_resets();
-    bw_vm.control->empty_tlb = true;
+    bw_vcpu->kvm->control->empty_tlb = true;
     memset(&area, 0, sizeof(area));
     move_system(PUSH, &sregs);
     sregs.tr.type |= DESC_TSS_BUSY_MASK >> DESC_TYPE_SHIFT;

@@ -5,6 +5,7 @@
 #include "engine/record/devices/bus.h"
 #include "engine/record/devices/ending.h"
 #include "engine/record/devices/interrupts.h"
+#include "engine/record/devices/schedule.h"
 #include "engine/record/file/connection.h"
 #include "engine/record/file/log.h"
 #include "engine/record/kvm/exits.h"
@@ -12,7 +13,10 @@
 #include "engine/record/kvm/registers.h"
 #include "engine/record/kvm/run.h"
 #include "engine/record/kvm/slots.h"
+#include "engine/record/kvm/turns.h"
 #include "engine/record/kvm/vm.h"
+
+static int64_t left_guest_ns;
 
 static void on_kick(int signal G_GNUC_UNUSED)
 {
@@ -25,19 +29,32 @@ void bw_kvm_open(void)
     bw_vm_create();
 }
 
+void bw_kvm_adopt_new_cpus(void)
+{
+    BW_FOR_EACH_CPU {
+        if (!bw_vcpu->kvm) {
+            bw_vm_create();
+        }
+    }
+}
+
 void bw_kvm_ask_to_leave(void)
 {
-    bw_vm.control->leave_after_tsc = true;
+    for (unsigned i = 0; i < BW_MOST_CPUS; i++) {
+        if (bw_vcpus[i].kvm) {
+            bw_vcpus[i].kvm->control->leave_after_tsc = true;
+        }
+    }
 }
 
 void bw_kvm_force_exit(void)
 {
-    pthread_kill(bw_cpu->thread->thread, SIG_IPI);
+    pthread_kill(first_cpu->thread->thread, SIG_IPI);
 }
 
 int64_t bw_kvm_left_guest_ns(void)
 {
-    return bw_vcpu->kvm->left_guest_ns;
+    return left_guest_ns;
 }
 
 /* The recorder does not know what the TLB holds, so a checkpoint's is empty. */
@@ -45,22 +62,42 @@ static void empty_tlb(void)
 {
     BwEvent drop = bw_event_here(BW_FILL, 0);
 
-    bw_vm.control->empty_tlb = true;
+    bw_vcpu->kvm->control->empty_tlb = true;
     if (bw_now()) {
         drop.own_step = true;
         drop.value = BW_DROPPED_ALL;
         bw_log_add(&drop);
-        bw_kvm_note_progress();
     }
 }
 
-void bw_kvm_before_checkpoint(void)
+static void prepare_for_checkpoint(void)
 {
     bw_kvm_push_after_reset();
     bw_kvm_pull_all();
     empty_tlb();
     bw_slots_harvest(NULL, NULL);
+    bw_kvm_forget_cr8();
+    bw_vcpu->kvm->has_run = false;
+}
+
+void bw_kvm_before_checkpoint(void)
+{
+    /* The running CPU comes first, since a step's first event has its landmark. */
+    prepare_for_checkpoint();
+    BW_FOR_EACH_CPU {
+        if (bw_vcpu->kvm->has_run) {
+            prepare_for_checkpoint();
+        }
+    }
+    if (bw_now()) {
+        bw_kvm_note_progress();
+    }
     bw_kvm_marks_begin_interval();
+}
+
+void bw_kvm_before_unplug(void)
+{
+    bw_slots_harvest(NULL, NULL);
     bw_kvm_forget_cr8();
 }
 
@@ -69,12 +106,12 @@ static bool main_loop_waits(void)
     return qatomic_read(&bw_cpu->exit_request) || qemu_shutdown_requested_get();
 }
 
-static bool mark_is_wanted(void)
+static bool mark_is_wanted(BwMarkKind kind)
 {
     int requests = qatomic_read(&bw_cpu->interrupt_request);
 
     return main_loop_waits() || requests & ~CPU_INTERRUPT_HARD ||
-           (requests && bw_vcpu->kvm->run->if_flag);
+           (requests && bw_vcpu->kvm->run->if_flag) || bw_turn_ends_at(kind);
 }
 
 /* With `complete_only`, KVM finishes the instruction that exited, and runs no other. */
@@ -86,15 +123,16 @@ static uint32_t enter_guest(bool complete_only)
 
     bw_slots_sync_with_map();
     bw_kvm_lend_cr8();
+    bw_vcpu->kvm->has_run = true;
     run->immediate_exit = complete_only;
     run->request_interrupt_window = !!(bw_cpu->interrupt_request & CPU_INTERRUPT_HARD);
     entered_ns = get_clock();
     result = ioctl(bw_vcpu->kvm->fd, KVM_RUN, 0);
-    if (result < 0 && errno != EINTR && errno != EAGAIN && !bw_vm.control->broken) {
+    if (result < 0 && errno != EINTR && errno != EAGAIN && !bw_vcpu->kvm->control->broken) {
         bw_vm_check(result, "KVM_RUN");
     }
-    bw_vcpu->kvm->left_guest_ns = get_clock();
-    bw_vcpu->kvm->ran_ns += bw_vcpu->kvm->left_guest_ns - entered_ns;
+    left_guest_ns = get_clock();
+    bw_vcpu->kvm->ran_ns += left_guest_ns - entered_ns;
     bw_kvm_log_ring();
     bw_kvm_take_back_cr8();
     return result < 0 ? KVM_EXIT_INTR : run->exit_reason;
@@ -117,7 +155,7 @@ static void shut_down(void)
 static void give_up(uint32_t reason)
 {
     bw_kvm_pull_exit_registers();
-    bw_writer_fail(bw_vm.control->broken
+    bw_writer_fail(bw_vcpu->kvm->control->broken
                        ? g_strdup("the module could not log an event, and dmesg says why")
                        : g_strdup_printf("KVM cannot run the guest at RIP %#" PRIx64
                                          " (exit reason %u)",
@@ -135,13 +173,13 @@ static void run_to_mark(void)
         BwMarkKind kind = completing ? completed : BW_MARK_FORCED;
 
         completing = false;
-        switch (bw_vm.control->broken ? KVM_EXIT_UNKNOWN : reason) {
+        switch (bw_vcpu->kvm->control->broken ? KVM_EXIT_UNKNOWN : reason) {
         case KVM_EXIT_IO:
         case KVM_EXIT_MMIO:
         case KVM_EXIT_X86_RDMSR:
         case KVM_EXIT_X86_WRMSR:
             completed = bw_kvm_serve_access() ? BW_MARK_PROMPT : BW_MARK_FORCED;
-            completing = mark_is_wanted();
+            completing = mark_is_wanted(completed);
             continue;
         case KVM_EXIT_HLT:
             bw_cpu->halted = 1;
@@ -152,9 +190,9 @@ static void run_to_mark(void)
             kind = BW_MARK_FIRST;
             break;
         case KVM_EXIT_INTR:
-            kind = bw_vm.control->left_after_tsc ? BW_MARK_PROMPT : kind;
-            bw_vm.control->left_after_tsc = false;
-            if (!mark_is_wanted()) {
+            kind = bw_vcpu->kvm->control->left_after_tsc ? BW_MARK_PROMPT : kind;
+            bw_vcpu->kvm->control->left_after_tsc = false;
+            if (!mark_is_wanted(kind)) {
                 continue;
             }
             break;
@@ -169,6 +207,9 @@ static void run_to_mark(void)
             return give_up(reason);
         }
         if (bw_kvm_mark(kind, bw_vcpu->kvm->ran_ns)) {
+            if (kind == BW_MARK_FORCED) {
+                bw_turn_note_forced_mark(get_clock() - left_guest_ns);
+            }
             return;
         }
         /* A trap that is due after HLT wakes it. */
@@ -183,6 +224,10 @@ static bool inject_interrupt(void)
 
     held_back |= bw_vcpu->kvm->run->ready_for_interrupt_injection ? 0 : CPU_INTERRUPT_HARD;
     held_back |= bw_env->hflags & HF_INHIBIT_IRQ_MASK ? CPU_INTERRUPT_NMI : 0;
+    /* An INIT keeps the vector registers and many MSRs, so they must be known. */
+    if (bw_cpu->interrupt_request & CPU_INTERRUPT_INIT) {
+        bw_kvm_pull_all();
+    }
     if (!bw_accept_interrupt(&event, held_back)) {
         return false;
     }
@@ -198,22 +243,32 @@ static bool inject_interrupt(void)
     return true;
 }
 
-void bw_kvm_run(void)
+static void let_kicks_in(void)
 {
+    static bool done;
     sigset_t kick;
 
-    RCU_READ_LOCK_GUARD();
-    sigemptyset(&kick);
-    sigaddset(&kick, SIG_IPI);
-    pthread_sigmask(SIG_UNBLOCK, &kick, NULL);
-    bw_vm.control->leave_after_tsc = false;
-    while (!main_loop_waits()) {
-        bw_kvm_push_after_reset();
-        if (!(qatomic_read(&bw_cpu->interrupt_request) && inject_interrupt()) && bw_cpu->halted) {
-            return;
-        }
-        bw_kvm_push_after_reset();
-        run_to_mark();
-        bw_log_tick(bw_vcpu->kvm->ran_ns);
+    if (!done) {
+        sigemptyset(&kick);
+        sigaddset(&kick, SIG_IPI);
+        done = !pthread_sigmask(SIG_UNBLOCK, &kick, NULL);
     }
+}
+
+void bw_kvm_run(void)
+{
+    let_kicks_in();
+    bw_vcpu->kvm->control->leave_after_tsc = false;
+    if (main_loop_waits()) {
+        return;
+    }
+    bw_kvm_push_after_reset();
+    if (!(qatomic_read(&bw_cpu->interrupt_request) && inject_interrupt()) && bw_cpu->halted) {
+        return bw_schedule_end_turn();
+    }
+    bw_kvm_push_after_reset();
+    bw_turn_resume();
+    run_to_mark();
+    bw_turn_suspend();
+    bw_log_tick(bw_vcpu->kvm->ran_ns);
 }

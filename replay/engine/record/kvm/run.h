@@ -4,10 +4,16 @@
  */
 #pragma once
 
-/* Once the board is built. */
+/* Once the board is built. It settles the first CPU's features. */
 void bw_kvm_open(void);
 
-/* Runs until the main loop wants the machine or the guest halts, and returns at a mark. */
+/* Prepares the CPUs that are new since the last call. */
+void bw_kvm_adopt_new_cpus(void);
+
+/* Takes note of the pages that the CPU has written. Its VM stays, for the next in its slot. */
+void bw_kvm_before_unplug(void);
+
+/* Gives the running CPU its interrupt, if one is due, and runs it up to its next mark. */
 void bw_kvm_run(void);
 
 /* From the main loop: stop at the next RDTSC too, or else right now. */
@@ -17,5 +23,5 @@ void bw_kvm_force_exit(void);
 /* When the guest last ran. */
 int64_t bw_kvm_left_guest_ns(void);
 
-/* Brings QEMU's CPU and the list of written pages up to date. */
+/* Brings QEMU's CPUs and the list of written pages up to date. */
 void bw_kvm_before_checkpoint(void);

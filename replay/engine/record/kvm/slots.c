@@ -5,10 +5,8 @@
 #include "engine/record/kvm/slots.h"
 #include "engine/record/kvm/vm.h"
 
-/* By slot number. A free one has no size. */
-static GArray *slots;
-
-#define SLOT(i) (&g_array_index(slots, BwMapRange, i))
+/* A free one has no size. */
+#define SLOT(i) (&g_array_index(bw_vcpu->kvm->slots, BwMapRange, i))
 
 /* The written pages of slots that are gone, as uint64_t. */
 static GArray *orphans;
@@ -22,7 +20,7 @@ static void harvest_slot(unsigned slot, BwPageVisitor *visit, void *opaque)
         return;
     }
     bitmap = g_new(unsigned long, BITS_TO_LONGS(pages));
-    BW_IOCTL(bw_vm.vm, KVM_GET_DIRTY_LOG,
+    BW_IOCTL(bw_vcpu->kvm->vm, KVM_GET_DIRTY_LOG,
              (&(struct kvm_dirty_log){.slot = slot, .dirty_bitmap = bitmap}));
     for (uint64_t i = 0; (i = find_next_bit(bitmap, pages, i)) < pages; i++) {
         uint64_t offset = SLOT(slot)->offset + i * BW_PAGE_SIZE;
@@ -36,7 +34,7 @@ static void harvest_slot(unsigned slot, BwPageVisitor *visit, void *opaque)
         }
     }
     if (first < end) {
-        BW_IOCTL(bw_vm.vm, KVM_CLEAR_DIRTY_LOG,
+        BW_IOCTL(bw_vcpu->kvm->vm, KVM_CLEAR_DIRTY_LOG,
                  (&(struct kvm_clear_dirty_log){.slot = slot,
                                                 .first_page = first,
                                                 .num_pages = end - first,
@@ -50,7 +48,7 @@ void bw_slots_harvest(BwPageVisitor *visit, void *opaque)
         visit(g_array_index(orphans, uint64_t, i), opaque);
     }
     g_clear_pointer(&orphans, g_array_unref);
-    for (unsigned slot = 0; slots && slot < slots->len; slot++) {
+    for (unsigned slot = 0; slot < bw_vcpu->kvm->slots->len; slot++) {
         harvest_slot(slot, visit, opaque);
     }
 }
@@ -71,8 +69,8 @@ static void set_slot(unsigned slot, BwMapRange range)
         .userspace_addr = (uintptr_t)bw_ram_host(range.offset),
     };
 
-    BW_IOCTL(bw_vm.vm, KVM_SET_USER_MEMORY_REGION, &region);
-    g_array_set_size(slots, MAX(slots->len, slot + 1));
+    BW_IOCTL(bw_vcpu->kvm->vm, KVM_SET_USER_MEMORY_REGION, &region);
+    g_array_set_size(bw_vcpu->kvm->slots, MAX(bw_vcpu->kvm->slots->len, slot + 1));
     *SLOT(slot) = range;
 }
 
@@ -88,16 +86,15 @@ static size_t index_of(const BwMapRange *range, const BwMapRange *list, size_t c
 
 void bw_slots_sync_with_map(void)
 {
-    static GBytes *synced;
+    const GArray *slots = bw_vcpu->kvm->slots;
     const BwMapRange none = {0}, *ranges;
     size_t count;
 
-    if (synced == bw_map_latest()) {
+    if (bw_vcpu->kvm->slots_map == bw_map_latest()) {
         return;
     }
-    g_bytes_unref(synced);
-    synced = g_bytes_ref(bw_map_latest());
-    slots = slots ?: g_array_new(false, true, sizeof(BwMapRange));
+    g_bytes_unref(bw_vcpu->kvm->slots_map);
+    bw_vcpu->kvm->slots_map = g_bytes_ref(bw_map_latest());
     bw_map_commit();
     ranges = bw_map_ranges(&count);
     for (unsigned slot = 0; slot < slots->len; slot++) {

@@ -1,4 +1,4 @@
-/* KVM's memory slots, which mirror the memory map, and the pages that the guest writes in them. */
+/* The running CPU's memory slots, which mirror the memory map, and the pages that it writes. */
 #pragma once
 
 /* Makes the slots those of the map that was staged last. */

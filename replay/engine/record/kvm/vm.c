@@ -1,13 +1,12 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/memory/map.h"
 #include "engine/record/kvm/features.h"
 #include "engine/record/kvm/registers.h"
 #include "engine/record/kvm/vm.h"
 
 /* Three pages below the firmware, which KVM needs to run real mode on Intel's CPUs. */
 #define REAL_MODE_TSS 0xfeffd000
-
-BwVm bw_vm;
 
 int bw_vm_check(int result, const char *what)
 {
@@ -44,14 +43,21 @@ static int open_device(const char *path)
     return fd;
 }
 
-static void attach_module(void)
+int bw_kvm_device(void)
+{
+    static int fd = -1;
+
+    return fd = fd < 0 ? open_device("/dev/kvm") : fd;
+}
+
+static void attach_module(BwKvmVcpu *kvm)
 {
     int module = open_device(BACKWALK_DEVICE);
     struct backwalk_attach request = {
         .version = BACKWALK_ABI_VERSION,
         /* Without it a recording cannot be replayed. The benchmark measures its cost. */
         .flags = getenv("BACKWALK_BENCH_WITHOUT_PAGING") ? 0 : BACKWALK_LOG_PAGING,
-        .vm_fd = bw_vm.vm,
+        .vm_fd = kvm->vm,
         .records = BW_RING_RECORDS,
     };
     struct kvm_userspace_memory_region copies = {
@@ -67,12 +73,12 @@ static void attach_module(void)
                                      : errno == ENOEXEC  ? "the kernel's log says why"
                                                          : strerror(errno));
     }
-    shared = map_shared(module, BACKWALK_RING_OFFSET + BW_RING_RECORDS * sizeof(*bw_vm.ring), 0);
-    bw_vm.control = (void *)shared;
-    bw_vm.ring = (void *)(shared + BACKWALK_RING_OFFSET);
+    shared = map_shared(module, BACKWALK_RING_OFFSET + BW_RING_RECORDS * sizeof(*kvm->ring), 0);
+    kvm->control = (void *)shared;
+    kvm->ring = (void *)(shared + BACKWALK_RING_OFFSET);
     copies.userspace_addr =
         (uintptr_t)map_shared(module, copies.memory_size, BACKWALK_COPIES_OFFSET);
-    BW_IOCTL(bw_vm.vm, KVM_SET_USER_MEMORY_REGION, &copies);
+    BW_IOCTL(kvm->vm, KVM_SET_USER_MEMORY_REGION, &copies);
 }
 
 #define ENABLE(fd, capability, argument)                                                           \
@@ -81,7 +87,7 @@ static void attach_module(void)
                 #capability)
 
 /* All MSRs but those that the CPU itself uses behave as in TCG, since TCG's code handles them. */
-static void filter_msrs(void)
+static void filter_msrs(BwKvmVcpu *kvm)
 {
     struct kvm_msr_filter filter = {.flags = KVM_MSR_FILTER_DEFAULT_DENY};
     static uint8_t allowed[8] = {1};
@@ -91,28 +97,44 @@ static void filter_msrs(void)
         filter.ranges[i] = (struct kvm_msr_filter_range){KVM_MSR_FILTER_READ | KVM_MSR_FILTER_WRITE,
                                                          1, msrs[i], allowed};
     }
-    ENABLE(bw_vm.vm, KVM_CAP_X86_USER_SPACE_MSR,
+    ENABLE(kvm->vm, KVM_CAP_X86_USER_SPACE_MSR,
            KVM_MSR_EXIT_REASON_FILTER | KVM_MSR_EXIT_REASON_INVAL);
-    BW_IOCTL(bw_vm.vm, KVM_X86_SET_MSR_FILTER, &filter);
+    BW_IOCTL(kvm->vm, KVM_X86_SET_MSR_FILTER, &filter);
+}
+
+/* KVM starts the TSC of each VM at 0. */
+static void adopt_first_tsc(BwKvmVcpu *kvm)
+{
+    uint64_t offset;
+    struct kvm_device_attr attribute = {
+        .group = KVM_VCPU_TSC_CTRL,
+        .attr = KVM_VCPU_TSC_OFFSET,
+        .addr = (uintptr_t)&offset,
+    };
+
+    BW_IOCTL(bw_vcpus[0].kvm->fd, KVM_GET_DEVICE_ATTR, &attribute);
+    BW_IOCTL(kvm->fd, KVM_SET_DEVICE_ATTR, &attribute);
 }
 
 void bw_vm_create(void)
 {
-    bw_vm.kvm = open_device("/dev/kvm");
-    bw_vm.vm = BW_IOCTL(bw_vm.kvm, KVM_CREATE_VM, 0);
-    attach_module();
-    BW_IOCTL(bw_vm.vm, KVM_SET_TSS_ADDR, REAL_MODE_TSS);
-    ENABLE(bw_vm.vm, KVM_CAP_DISABLE_QUIRKS2,
+    BwKvmVcpu *kvm = bw_vcpu->kvm = g_new(BwKvmVcpu, 1);
+
+    *kvm = (BwKvmVcpu){.known_cr8 = -1, .resets_seen = -1};
+    kvm->slots = g_array_new(false, true, sizeof(BwMapRange));
+    kvm->vm = BW_IOCTL(bw_kvm_device(), KVM_CREATE_VM, 0);
+    attach_module(kvm);
+    BW_IOCTL(kvm->vm, KVM_SET_TSS_ADDR, REAL_MODE_TSS);
+    ENABLE(kvm->vm, KVM_CAP_DISABLE_QUIRKS2,
            KVM_X86_QUIRK_OUT_7E_INC_RIP | KVM_X86_QUIRK_FIX_HYPERCALL_INSN);
-    ENABLE(bw_vm.vm, KVM_CAP_MANUAL_DIRTY_LOG_PROTECT2, KVM_DIRTY_LOG_MANUAL_PROTECT_ENABLE);
-    bw_vcpu->kvm = g_new(BwKvmVcpu, 1);
-    *bw_vcpu->kvm = (BwKvmVcpu){.known_cr8 = -1, .resets_seen = -1};
-    bw_vcpu->kvm->fd = BW_IOCTL(bw_vm.vm, KVM_CREATE_VCPU, 0);
-    bw_vcpu->kvm->run =
-        map_shared(bw_vcpu->kvm->fd, BW_IOCTL(bw_vm.kvm, KVM_GET_VCPU_MMAP_SIZE, 0), 0);
-    bw_vcpu->kvm->run->kvm_valid_regs =
-        KVM_SYNC_X86_REGS | KVM_SYNC_X86_SREGS | KVM_SYNC_X86_EVENTS;
+    ENABLE(kvm->vm, KVM_CAP_MANUAL_DIRTY_LOG_PROTECT2, KVM_DIRTY_LOG_MANUAL_PROTECT_ENABLE);
+    kvm->fd = BW_IOCTL(kvm->vm, KVM_CREATE_VCPU, 0);
+    kvm->run = map_shared(kvm->fd, BW_IOCTL(bw_kvm_device(), KVM_GET_VCPU_MMAP_SIZE, 0), 0);
+    kvm->run->kvm_valid_regs = KVM_SYNC_X86_REGS | KVM_SYNC_X86_SREGS | KVM_SYNC_X86_EVENTS;
     bw_kvm_settle_features();
-    ENABLE(bw_vcpu->kvm->fd, KVM_CAP_ENFORCE_PV_FEATURE_CPUID, 1);
-    filter_msrs();
+    ENABLE(kvm->fd, KVM_CAP_ENFORCE_PV_FEATURE_CPUID, 1);
+    filter_msrs(kvm);
+    if (bw_vcpu->number) {
+        adopt_first_tsc(kvm);
+    }
 }

@@ -1,7 +1,8 @@
 /*
- * The VM, its vCPU and the module's ring. The engine is its own small client of KVM: QEMU still
- * believes that it runs TCG, so its devices, the APIC too, stay in user space and use no shortcut
- * of KVM's that the log would miss.
+ * Each CPU is a VM of its own, with one vCPU and its own ring and TLB in the module, and all of the
+ * VMs map the same memory. The engine is its own small client of KVM: QEMU still believes that it
+ * runs TCG, so its devices, the APIC too, stay in user space and use no shortcut of KVM's that the
+ * log would miss.
  */
 #pragma once
 
@@ -20,28 +21,31 @@
 
 /* What a BwVcpu has in addition while KVM runs it. */
 typedef struct BwKvmVcpu {
-    int fd;
+    /* The descriptors of its VM and of the vCPU. */
+    int vm, fd;
     struct kvm_run *run;
+    volatile struct backwalk_control *control;
+    const struct backwalk_record *ring;
+    /* The VM's memory slots by their numbers, as BwMapRange, and the map that they mirror. */
+    GArray *slots;
+    GBytes *slots_map;
+    /* Whether it has run since the last checkpoint. If not, QEMU's CPU is up to date. */
+    bool has_run;
     /* What the timing pass will take CR8 to be, or -1. */
     int known_cr8;
     /* The value of bw_bus_resets when KVM was last given all of the state. */
     unsigned resets_seen;
-    /* When it last left the guest, and how long it has run since its last mark. */
-    int64_t left_guest_ns, ran_ns;
+    /* How long it has run since its last mark. */
+    int64_t ran_ns;
     struct {
         uint64_t regs[CPU_NB_REGS], rip, vector_hash;
     } last_mark;
 } BwKvmVcpu;
 
-typedef struct BwVm {
-    int kvm, vm;
-    volatile struct backwalk_control *control;
-    const struct backwalk_record *ring;
-} BwVm;
+/* The descriptor of /dev/kvm. */
+int bw_kvm_device(void);
 
-extern BwVm bw_vm;
-
-/* Exits with a message that names the cause if the host cannot record. */
+/* For the running CPU. Exits with a message that names the cause if the host cannot record. */
 void bw_vm_create(void);
 
 /* An ioctl that cannot fail on a sound host. If it does, the recorder exits. */

@@ -34,6 +34,7 @@ class EventKind(StrEnum):
     TRIPLE_FAULT = "triple-fault"
     SWITCH = "switch"
     FILL = "fill"
+    RESULT = "result"
 
 
 WITH_VECTOR = {EventKind.EXCEPTION, EventKind.INTERRUPT, EventKind.NMI, EventKind.TRAP}

@@ -81,6 +81,8 @@ def _details(event: Event) -> str:
             return f"address {event.address:#x}, error code {event.value:#x}"
         case EventKind.DMA | EventKind.PATCH:
             return f"{event.size} bytes at RAM offset {event.address:#x}"
+        case EventKind.RESULT:
+            return f"{event.size} bytes from the host's CPU"
         case EventKind.MAP:
             return f"{event.size // 32} ranges of RAM and ROM, A20 {'on' if event.value else 'off'}"
         case EventKind.CONSOLE:

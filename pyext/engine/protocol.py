@@ -269,7 +269,7 @@ ENUMS: dict[type[Enum], tuple[str, int]] = {
     Paging: ("BW_PAGING_", 1),
 }
 # The numbers before these belong to the kinds of a log that is not timed yet.
-_OUT_OF_TURN: dict[Enum, int] = {EventKind.SWITCH: 25, EventKind.FILL: 26}
+_OUT_OF_TURN: dict[Enum, int] = {EventKind.SWITCH: 25, EventKind.FILL: 26, EventKind.RESULT: 27}
 
 Member = TypeVar("Member", bound=Enum)
 

@@ -21,7 +21,7 @@ LAYERS = (
     "process machine",
     "machine/memory",
     "machine/mmu",
-    "machine/tcg",
+    "machine/tcg machine/hardware",
     "record/file play/file",
     "record/devices play",
     "record/kvm debug passes",

@@ -11,6 +11,7 @@
 
 #include "engine/hooks.h"
 #include "engine/machine/driver.h"
+#include "engine/machine/hardware/host_cpu.h"
 #include "engine/machine/memory/jump_cache.h"
 #include "engine/machine/mmu/tlb.h"
 #include "engine/machine/tcg/steps.h"
@@ -42,6 +43,10 @@ void bw_parse_arguments(int *argc, char ***argv)
         bw_active = true;
         bw_on_hardware = !strcmp(given[1], "record-kvm");
         bw_tlb_model = bw_on_hardware ? BW_TLB_LOGGED : BW_TLB_FULL;
+        /* With this variable, tests get a KVM recording's behaviour without KVM. */
+        if (bw_on_hardware || getenv("BACKWALK_IMITATE_HOST")) {
+            bw_host_adopt();
+        }
         given[own + 2] = accelerator(given[2]);
         given[own + 1] = (char *)"-accel";
         given[own] = given[0];

@@ -34,6 +34,7 @@ static const char *name_of(BwEventKind kind)
         [BW_MMIO_WRITE] = "an MMIO write",
         [BW_SWITCH] = "a switch to another CPU",
         [BW_FILL] = "a TLB fill",
+        [BW_RESULT] = "a result of the host's CPU",
     };
     return names[kind];
 }
@@ -64,7 +65,8 @@ bool bw_event_is_only_untimed(BwEventKind kind)
 bool bw_event_has_data(BwEventKind kind)
 {
     return kind == BW_CPUID || kind == BW_DMA || kind == BW_MAP || kind == BW_RESET ||
-           kind == BW_PATCH || kind == BW_DIVERGENCE || kind == BW_MARK || kind == BW_FILL;
+           kind == BW_PATCH || kind == BW_DIVERGENCE || kind == BW_MARK || kind == BW_FILL ||
+           kind == BW_RESULT;
 }
 
 static uint8_t *put_number(uint8_t *out, uint64_t number)

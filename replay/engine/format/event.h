@@ -35,6 +35,7 @@ typedef enum BwEventKind {
     BW_SWITCH,
     /* Only in recordings made on hardware. */
     BW_FILL,
+    BW_RESULT,
     BW_LOGGED_KINDS,
 } BwEventKind;
 

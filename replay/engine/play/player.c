@@ -1,5 +1,6 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/hardware/host_cpu.h"
 #include "engine/machine/mmu/coherent_tlb.h"
 #include "engine/machine/mmu/tlb.h"
 #include "engine/machine/tcg/hardware.h"
@@ -29,6 +30,7 @@ static bool state_is_sound, keeps_snapshots = true;
 void bw_player_open(const char *path)
 {
     GBytes *model;
+    uint64_t traits;
 
     bw_driver = &bw_replay_driver;
     bw_reader_open(path);
@@ -40,6 +42,10 @@ void bw_player_open(const char *path)
     bw_board_add_ram(bw_reader_ram_size());
     bw_watchdog_cap_memory(bw_reader_ram_size());
     bw_pages_init();
+    if ((traits = bw_reader_host_traits())) {
+        bw_host_assume(bw_reader_host_name(), traits);
+        bw_mxcsr_mask = bw_reader_mxcsr_mask();
+    }
     bw_on_hardware = bw_reader_made_on_hardware();
     if (!bw_tlb_choose_model(bw_reader_tlb_model())) {
         bw_fail(BW_DAMAGED, 0, "the fact 'tlb_model' is malformed");

@@ -17,6 +17,7 @@ static GArray *events;
 static uint32_t loaded = NO_INTERVAL, current;
 /* The next event, and a place from which the next own step is the first one. */
 static size_t position, own_position;
+static bool has_results;
 
 const BwEvent *bw_timed_events(uint32_t interval, size_t *count)
 {
@@ -28,6 +29,10 @@ const BwEvent *bw_timed_events(uint32_t interval, size_t *count)
         loaded = NO_INTERVAL;
         bw_read_events(interval, true, log_bytes, events);
         loaded = interval;
+        has_results = false;
+        for (unsigned i = 0; i < events->len; i++) {
+            has_results |= g_array_index(events, BwEvent, i).kind == BW_RESULT;
+        }
     }
     *count = events->len;
     return (const BwEvent *)events->data;
@@ -252,6 +257,24 @@ static void control_write(void)
     BW_NOTIFY(control_write);
 }
 
+/* The events of the instruction's store may come first. */
+static const BwEvent *logged_result(uintptr_t ra)
+{
+    const BwEvent *next = event_at(position);
+    uint64_t time;
+
+    if (!has_results || !next || next->time > bw_now()) {
+        return NULL;
+    }
+    time = bw_position(ra).time;
+    for (size_t i = position; (next = event_at(i)) && next->time == time; i++) {
+        if (next->kind == BW_RESULT) {
+            return next;
+        }
+    }
+    return NULL;
+}
+
 const BwDriver bw_replay_driver = {
     .input = input,
     .output = output,
@@ -261,6 +284,7 @@ const BwDriver bw_replay_driver = {
     .new_root = new_root,
     .control_write = control_write,
     .need_page = bw_pages_need,
+    .logged_result = logged_result,
 };
 
 uint64_t bw_timed_next_own_step(void)

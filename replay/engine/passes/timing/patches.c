@@ -61,6 +61,25 @@ static bool is_in_fpu_padding(uint64_t offset)
     return false;
 }
 
+/* The last x87 instruction in the image of FNSTENV or FNSAVE, which the host's own saves can lose.
+ */
+static bool is_in_x87_pointers(uint64_t offset)
+{
+    for (unsigned at = 12; at < 26; at++) {
+        bool reserved_bits_set = true;
+
+        for (unsigned i = 0; i < 6; i++) {
+            reserved_bits_set &= byte_at(offset - at + i / 2 * 4 + 2 + i % 2) == 0xff;
+        }
+        /* Bit 6 of the control word is always set, and bit 7 never. */
+        if (reserved_bits_set && byte_at(offset - at) >> 6 == 1 &&
+            byte_at(offset - at + 26) == 0xff) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void hold_if_live(gpointer key, gpointer value G_GNUC_UNUSED, gpointer data G_GNUC_UNUSED)
 {
     const BwRootSeen *seen = key;
@@ -118,7 +137,7 @@ static void patch_page(uint64_t page, const uint8_t *recorded)
 
         if (difference && is_in_saved_flags(page + at, difference)) {
             patch_byte(page + at, recorded[at], BW_SAVED_FLAGS);
-        } else if (difference && is_in_fpu_padding(page + at)) {
+        } else if (difference && (is_in_fpu_padding(page + at) || is_in_x87_pointers(page + at))) {
             patch_byte(page + at, recorded[at], BW_FPU_PADDING);
         }
     }

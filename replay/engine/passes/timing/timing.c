@@ -1,5 +1,7 @@
 #include "engine/qemu.h"
 
+#include "engine/format/limits.h"
+#include "engine/machine/hardware/host_cpu.h"
 #include "engine/machine/memory/usage.h"
 #include "engine/machine/mmu/roots_seen.h"
 #include "engine/machine/tcg/hardware.h"
@@ -12,7 +14,11 @@
 #include "engine/play/player.h"
 #include "engine/play/snapshots.h"
 
+/* The rest of an interval's events is kept for the kinds that the recorder has logged. */
+#define MOST_EVENTS_WITH_RESULTS (BW_MOST_EVENTS / 4 * 3)
+
 static GHashTable *roots_seen;
+static GStringChunk *noted_data;
 
 static void input(BwEvent *event)
 {
@@ -32,7 +38,17 @@ static void new_root(uint64_t cr3, uintptr_t ra)
 /* KVM does not tell of these, so the timing pass's own go into the log. */
 static void note(const BwEvent *event)
 {
-    g_array_append_vals(bw_timed_so_far(), event, 1);
+    BwEvent kept = *event;
+
+    if (event->kind == BW_RESULT) {
+        if (bw_timed_so_far()->len >= MOST_EVENTS_WITH_RESULTS) {
+            bw_fail(BW_DIVERGED, event->time,
+                    "the interval has more results that differ between CPUs than its log can hold");
+        }
+        kept.data = (uint8_t *)g_string_chunk_insert_len(noted_data, (const char *)event->data,
+                                                         event->size);
+    }
+    g_array_append_val(bw_timed_so_far(), kept);
 }
 
 static void control_write(void)
@@ -121,11 +137,19 @@ static void time_all_events(void *number)
 static char *explain_failure(void)
 {
     uint64_t rip = bw_take_approximate_rip();
+    GString *text = g_string_new(bw_failure.message);
 
-    return rip ? g_strdup_printf("%s; the likely cause is the instruction at RIP %#" PRIx64
-                                 ", whose result differs between CPUs",
-                                 bw_failure.message, rip)
-               : g_strdup(bw_failure.message);
+    if (rip && !bw_host_can_be_asked(true)) {
+        g_string_append_printf(text,
+                               "; the likely cause is the instruction at RIP %#" PRIx64
+                               ", whose result differs between CPUs",
+                               rip);
+    }
+    if (bw_other_host_name()) {
+        g_string_append_printf(text, "; it was recorded on one CPU (%s) and timed on another (%s)",
+                               bw_host_name(), bw_other_host_name());
+    }
+    return g_string_free(text, false);
 }
 
 /* Ends the timed log at the failure, but keeps the console, a step for each byte. */
@@ -224,6 +248,8 @@ void bw_time_interval(uint32_t interval, GByteArray *out)
 
     g_clear_pointer(&roots_seen, g_hash_table_unref);
     roots_seen = bw_roots_seen_new();
+    g_clear_pointer(&noted_data, g_string_chunk_free);
+    noted_data = g_string_chunk_new(64 * KiB);
     bw_player_distrust_state();
     bw_snapshot_restore_checkpoint(interval, 0);
     bw_untimed_load(interval);

@@ -204,6 +204,19 @@ uint32_t bw_reader_mxcsr_mask(void)
     return sqlite3_column_int64(fact("mxcsr_mask"), 0);
 }
 
+uint64_t bw_reader_host_traits(void)
+{
+    sqlite3_stmt *row = query(FACT, 0, 0);
+
+    sqlite3_bind_text(row, 1, "host_traits", -1, SQLITE_STATIC);
+    return bw_database_next_row(row) ? sqlite3_column_int64(row, 0) : 0;
+}
+
+const char *bw_reader_host_name(void)
+{
+    return (const char *)sqlite3_column_text(fact("host_cpu"), 0) ?: "";
+}
+
 uint32_t bw_first_checkpoint(void)
 {
     return first;

@@ -1,5 +1,6 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/hardware/host_cpu.h"
 #include "engine/machine/mmu/tlb.h"
 #include "engine/machine/vcpu.h"
 #include "engine/record/file/connection.h"
@@ -26,7 +27,11 @@ void bw_store_facts(uint64_t ram_size, GBytes *cpu_model)
     bw_sql_put_text("tlb_model");
     bw_sql_put_number(bw_tlb_model);
     bw_sql_run();
-    if (bw_on_hardware) {
+    if (bw_host_traits) {
+        bw_sql_begin("INSERT INTO facts VALUES ('host_cpu', ?), ('host_traits', ?)");
+        bw_sql_put_text(bw_host_name());
+        bw_sql_put_number(bw_host_traits);
+        bw_sql_run();
         bw_sql_begin("INSERT INTO facts VALUES (?, ?)");
         bw_sql_put_text("mxcsr_mask");
         bw_sql_put_number(bw_mxcsr_mask);

@@ -96,10 +96,7 @@ static void add_leaves(struct kvm_cpuid2 *table, uint32_t first, uint32_t last)
 void bw_kvm_settle_features(void)
 {
     g_autofree struct kvm_cpuid2 *table = new_table();
-    X86LegacyXSaveArea saved QEMU_ALIGNED(16);
 
-    asm("fxsave %0" : "=m"(saved));
-    bw_mxcsr_mask = saved.mxcsr_mask;
     narrow_model();
     add_leaves(table, 0, bw_env->cpuid_level);
     add_leaves(table, 0x80000000, bw_env->cpuid_xlevel);

@@ -2,6 +2,7 @@
 
 #include "hw/i386/apic.h"
 
+#include "engine/machine/hardware/hooks.h"
 #include "engine/machine/tcg/state.h"
 #include "engine/record/devices/bus.h"
 #include "engine/record/kvm/registers.h"
@@ -111,6 +112,12 @@ static void move_vectors(Direction direction, Xsave *area)
                                  (bw_env->features[FEAT_XSAVE_XCR0_LO] & XSTATE_YMM_MASK);
     }
     MOVE(bw_env->fpuc, legacy->fcw);
+    /* TCG saves none of these, so where it is the host they would only be lost. */
+    if (BW_HOST(BW_BY_THE_MANUAL)) {
+        MOVE(bw_env->fpop, legacy->fpop);
+        MOVE(bw_env->fpip, legacy->fpip);
+        MOVE(bw_env->fpdp, legacy->fpdp);
+    }
     for (unsigned i = 0; i < 8; i++) {
         if (direction == PULL) {
             bw_env->fptags[i] = !(legacy->ftw >> i & 1);

@@ -1,0 +1,13 @@
+/* The helpers that translate.c.inc calls. QEMU's macros include this several times. */
+DEF_HELPER_FLAGS_4(bw_sse_begin, TCG_CALL_NO_RWG, void, env, ptr, ptr, ptr)
+DEF_HELPER_FLAGS_5(bw_sse_end, TCG_CALL_NO_WG, tl, env, i32, ptr, tl, tl)
+DEF_HELPER_FLAGS_5(bw_undefined_integer, TCG_CALL_NO_WG, tl, i32, tl, tl, tl, tl)
+DEF_HELPER_FLAGS_0(bw_commit_result, TCG_CALL_NO_WG, void)
+DEF_HELPER_FLAGS_1(bw_check_mxcsr, TCG_CALL_NO_WG, void, tl)
+DEF_HELPER_FLAGS_4(bw_probe, TCG_CALL_NO_WG, void, env, tl, i32, i32)
+DEF_HELPER_FLAGS_5(bw_load_masked, TCG_CALL_NO_WG, void, env, tl, ptr, i32, i32)
+DEF_HELPER_FLAGS_5(bw_probe_masked, TCG_CALL_NO_WG, void, env, tl, ptr, i32, i32)
+DEF_HELPER_FLAGS_1(bw_x87_wait, TCG_CALL_NO_WG, void, env)
+DEF_HELPER_FLAGS_1(bw_x87_begin, TCG_CALL_NO_WG, void, env)
+DEF_HELPER_2(bw_x87_end, void, env, i32)
+DEF_HELPER_FLAGS_6(bw_x87_memory, TCG_CALL_NO_WG, void, env, i32, tl, tl, i32, i32)

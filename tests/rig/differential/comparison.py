@@ -35,15 +35,22 @@ _PARTS = {
 
 
 def seeded_cases(forms, seed, rounds, is_portable):
-    leaders, generator = defaultdict(list), random.Random(seed)
+    """A form has its own seed, so its cases do not depend on which other forms the host has."""
+
+    def case_of(number, form):
+        generator = random.Random(
+            f"{seed} {number // len(forms)} {form.is_32_bit} {form.encoded()}"
+        )
+        return make_case(
+            form, number, generator, leaders[form.is_32_bit, family(form)], is_portable
+        )
+
+    leaders = defaultdict(list)
     for form in filter(can_lead, forms):
         leaders[form.is_32_bit, family(form)].append(form)
     if is_portable:
         forms = [form for form in forms if not _LARGELY_UNDEFINED.match(form.text)]
-    return [
-        make_case(form, number, generator, leaders[form.is_32_bit, family(form)], is_portable)
-        for number, form in enumerate(forms * rounds)
-    ]
+    return [case_of(number, form) for number, form in enumerate(forms * rounds)]
 
 
 def write_cases(cases, folder):

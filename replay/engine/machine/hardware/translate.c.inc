@@ -282,6 +282,8 @@ static void gen_checks(DisasContext *s, X86DecodedInsn *decode)
         /* Even the bytes that the mask leaves out. */
         gen_lea_v_seg(s, cpu_regs[R_EDI], R_DS, s->override);
         gen_probe(s, vector_len(s, decode), MMU_DATA_STORE);
+    } else if (gen == gen_AAM) {
+        tcg_gen_ext8u_tl(s->T1, s->T1);
     } else if (gen == gen_ENTER) {
         decode->op[1].imm &= 0xffff;
     } else if (decode->op[0].has_ea && decode->op[0].ot == MO_256 && gen == gen_MOVDQ &&

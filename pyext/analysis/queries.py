@@ -208,12 +208,15 @@ class Queries:
                 name, cr3, pid, span, histories, touches, console, place, callers, self._store.cpus
             )
 
-    def stale_uses(self, jobs: int | None, most: int, in_flight: bool) -> list[StaleUse]:
+    def stale_search(self, jobs: int | None, most: int) -> stale.StaleSearch:
         if not 0 <= whole_number(most, "a number of uses") < 2**64:
             raise ArgumentError(f"{most} is no number of uses")
         self._store.refresh()
-        _warn_of_cut("the search for stores that were never flushed", self._store, 4)
-        uses = stale.find(self._store, jobs, most, self._kernel.page_allocator)
+        _warn_of_cut("the search for stores that were never flushed", self._store, 5)
+        return stale.find(self._store, jobs, most, self._kernel.page_allocator)
+
+    def stale_uses(self, jobs: int | None, most: int, in_flight: bool) -> list[StaleUse]:
+        uses = self.stale_search(jobs, most).uses
         return [use for use in uses if in_flight or use.verdict is not StaleVerdict.IN_FLIGHT]
 
     def trace(

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from ..listings.stale import findings_among, no_finding, stale_report
+from ..listings.stale import findings_among, no_finding, search_of, stale_report, unjudged_note
 from ..recording import Recording
 from .options import jobs_option, json_option, recording_argument, symbols_argument
-from .output import EXIT_UNSOUND, print_listing
+from .output import EXIT_UNSOUND, print_listing, say
 
 
 @click.command()
@@ -22,7 +22,8 @@ from .output import EXIT_UNSOUND, print_listing
 @click.option(
     "--check",
     is_flag=True,
-    help="Exit with status 1 if there is a finding, or if a part of the recording is lost.",
+    help="Exit with status 1 if there is a finding, if an entry that was stale from the start "
+    "is used, or if a part of the recording is lost.",
 )
 @jobs_option
 @json_option
@@ -36,12 +37,14 @@ def stale(
 ) -> int:
     """Find missing TLB flushes, by the accesses that went through stale entries."""
     with Recording(path, symbol_file) as recording:
-        uses = recording.stale_uses(jobs, in_flight=True)
-        findings = findings_among(uses)
+        search = search_of(recording, jobs)
+        findings = findings_among(search.uses)
         print_listing(
-            uses if in_flight else findings,
+            search.uses if in_flight else findings,
             as_json,
             lambda listed: stale_report(listed, recording),
-            no_finding(uses, recording),
+            no_finding(search, recording),
         )
-        return EXIT_UNSOUND if check and (findings or recording.loss) else 0
+        if search.unjudged:
+            say(unjudged_note(search, recording))
+        return EXIT_UNSOUND if check and (findings or search.unjudged or recording.loss) else 0

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ..analysis.paging.wording import changed_bits, writer
 from ..analysis.tlb.first_uses import MOST_USES
+from ..analysis.tlb.stale import StaleSearch, UnjudgedUse
 from ..analysis.tlb.verdicts import StaleUse
 from ..engine.protocol import Access, StaleVerdict
 from ..machine import Machine
@@ -21,11 +22,27 @@ _REASONS = {
     StaleVerdict.UNFLUSHED: "after the writer had gone back to waiting, and it never flushes",
     StaleVerdict.IN_FLIGHT: "while the writer could still flush, which is no bug",
 }
+# As in replay/engine/passes/stale/doubts.c.
+_SHOOTDOWN_STEPS = 100_000
 
 
 def _counted(count: int, noun: str) -> str:
     plural = "es" if noun == Access.FETCH else "s"
     return f"{count:,} {noun}{plural if count > 1 else ''}"
+
+
+def _use_count(count: int) -> str:
+    return f"{MOST_USES:,} or more uses" if count >= MOST_USES else _counted(count, "use")
+
+
+def _is_undecided(use: StaleUse) -> bool:
+    return use.verdict is StaleVerdict.IN_FLIGHT and use.flushed is None
+
+
+def _when_and_where(use: StaleUse | UnjudgedUse, recording: Recording) -> str:
+    cpu = f" on CPU {use.cpu}" * (recording.cpus > 1)
+    code = recording.code_place(use.rip, use.time)
+    return f"time {use.time}, {use.access} of {use.vaddr:#x}{cpu} at {code}"
 
 
 def _headline(uses: list[StaleUse]) -> str:
@@ -47,7 +64,14 @@ def _reason(use: StaleUse) -> str:
     if use.verdict is StaleVerdict.FREED and use.table is not None:
         return "after the page table was freed"
     if use.verdict is StaleVerdict.UNFLUSHED and use.cpu != use.change.cpu:
-        return "on a CPU that the writer never made flush"
+        if use.flushed is None:
+            return "on a CPU that the writer never made flush"
+        return (
+            "on a CPU that the writer did not make flush in time: "
+            f"the limit is {_SHOOTDOWN_STEPS:,} of its steps after its own flush"
+        )
+    if _is_undecided(use):
+        return "left undecided: the writer could still flush, but the recording ends with no flush"
     return _REASONS[use.verdict]
 
 
@@ -83,9 +107,7 @@ def _describe(finding: Finding, recording: Recording, machine: Machine) -> str:
         "flushed": [_flush(earliest, machine)],
     }
     for label, use in (("first use", uses[0]), ("last use", uses[-1]))[: len(uses)]:
-        code = place(use.rip, use.time)
-        cpu = f" on CPU {use.cpu}" * (recording.cpus > 1)
-        fields[label] = [f"time {use.time}, {use.access} of {use.vaddr:#x}{cpu} at {code}"]
+        fields[label] = [_when_and_where(use, recording)]
     lines = [
         f"  {'' if index else label + ':':<11}{line}"
         for label, its_lines in fields.items()
@@ -94,18 +116,45 @@ def _describe(finding: Finding, recording: Recording, machine: Machine) -> str:
     return "\n".join([_headline(uses), *lines])
 
 
-def no_finding(uses: Sequence[StaleUse], recording: Recording) -> str:
-    """What to say when all of `uses` are in flight."""
+def search_of(recording: Recording, jobs: int | None = None) -> StaleSearch:
+    return recording._queries.stale_search(jobs, MOST_USES)
+
+
+def unjudged_note(search: StaleSearch, recording: Recording) -> str:
+    """It is empty if each use has a verdict."""
+    if not search.unjudged:
+        return ""
+    return (
+        f"{_use_count(len(search.unjudged))} went through TLB entries that were already stale when "
+        "the recording began, and cannot be judged, because the stores lie before its start; "
+        f"the first is at {_when_and_where(search.unjudged[0], recording)}"
+    )
+
+
+def no_finding(search: StaleSearch, recording: Recording) -> str:
+    """What to say when all judged uses are in flight."""
+    uses = search.uses
     reach = f" up to time {recording.end}, where the recording breaks off"
     reach *= not recording.info()["complete"]
+    if search.unjudged:
+        reach += " for the stores that the recording holds"
+    if not uses and search.unjudged:
+        return f"there is no finding{reach}"
     if not uses:
         return f"no access went through a stale TLB entry{reach}"
-    count = f"{MOST_USES:,} or more uses" if len(uses) >= MOST_USES else _counted(len(uses), "use")
     unseen = "; for Linux, give its vmlinux to find uses of freed frames" * (not recording.symbols)
-    return (
-        f"no flush is missing{reach}: {count} of stale TLB entries came while the writer could "
-        f"still flush, and `backwalk stale --all` lists those{unseen}"
+    in_flight = (
+        f"{_use_count(len(uses))} of stale TLB entries came while the writer could still flush"
     )
+    listing = f"`backwalk stale --all` lists those{unseen}"
+    if undecided := sum(map(_is_undecided, uses)):
+        return (
+            f"it is undecided whether a flush is missing{reach}: {in_flight}, but for "
+            f"{undecided:,} of them the CPU had not flushed the entry when the recording ended; "
+            f"{listing}"
+        )
+    outcome = "there is no finding" if search.unjudged else "no flush is missing"
+    return f"{outcome}{reach}: {in_flight}, and {listing}"
 
 
 def findings_among(uses: Sequence[StaleUse]) -> list[StaleUse]:
@@ -123,5 +172,6 @@ def stale_report(uses: Sequence[StaleUse], recording: Recording) -> str:
 
 def missing_flushes(recording: Recording) -> str:
     """The report of the findings, or why there is none."""
-    uses = recording.stale_uses(in_flight=True)
-    return stale_report(findings_among(uses), recording) or no_finding(uses, recording)
+    search = search_of(recording)
+    report = stale_report(findings_among(search.uses), recording) or no_finding(search, recording)
+    return "\n\n".join(filter(None, [report, unjudged_note(search, recording)]))

@@ -64,7 +64,7 @@ class Allocator(Protocol):
     @property
     def freeing_code(self) -> list[tuple[int, int]]: ...
 
-    def descriptor(self, frame: int) -> tuple[int, int]:
+    def descriptor(self, frame: int, /) -> tuple[int, int]:
         """Its physical address and its size, which is 0 if there is none."""
 
 

@@ -87,7 +87,9 @@ def test_a_recording_that_ends_before_the_interrupt_accuses_nobody(bare, uses, t
 
 def test_the_report_names_both_cpus_and_the_table(bare):
     findings = output_of("stale", bare.path, bare.kernel).split("\n\n")
-    assert "unflushed: 1 use on a CPU that the writer never made flush" in findings[0]
+    assert "writer did not make flush in time: the limit is 100,000 of its steps" in findings[0]
+    [last] = [text for text in findings if "<store_last>" in text]
+    assert "unflushed: 1 use on a CPU that the writer never made flush" in last
     assert re.search(r"store: +time \d+, by cpu on CPU 0 at \w+ <store_local>", findings[0])
     assert re.search(r"read of 0x40000000 on CPU 1 at \w+ <use_unflushed__local>", findings[0])
     [table] = [text for text in findings if "through a page table" in text]

@@ -68,7 +68,9 @@ def test_a_recording_that_ends_before_the_flush_accuses_nobody(writers, uses, tm
         recording.trim(tmp_path / "cut.db", end=first.flushed)
     done = command("stale", tmp_path / "cut.db", "--check")
     assert (done.returncode, done.stdout) == (0, "")
-    assert "no flush is missing: 1 use of stale TLB entries came while" in done.stderr
+    assert (
+        "undecided whether a flush is missing: 1 use of stale TLB entries came while" in done.stderr
+    )
     [use] = json.loads(output_of("stale", tmp_path / "cut.db", "--all", "--json"))
     assert (use["time"], use["verdict"], use["flushed"]) == (first.time, "in flight", None)
 

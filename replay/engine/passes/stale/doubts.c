@@ -9,7 +9,7 @@
 
 /*
  * A writer's shootdown ends so many of its own steps after its last flush. That is several turns,
- * so a CPU that polls for requests has had its chance too.
+ * so a CPU that polls for requests has had its chance too. listings/stale.py quotes the number.
  */
 #define SHOOTDOWN_STEPS 100000
 /* From a local flush to the interrupt that belongs to it, if the writer need not wait for a lock.

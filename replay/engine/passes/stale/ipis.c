@@ -2,6 +2,8 @@
 
 #include "engine/machine/clock.h"
 #include "engine/passes/stale/ipis.h"
+#include "engine/passes/stale/left_out.h"
+#include "engine/passes/stale/threads.h"
 #include "engine/play/timed_events.h"
 
 /* From the chapter on the APIC in volume 3 of the Intel manual. */
@@ -9,7 +11,7 @@
 #define XAPIC_COMMAND_HIGH 0xfee00310
 #define X2APIC_COMMAND 0x830
 #define LOGICAL_DESTINATION (1 << 11)
-enum { DELIVER_INIT = 5, DELIVER_STARTUP };
+enum { DELIVER_FIXED, DELIVER_INIT = 5, DELIVER_STARTUP };
 enum { NO_SHORTHAND, TO_SELF };
 
 #define FIRST_GAP 3
@@ -30,15 +32,33 @@ void bw_ipis_start(void)
     next_own_step = bw_timed_next_own_step();
 }
 
-static unsigned targets_of(uint32_t command, uint32_t destination)
+/* A kernel with a user mode shows when a writer has finished, and needs no such evidence. */
+static unsigned logical_targets(uint8_t vector, uint64_t time)
+{
+    unsigned targets = EVERY_CPU;
+
+    for (unsigned i = 0; i < bw_vcpu_count && !bw_threads_have_seen_user_mode(); i++) {
+        const BwVcpu *vcpu = &bw_vcpus[i];
+
+        if (vcpu != bw_vcpu && vcpu->present && bw_is_left_out(vcpu, vector, time)) {
+            targets &= ~(1u << i);
+        }
+    }
+    return targets;
+}
+
+static unsigned targets_of(uint32_t command, uint32_t destination, uint64_t time)
 {
     unsigned mode = extract32(command, 8, 3), shorthand = extract32(command, 18, 2);
 
     if (mode == DELIVER_INIT || mode == DELIVER_STARTUP || shorthand == TO_SELF) {
         return 0;
     }
-    if (shorthand != NO_SHORTHAND || command & LOGICAL_DESTINATION) {
+    if (shorthand != NO_SHORTHAND) {
         return EVERY_CPU;
+    }
+    if (command & LOGICAL_DESTINATION) {
+        return mode == DELIVER_FIXED ? logical_targets(command, time) : EVERY_CPU;
     }
     /* An APIC ID is the CPU's number, plus the gaps that a topology can leave from ID 3 on. */
     if (destination <= FIRST_GAP) {
@@ -55,9 +75,9 @@ unsigned bw_ipis_note_output(const BwEvent *write)
     unsigned targets = 0;
 
     if (write->kind == BW_MSR_WRITE && write->address == X2APIC_COMMAND) {
-        targets = targets_of(write->value, write->value >> 32);
+        targets = targets_of(write->value, write->value >> 32, write->time);
     } else if (write->kind == BW_MMIO_WRITE && write->address == XAPIC_COMMAND_LOW) {
-        targets = targets_of(write->value, *destination);
+        targets = targets_of(write->value, *destination, write->time);
     } else if (write->kind == BW_MMIO_WRITE && write->address == XAPIC_COMMAND_HIGH) {
         *destination = extract32(write->value, 24, 8);
     }

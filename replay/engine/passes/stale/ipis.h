@@ -1,6 +1,6 @@
 /*
  * Sees the guest send interrupts to other CPUs. A replay has no APIC, so it goes by the writes to
- * the command register, and a logical destination counts as every CPU.
+ * the command register, and a logical destination counts as every CPU that may have been meant.
  */
 #pragma once
 

@@ -34,8 +34,9 @@ class Connection:
     triggers: dict[tuple[int, int, int], list[Trigger]] = field(default_factory=dict)
     # Breakpoints that the debugger took out to step off them, by the time and their address.
     lifted: dict[int, dict[int, list[Trigger]]] = field(default_factory=dict)
-    # Until the next prompt: the addresses at which only some CPUs have a breakpoint.
-    breakpoint_cpus: dict[int, list[int]] = field(default_factory=dict)
+    # Until the next prompt: the CPUs that the breakpoint at an address is for. Those under None
+    # are for every address that is not listed. Without an entry, it is for all CPUs.
+    breakpoint_cpus: dict[int | None, list[int]] = field(default_factory=dict)
     course: Course | None = None
     last_stop: str = ""
     asked_which_thread: bool = False
@@ -65,10 +66,10 @@ class Connection:
 
     @property
     def all_triggers(self) -> list[Trigger]:
-        found = []
+        found, elsewhere = [], self.breakpoint_cpus.get(None)
         for (_kind, address, _length), listed in self.triggers.items():
             is_code = listed[0].reason is StopReason.BREAKPOINT
-            cpus = self.breakpoint_cpus.get(address) if is_code else None
+            cpus = self.breakpoint_cpus.get(address, elsewhere) if is_code else None
             found += limited(listed, cpus) if cpus else listed
         return found
 

@@ -80,12 +80,19 @@ def _select(connection: Connection, thread: str) -> Answer:
 
 
 def _breakpoint_threads(connection: Connection, text: str) -> Answer:
-    """Pairs ADDRESS=THREAD. Until the next prompt, no other thread has a breakpoint there."""
+    """Pairs ADDRESS=THREAD. Until the next prompt, no other thread has a breakpoint there.
+
+    The address `*` stands for all that are not listed, and the thread `*` for all threads.
+    """
     connection.breakpoint_cpus.clear()
     for pair in text.split():
         address, _, thread = pair.partition("=")
-        cpus = connection.breakpoint_cpus.setdefault(parse_address(address), [])
-        cpus.append(max(parse_count(thread), 1) - 1)
+        place = None if address == "*" else parse_address(address)
+        cpus = connection.breakpoint_cpus.setdefault(place, [])
+        if thread == "*":
+            cpus += range(connection.session.recording.cpus)
+        else:
+            cpus.append(max(parse_count(thread), 1) - 1)
     return {}
 
 

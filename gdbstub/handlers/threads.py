@@ -23,9 +23,9 @@ def _list_for_user(connection: Connection) -> list[int]:
 
 @handles(f"qXfer:threads:read::{HEX},{HEX}")
 def _thread_list(connection: Connection, offset: str, length: str) -> str:
-    cpus = connection.machine.cpus
+    machine = connection.machine
     threads = "".join(
-        f'<thread id="{thread_id(n)}" name="CPU {n}">{activity(cpus[n])}</thread>'
+        f'<thread id="{thread_id(n)}" name="CPU {n}">{activity(machine, machine.cpus[n])}</thread>'
         for n in _list_for_user(connection)
     )
     return part_of(f"<threads>{threads}</threads>", offset, length)
@@ -48,7 +48,7 @@ def _extra_info(connection: Connection, thread: str) -> str:
         return FAILED
     if not connection.session.has_several_cpus:
         return UNSUPPORTED
-    return activity(connection.machine.cpus[cpu]).encode().hex()
+    return activity(connection.machine, connection.machine.cpus[cpu]).encode().hex()
 
 
 @handles("qC")

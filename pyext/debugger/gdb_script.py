@@ -285,19 +285,45 @@ def backwalk_relocate_kernel(_event: object = None) -> None:
             gdb.execute("frame")
 
 
-def backwalk_limit_breakpoints() -> None:
+def _has_hidden_breakpoints_for_all() -> bool:
+    """Whether gdb may have a breakpoint that Python cannot see, and that any thread may hit."""
+    if not hasattr(gdb, "BreakpointLocation"):  # before gdb 13
+        return True
+    is_watching = any(point.expression for point in gdb.breakpoints())
+    return is_watching and "watchpoint scope" in _quietly("maintenance info breakpoints")
+
+
+def backwalk_limit_breakpoints(stepping: bool = False) -> None:
     """Tell the stub which threads the breakpoints are for, so that it passes over the others.
 
-    That is only sound for `continue`, since other commands add breakpoints that are hidden here.
+    A stepping command adds hidden ones, which are for the selected thread and may be anywhere.
     """
-    ids = {one.global_num: _id_of(one) for one in gdb.selected_inferior().threads()}
-    threads: dict[int, set[int | None]] = {}
-    for point in gdb.breakpoints():
-        for location in getattr(point, "locations", ()):  # since gdb 13
-            threads.setdefault(location.address, set()).add(ids.get(point.thread or 0))
-    pairs = [f"{at:#x}={one}" for at, some in threads.items() if None not in some for one in some]
     with suppress(front_end.CommandError):  # the target is running, or gone
+        ids = {one.global_num: str(_id_of(one)) for one in gdb.selected_inferior().threads()}
+        threads: dict[str, set[str]] = {}
+        for point in gdb.breakpoints():
+            for location in getattr(point, "locations", ()):  # since gdb 13
+                thread = ids.get(point.thread or 0, "*")
+                threads.setdefault(hex(location.address), set()).add(thread)
+        if stepping and _has_hidden_breakpoints_for_all():
+            threads.clear()
+        elif stepping:
+            threads["*"] = set()
+            for some in threads.values():
+                some.add(str(_backwalk.selected_thread()))
+        pairs = [
+            f"{at}={one}"
+            for at, some in threads.items()
+            for one in (["*"] if "*" in some else some)
+            if stepping or one != "*"
+        ]
         _backwalk.ask(f"breakpoint-threads {' '.join(pairs)}")
+
+
+def _lift_limits(_point: object) -> None:
+    """A breakpoint is new since the stub was told, perhaps by a command that then failed."""
+    with suppress(front_end.CommandError):  # the target is running, or gone
+        _backwalk.ask("breakpoint-threads")
 
 
 def _forget_registers(_event: object) -> None:
@@ -324,8 +350,10 @@ if _kernel.placed and _kernel.placed["offset"]:
 for _name in ("break", "tbreak", "hbreak", "thbreak", "dprintf"):
     _hook(f"hook-{_name}", "python backwalk_code.use_file()")
     _hook(f"hookpost-{_name}", "python backwalk_code.use_memory()")
+_before_step = ["python backwalk_limit_breakpoints(stepping=True)"] if _several_cpus else []
 for _name in ("advance", "until"):
-    _hook(f"hook-{_name}", "python backwalk_relocate_kernel(); backwalk_code.use_file()")
+    _lines = ["python backwalk_relocate_kernel(); backwalk_code.use_file()", *_before_step]
+    _hook(f"hook-{_name}", "\n".join(_lines))
 # No hook follows a command that fails, and those two run before theirs.
 gdb.events.cont.connect(backwalk_code.use_memory)
 gdb.events.before_prompt.connect(backwalk_code.use_memory)
@@ -337,6 +365,10 @@ if _kernel.may_move:
     _before_continue.append("python backwalk_relocate_kernel()")
 if _several_cpus:
     gdb.events.stop.connect(_forget_registers)
+    gdb.events.breakpoint_created.connect(_lift_limits)
+    # Their `reverse-` forms run these too.
+    for _name in ("step", "stepi", "next", "nexti", "finish"):
+        _hook(f"hook-{_name}", _before_step[0])
     _before_continue.append("python backwalk_limit_breakpoints()")
     _hook("hook-reverse-continue", _before_continue[-1])
 if _before_continue:

@@ -5,11 +5,12 @@ from ..machine import Cpu, Machine
 from ..text.notation import code_address
 
 
-def activity(cpu: Cpu) -> str:
-    """A CPU that only waits for its next turn is running."""
+def activity(machine: Machine, cpu: Cpu) -> str:
     if not cpu.present:
         return "unplugged"
-    return "halted" if cpu.regs.halted else "running"
+    if cpu.regs.halted:
+        return "halted"
+    return "running" if cpu.number == machine.cpu else "parked"
 
 
 def next_step(cpu: Cpu | Machine) -> str:

@@ -58,8 +58,8 @@ def test_each_cpu_is_a_thread_with_its_own_stack_and_memory(gdb, relay):
     )
     assert found == [
         ("*", "1", "0", "running", "lap", "0"),
-        (" ", "2", "1", "running", "pass_baton", "1"),
-        (" ", "3", "2", "running", "pass_baton", "2"),
+        (" ", "2", "1", "parked", "pass_baton", "1"),
+        (" ", "3", "2", "parked", "pass_baton", "2"),
     ]
     assert re.findall(r"run_laps \(cpu=(\d)\)", stacks) == ["2", "1", "0"]
     assert re.findall(r"= (\d+)", windows) == ["18", "17", "32"]
@@ -129,21 +129,33 @@ def test_a_software_watchpoint_is_in_the_selected_threads_memory(relay):
     assert (cpu, re.findall(r"value = (\d+)", said)) == (1, ["17", "1"])
 
 
+@both_gdbs
 @pytest.mark.parametrize(
     "other", [[], ["break *spin", "ignore 2 99"], ["set scheduler-locking on"]]
 )
-def test_lines_and_frames_while_other_cpus_run_the_same_code(relay, other):
+def test_lines_and_frames_while_other_cpus_run_the_same_code(gdb, relay, other):
     """Those hit gdb's own breakpoints, such as the one to which `next` returns."""
     forwards = ["next", "next", "reverse-next", "step", "finish", "reverse-step", "reverse-finish"]
     setup = ["tbreak lap thread 2", "continue", *other]
     commands = [*forwards, "reverse-next 2", "until", "nexti 3", "reverse-nexti"]
-    said, found = moves(plain_gdb, relay, relay.hits("add", 0)[1].time, setup, commands)
+    said, found = moves(gdb, relay, relay.hits("add", 0)[1].time, setup, commands)
     assert {cpu for _, cpu in found} == {relay.at(time).cpu for time, _ in found} == {1}
     lines = [line_in(said[index]) for index in (0, 1, 2, 4, 6, 7, 8)]
     assert lines == ["second", "third", "second", "third", "second", "first", "second"]
     second, third, *times = (time for time, _ in found)
     assert (times[0], times[2], times[6], times[7]) == (second, third, second, third)
     assert times[8] == relay.before(1, relay.hits("pass_baton", 1)[1].time).time
+
+
+def test_only_the_users_breakpoints_stop_other_cpus_during_next(relay):
+    setup = [f"tbreak relay.c:{line_of('second')} thread 2", "continue", "set debug remote 1"]
+    commands = ["next", "reverse-next", "set debug remote 0", "break add", "next"]
+    at = relay.hits("add", 0)[1].time
+    forwards, backwards, _, _, hit = backwalk_gdb(relay.run, *setup, *commands, at=at)[3:]
+    for said, line in ((forwards, "third"), (backwards, "second")):
+        assert set(re.findall(r"received: T05\w*break:;thread:(\d)", said)) == {"2"}
+        assert line_in(said) == line
+    assert '"CPU 2" hit Breakpoint 2' in hit
 
 
 @pytest.mark.parametrize("backwards", [False, True])
@@ -221,7 +233,7 @@ def test_added_commands_follow_the_selected_thread(relay):
     assert "0x2 -> 0x12" in last
     assert (value_in(thread), value_in(chosen), time_in(undone)) == (3, 2, now)
     assert "Switching to thread 3" in undone
-    assert re.search(r"^\* 1 +running .*<spin\+0x2>", listed, re.M)
+    assert re.search(r"^\* 1 +parked .*<spin\+0x2>", listed, re.M)
 
 
 def test_threads_come_and_go_with_their_cpus(tmp_path):
@@ -324,8 +336,8 @@ def test_the_shell_lists_selects_and_steps_cpus(relay):
     done = run_backwalk(
         "shell", relay.run.path, relay.run.kernel, "--at", now, typed="\n".join(lines)
     )
-    assert re.findall(r"^(.) (\d) +running", done.stdout, re.M) == [
-        *zip("*  ", map(str, CPUS), strict=True)
+    assert re.findall(r"^(.) (\d) +(\w+)", done.stdout, re.M) == [
+        *zip("*  ", map(str, CPUS), ["running", "parked", "parked"], strict=True)
     ]
     assert "0x00000011" in done.stdout
     back = relay.before(1, now, 2).time

@@ -22,7 +22,7 @@ def _cpus(session: Session) -> str:
     rows = [
         (
             f"{'*' if cpu.number == session.cpu.number else ' '} {cpu.number}",
-            places.activity(cpu),
+            places.activity(machine, cpu),
             places.code_place(machine, cpu) if cpu.present else "",
         )
         for cpu in machine.cpus

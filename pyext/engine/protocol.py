@@ -228,7 +228,7 @@ class StaleVerdict(StrEnum):
     - `FREED`: the use came after Linux had freed the frame, or the page table.
     - `UNFLUSHED`: that code never flushes the TLB of this CPU. It had gone back to waiting, or it
       flushed only its own TLB.
-    - `IN_FLIGHT`: that code could still flush, so the use is not a bug.
+    - `IN_FLIGHT`: that code could still flush, so the use is not a bug if the flush then comes.
     """
 
     OWN = "own"

@@ -101,9 +101,8 @@ class Fuzzer:
         self.path = path
         self.db = sqlite3.connect(path, isolation_level=None)
         self.db.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY")
-        self.times = [
-            time for (time,) in self.db.execute("SELECT time FROM checkpoints ORDER BY id")
-        ]
+        self.times = dict(self.db.execute("SELECT id, time FROM checkpoints"))
+        self.intervals = range(min(self.times), max(self.times))
         self.on_hardware = bool(self.db.execute("SELECT 1 FROM untimed_chunks").fetchall())
         self.engine = Engine(path)
         self.outcomes = Counter()
@@ -149,10 +148,10 @@ class Fuzzer:
             self.outcomes[type(failure).__name__] += 1
 
     def _replay(self, rng, engine, interval):
-        start, end = self.times[interval : interval + 2]
+        start, end = self.times[interval], self.times[interval + 1]
         # The engine keeps the last log that it has read, and the state that it stands at.
         with suppress(ReplayError):
-            engine.events((interval + 1) % (len(self.times) - 1), [])
+            engine.events(interval + 1 if interval + 1 in self.intervals else min(self.times), [])
         self._ask(engine, Engine.verify, interval)
         time = min(end, start + rng.randrange(_LONGEST_SEEK))
         further = [(Engine.survey, interval, []), (Engine.walk, time, rng.choice(_EDGES))]
@@ -173,7 +172,7 @@ class Fuzzer:
 
     def run(self, seed):
         rng = random.Random(seed)
-        interval = rng.randrange(len(self.times) - 1)
+        interval = rng.choice(self.intervals)
         # An engine reads the model when it starts, which takes as long as many replays.
         anew = rng.random() < 0.01
         model = ("facts", "value", "name = 'cpu_model'")

@@ -17,15 +17,21 @@ enum { NO_SHORTHAND, TO_SELF };
 #define FIRST_GAP 3
 #define EVERY_CPU ((1u << BW_MOST_CPUS) - 1)
 #define UNKNOWN_DESTINATION UINT32_MAX
+/* For each CPU. It takes several rounds of turns until the next holder of a lock can send. */
+#define STEPS_TO_PASS_LOCK 500000
 
 static uint32_t xapic_destinations[BW_MOST_CPUS];
 static unsigned pending;
 static uint64_t last_sent, next_own_step;
+/* When an interrupt that each CPU sent was last pending, or 0. */
+static uint64_t last_pending[BW_MOST_CPUS];
+static unsigned last_sender;
 
 void bw_ipis_start(void)
 {
     for (unsigned i = 0; i < BW_MOST_CPUS; i++) {
         xapic_destinations[i] = UNKNOWN_DESTINATION;
+        last_pending[i] = 0;
     }
     pending = 0;
     last_sent = 0;
@@ -83,7 +89,10 @@ unsigned bw_ipis_note_output(const BwEvent *write)
     }
     targets &= ~(1u << bw_vcpu->number);
     pending |= targets;
-    last_sent = targets ? write->time : last_sent;
+    if (targets) {
+        last_sender = bw_vcpu->number;
+        last_sent = last_pending[last_sender] = write->time;
+    }
     return targets;
 }
 
@@ -91,7 +100,9 @@ void bw_ipis_after_step(void)
 {
     uint64_t step = bw_now() - 1;
 
-    if (next_own_step == step && bw_vcpu->last_delivery.time == step) {
+    if (next_own_step == step && bw_vcpu->last_delivery.time == step &&
+        bw_ipi_is_pending(bw_vcpu->number)) {
+        last_pending[last_sender] = step;
         pending &= ~(1u << bw_vcpu->number);
     }
     next_own_step = bw_timed_next_own_step();
@@ -106,6 +117,10 @@ bool bw_ipis_were_under_way(uint64_t since)
 {
     for (unsigned i = 0; i < bw_vcpu_count; i++) {
         if (bw_ipi_is_pending(i) && bw_vcpus[i].present && !bw_vcpus[i].cpu->halted) {
+            return true;
+        }
+        if (i != bw_vcpu->number && last_pending[i] &&
+            bw_now() - last_pending[i] < bw_vcpu_count * STEPS_TO_PASS_LOCK) {
             return true;
         }
     }

@@ -18,5 +18,8 @@ void bw_ipis_after_step(void);
 /* Whether the CPU has taken no interrupt since it was last sent one. */
 bool bw_ipi_is_pending(unsigned cpu);
 
-/* Whether one was sent since this time, or is pending on a CPU that is not halted. */
+/*
+ * Whether one was sent since this time, or is pending on a CPU that is not halted, or came from
+ * another CPU only a few rounds of turns ago.
+ */
 bool bw_ipis_were_under_way(uint64_t since);

@@ -12,6 +12,6 @@ BwEvent bw_event_here(BwEventKind kind, uintptr_t ra)
     return (BwEvent){.kind = kind,
                      .time = here.time,
                      .rip = here.rip,
-.cpu = bw_vcpu->number,
+                     .cpu = bw_vcpu->number,
                      .landmark = bw_landmark(bw_env->regs, ignored)};
 }

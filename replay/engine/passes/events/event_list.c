@@ -20,8 +20,8 @@ static void on_delivery(const BwEvent *exception)
 
 static void put(const BwEvent *event, GByteArray *out)
 {
-    BwEventRow row = {event->time,    event->kind,  event->rip,
-                      event->address, event->value, event->size, event->cpu};
+    BwEventRow row = {event->time,  event->kind, event->rip, event->address,
+                      event->value, event->size, event->cpu};
 
     g_byte_array_append(out, (uint8_t *)&row, sizeof(row));
 }
@@ -71,7 +71,7 @@ void bw_list_events(uint32_t interval, uint64_t kinds, uint64_t start, uint64_t 
             put(&(BwEvent){.kind = BW_EXCEPTION,
                            .time = log[i].time,
                            .rip = log[i].rip,
-.cpu = log[i].cpu,
+                           .cpu = log[i].cpu,
                            .value = (uint8_t)log[i].value},
                 out);
         }

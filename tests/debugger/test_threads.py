@@ -276,14 +276,19 @@ def test_an_ide_steps_any_thread_over_mi(relay):
         assert stop_after("-exec-continue --reverse")[:2] == (2, "add")
 
 
+def select(thread):
+    """LLDB's `thread select` reads the frames on a thread that races with the next command."""
+    return f"script lldb.process.SetSelectedThreadByIndexID({thread})"
+
+
 def test_lldb_shows_and_steps_each_cpu(lldb, relay):
     now = in_the_third_lap(relay)
     window = f"memory read -fd -s4 -c1 {WINDOW}"
     answers = lldb(
         relay.run,
         *("thread list", "bt all", window, "cpu 2", window),
-        *("thread select 2", "reverse-stepi 2", "when", "thread select 3", "stepi", "when"),
-        *("thread select 1", "reverse-finish", "thread select 2", "finish", "thread info"),
+        *(select(2), "reverse-stepi 2", "when", select(3), "stepi", "when"),
+        *(select(1), "reverse-finish", select(2), "finish", "thread info"),
         at=now,
     )
     assert re.findall(r"name = 'CPU (\d)'", answers[0]) == ["0", "1", "2"]

@@ -121,6 +121,7 @@ def test_linux_starts_both_cpus(linux_smp):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(2400)
 @pytest.mark.parametrize(
     ("board", "topology", "model", "series"),
     [("pc", "2,maxcpus=3", "qemu64", "6.1"), ("q35", "4,maxcpus=6,sockets=3", "max", "6.12")],

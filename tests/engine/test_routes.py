@@ -207,6 +207,7 @@ def test_rare_hits_are_the_same_with_and_without_shortcuts(busy, routes):
             assert found[0][0], trigger
 
 
+@pytest.mark.long
 def test_a_watchpoint_on_everything_stops_at_the_same_steps_both_ways(routes):
     triggers = [
         Trigger(StopReason.ACCESS, 0x100000, 0x40000),

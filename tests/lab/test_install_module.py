@@ -52,15 +52,18 @@ def texts(tmp_path_factory):
     return {path.name: path.read_text() for path in folder.iterdir() if path.is_file()}
 
 
+@pytest.mark.long
 def test_missing_packages_are_named(texts):
     assert re.search(r"apt-get install dkms linux-headers-6\.1\.\S+\nstatus 2", texts["bare"])
 
 
+@pytest.mark.long
 def test_it_adds_the_udev_rule_and_loads_the_module(texts):
     assert texts["first"].endswith("status 0\n")
     assert texts["rule"] == (MODULE_SOURCE / "60-backwalk.rules").read_text()
 
 
+@pytest.mark.long
 def test_a_second_run_reloads_the_module_unless_it_is_in_use(texts):
     assert re.fullmatch(r"backwalk: the module is in use.*\nstatus 2\n", texts["in_use"])
     assert texts["second"].endswith("status 0\n")

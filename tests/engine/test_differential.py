@@ -1,5 +1,6 @@
 """The engine, as it replays a KVM recording, against the CPU of this host."""
 
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -47,6 +48,14 @@ def check_cases(cases, folder):
     assert not found, f"{len(found)} of {len(cases)} cases differ:\n" + "\n".join(found[:40])
 
 
+def test_arithmetic_and_what_a_real_cpu_does_otherwise_than_tcg_are_as_on_the_host(forms, tmp_path):
+    names = r"(add|adc|sub|sbb|cmp|neg|tzcnt|rcpss|rsqrtps|fsin|fnstenv)[bwlq]?\b"
+    chosen = [form for form in forms if re.match(names, form.text)]
+    assert len(chosen) > 50
+    check_cases(seeded_cases(chosen, 0, 10, is_portable=True), tmp_path)
+
+
+@pytest.mark.long
 def test_what_the_manuals_define_is_as_on_the_host(forms, tmp_path):
     # Any x86-64 CPU has that many.
     assert len(forms) > 3000

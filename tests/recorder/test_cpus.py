@@ -123,11 +123,11 @@ def test_linux_starts_both_cpus(linux_smp):
 @pytest.mark.long
 @pytest.mark.timeout(2400)
 @pytest.mark.parametrize(
-    ("board", "topology", "model", "series"),
-    [("pc", "2,maxcpus=3", "qemu64", "6.1"), ("q35", "4,maxcpus=6,sockets=3", "max", "6.12")],
+    ("board", "topology", "model"),
+    [("pc", "2,maxcpus=3", "qemu64"), ("q35", "4,maxcpus=6,sockets=3", "max")],
 )
-def test_linux_under_load_replays_by_any_route(tmp_path, board, topology, model, series):
-    path = load.record_under_load(tmp_path, board, topology, model, series, steps=10**10)
+def test_linux_under_load_replays_by_any_route(tmp_path, board, topology, model):
+    path = load.record_under_load(tmp_path, board, topology, model, steps=10**10)
     with api.open(path) as recording:
         assert recording.end >= 10**10
         assert recording.verify() == []

@@ -18,8 +18,9 @@ def rounds_in(console):
     return {job: console.count(f"done: {job}".encode()) for job in JOBS}
 
 
-def _machine(folder, board, topology, model, series):
-    linux, devices = kernel(series), Devices(folder / "devices")
+def _machine(folder, board, topology, model):
+    # Under TCG, Debian's 6.12 leaves no room for CPUs that are plugged in later.
+    linux, devices = kernel("6.1"), Devices(folder / "devices")
     devices.disk("virtio", "virtio-blk-pci")
     devices.disk("nvme", "nvme,serial=1")
     devices.card("virtio-net-pci", "virtio_net")
@@ -34,7 +35,7 @@ def _machine(folder, board, topology, model, series):
     ]
 
 
-def record_under_load(folder, board, topology, model, series, steps):
+def record_under_load(folder, board, topology, model, steps):
     """It ends once there are that many steps, and each job has done a few rounds."""
     path, console = folder / "load.db", b""
     place = "socket-id=2,core-id=0" if "sockets" in topology else "socket-id=0,core-id=2"
@@ -42,7 +43,7 @@ def record_under_load(folder, board, topology, model, series, steps):
         b"plug it in": f"device_add {model}-x86_64-cpu,id=spare,{place},thread-id=0\n",
         b"take it out": "device_del spare\n",
     }
-    machine = _machine(folder, board, topology, model, series)
+    machine = _machine(folder, board, topology, model)
     with (
         running(BACKWALK, "record", "-o", path, "--timeout", 1500, "--", *machine) as process,
         socket.socket(socket.AF_UNIX) as monitor,

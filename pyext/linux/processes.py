@@ -58,14 +58,14 @@ class _OpenSpace:
     end: int | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class _Mm:
     allocated: int
-    users: int = 0
+    users: list["_OpenProcess"] = field(default_factory=list)
     last_left: _OpenSpace | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class _OpenProcess:
     """A Process in the making."""
 
@@ -84,11 +84,11 @@ class _OpenProcess:
         start = at.time if mm.users else max(mm.allocated, freed.get(at.root, 0))
         self.spaces.append(_OpenSpace(at.name, at.root, start))
         self.mm = mm
-        mm.users += 1
+        mm.users.append(self)
 
     def leave(self, time: int) -> None:
         if self.mm:
-            self.mm.users -= 1
+            self.mm.users.remove(self)
             self.mm.last_left = self.spaces[-1]
             self.spaces[-1].end = time
         self.mm = None
@@ -109,7 +109,11 @@ def _lives(events: Iterable[TaskEvent]) -> list[_OpenProcess]:
         if event.kind is Kind.ALLOC:
             mms[event.mm] = _Mm(event.time)
         elif event.kind is Kind.FREE:
-            if (mm := mms.pop(event.mm, None)) and mm.last_left:
+            mm = mms.pop(event.mm, None)
+            # A task gives up its space before its exit or exec is announced, and may sleep between.
+            while mm and mm.users:
+                mm.users[-1].leave(event.time)
+            if mm and mm.last_left:
                 mm.last_left.end = freed[mm.last_left.root] = event.time
         elif event.kind is Kind.FORK:
             if not life:

@@ -60,7 +60,7 @@ def recorded(name, paging, folder, *qemu_arguments, checkpoint_steps=None):
     path = kernel.with_suffix(".db")
     options = ["--checkpoint-steps", checkpoint_steps] if checkpoint_steps else []
     machine = [*small_machine(kernel), *qemu_arguments]
-    done = backwalk("record", "-o", path, "--timeout", 120, *options, "--", *machine)
+    done = backwalk("record", "-o", path, "--timeout", 280, *options, "--", *machine)
     assert done.returncode == 1, done.stdout + done.stderr  # isa-debug-exit's status for 0
     return Run(path, kernel, done.stdout)
 

@@ -78,6 +78,7 @@ def test_each_cpu_caches_only_the_pages_that_it_has_used(smp, turns):
 
 @pytest.mark.long
 def test_a_checkpoint_can_fall_on_any_step(tmp_path):
-    run = recorded("smp", 4, tmp_path, "-smp", "3", "-vga", "none", checkpoint_steps=41)
+    """Checkpoints that are much denser slow the guest until it only serves its timer."""
+    run = recorded("smp", 4, tmp_path, "-smp", "3", "-vga", "none", checkpoint_steps=401)
     with backwalk.open(run.path) as recording:
         assert recording.verify() == []

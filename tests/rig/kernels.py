@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from backwalk import StopReason, Trigger
-from builder.guests import build_kernel
+from builder.guests import build_firmware, build_kernel
 
 from .command import ROOT, backwalk
 
@@ -81,6 +81,5 @@ def recorded_linux(debian, path, parameters="", *qemu_arguments):
 def firmware_machine(folder, source="firmware.S"):
     """QEMU's arguments for a machine that runs a firmware of ours and nothing else."""
     image = folder / "firmware.bin"
-    link = ["-m32", "-nostdlib", "-static", "-Wl,--oformat=binary,--build-id=none,-Ttext=0,-e0"]
-    subprocess.run(["cc", *link, SOURCES / source, "-o", image], check=True)
+    build_firmware(SOURCES / source, image)
     return ["-bios", image, "-vga", "none", *MACHINE]

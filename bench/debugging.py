@@ -1,4 +1,7 @@
-"""What gdb's commands cost: over a long call, and at a hot breakpoint. It prints Markdown."""
+"""What gdb's start and its commands cost: over a long call, and at a hot breakpoint.
+
+It prints Markdown.
+"""
 
 import argparse
 import re
@@ -9,8 +12,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from machines import BACKWALK, BENCH, record
-from measuring import TIMEOUT_SECONDS, Samples, print_table
+from machines import BACKWALK, BENCH, Guest, record
+from measuring import TIMEOUT_SECONDS, Samples, print_table, seconds_to_run
 
 import backwalk
 from builder.guests import build_kernel
@@ -48,6 +51,16 @@ def costs(path: Path, hits_in_gdb: int) -> Iterator[tuple[str, float]]:
         yield side, seconds * HITS / hits
 
 
+def starts(path: Path, vmlinux: Path) -> Iterator[tuple[str, float]]:
+    """From the command line to the value of a common member, with a cache that begins empty."""
+    script = ["-nx", "-batch", "-ex", "print init_task.pid"]
+    yield "plain", seconds_to_run("gdb", vmlinux, *script)
+    with tempfile.TemporaryDirectory() as cache:
+        gdb = ["env", f"BACKWALK_CACHE={cache}", BACKWALK, "gdb", str(path), str(vmlinux)]
+        for session in ("first", "second"):
+            yield session, seconds_to_run(*gdb, "--at", "end", "--", *script)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
@@ -60,10 +73,18 @@ def main() -> None:
         build_kernel([GUESTS / "moments.c", GUESTS / "boot.S"], kernel, "-m64", "-DPAGING=4")
         command = [*record(path), "-kernel", str(kernel), "-cpu", "max", *MACHINE]
         subprocess.run(command, timeout=TIMEOUT_SECONDS, check=False)
-        with backwalk.open(path) as recording:
-            recording.build_index()  # or gdb's stub would, beside what is measured
+        guest, boot = Guest(Path(name)), Path(name, "boot.db")
+        seconds_to_run(*record(boot), *guest.machine())
+        for each in (path, boot):
+            with backwalk.open(each) as recording:
+                recording.build_index()  # or gdb's stub would, beside what is measured
         for _ in range(options.rounds):
             samples.add(costs(path, options.hits_in_gdb), partial(print, file=sys.stderr))
+            samples.add(starts(boot, guest.symbols), partial(print, file=sys.stderr))
+    print_table(
+        ["`print init_task.pid`", "gdb alone", "first session", "second session", "ratio"],
+        [["", *map(samples.of, ("plain", "first", "second")), samples.ratio("plain", "second")]],
+    )
     in_ms = partial(samples.of, unit=" ms", scale=1e3)
     print_table(
         ["over a call of a million instructions", "`next`", "`reverse-next`", "ratio"],

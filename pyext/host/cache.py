@@ -1,4 +1,4 @@
-"""The recordings' part of the cache folder: what cannot go into a file, or is not ready to."""
+"""The cache folder: what cannot go into a recording or is not ready to, and indexes of symbols."""
 
 import hashlib
 import os
@@ -22,13 +22,23 @@ def top_folder() -> Path:
     return Path(os.environ.get("BACKWALK_CACHE") or platformdirs.user_cache_path("backwalk"))
 
 
-def folder_for(*identity: object) -> Path:
-    """It may not exist yet. Put the recording's path in `identity`: the rest can be forged."""
-    key = hashlib.sha256(ascii((ENGINE.stat().st_mtime_ns, identity)).encode()).hexdigest()
-    folder = top_folder().resolve() / "recordings" / key[:32]
+def _folder(part: str, identity: object) -> Path:
+    key = hashlib.sha256(ascii(identity).encode()).hexdigest()
+    folder = top_folder().resolve() / part / key[:32]
     with suppress(OSError):
         os.utime(folder)
     return folder
+
+
+def folder_for(*identity: object) -> Path:
+    """It may not exist yet. Put the recording's path in `identity`: the rest can be forged."""
+    return _folder("recordings", (ENGINE.stat().st_mtime_ns, identity))
+
+
+def folder_for_symbols(file: Path) -> Path:
+    """For the debuggers' indexes of a symbol file, as it is now. It may not exist yet."""
+    status = file.stat()
+    return _folder("symbols", (file.resolve(), status.st_size, status.st_mtime_ns))
 
 
 def make(folder: Path) -> None:

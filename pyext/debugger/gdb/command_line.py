@@ -7,6 +7,7 @@ from pathlib import Path
 from ...errors import Error
 from ...symbols.table import Symbols
 from ..launch import Launch, PrivateFolder
+from .name_index import STOP_USING_INDEXES, index_options
 
 # People save this path in their editor's settings, so the file must not move.
 GDB_SCRIPT = Path(__file__).parents[1] / "gdb_script.py"
@@ -22,4 +23,7 @@ def gdb_launch(folder: PrivateFolder, symbols: Symbols | None, architecture: str
         sources = folder.link("sources", symbols.path.absolute().parent)
         command += [f"--directory={sources}", f"{option}={symbols.path}"]
     command += ["-ex", f"set architecture {architecture}", "-ex", f"target remote {folder.socket}"]
-    return Launch([*command, "-x", str(GDB_SCRIPT)], dict(os.environ))
+    command += ["-x", str(GDB_SCRIPT)]
+    if symbols and (options := index_options(folder, symbols.debug_path)):
+        command += [*options, *STOP_USING_INDEXES]
+    return Launch(command, dict(os.environ))

@@ -33,10 +33,12 @@ from .errors import (
 )
 from .events import Event, EventKind
 from .linux.absent import AbsentEntry, AbsentKind
+from .linux.modules import Folders as _Folders
 from .linux.processes import AddressSpace, Process
 from .machine import Cpu, Machine
 from .recording import Recording
 from .registers import Registers
+from .symbols.loaded import Definition, LoadedFile, Location, SourceLine
 from .symbols.table import Symbols
 from .triggers import Stop, Trigger, Write
 from .x86.disassembly import Instruction
@@ -55,6 +57,7 @@ __all__ = [
     "CutOffWarning",
     "DamageError",
     "DamageWarning",
+    "Definition",
     "Difference",
     "DivergenceError",
     "DroppedError",
@@ -64,6 +67,8 @@ __all__ = [
     "EventKind",
     "FormatError",
     "Instruction",
+    "LoadedFile",
+    "Location",
     "Loss",
     "Machine",
     "Mapping",
@@ -75,6 +80,7 @@ __all__ = [
     "Registers",
     "ReplayError",
     "Shift",
+    "SourceLine",
     "StaleUse",
     "StaleVerdict",
     "Stop",
@@ -93,12 +99,18 @@ __all__ = [
 ]
 
 
-def open(path: str | os.PathLike[str], symbols: str | os.PathLike[str] | None = None) -> Recording:
+def open(
+    path: str | os.PathLike[str],
+    symbols: str | os.PathLike[str] | None = None,
+    modules: _Folders = (),
+) -> Recording:
     """Open a recording. Use the result in a `with` block, or call its `close`.
 
     `symbols` is the kernel's ELF file, such as vmlinux. Without it, you get addresses but no names.
+    `modules` is a folder, or several, with the `.ko` files of Linux's modules. Those beside vmlinux
+    are found without it.
 
     >>> with backwalk.open("run.db", symbols="vmlinux") as rec, rec.replay() as machine:
     ...     machine.seek(rec.end)
     """
-    return Recording(path, symbols)
+    return Recording(path, symbols, modules)

@@ -13,6 +13,7 @@ from .navigation import bisection, instructions, searches
 from .navigation.cursor import Cursor
 from .registers import Registers
 from .store import Store
+from .symbols.loaded import Definition, LoadedFile, Location
 from .symbols.table import Symbol, Symbols
 from .text.ranges import checked_address, whole_number
 from .triggers import Stop, Trigger, Write
@@ -276,9 +277,31 @@ class Machine:
     def name_at(self, address: int) -> str | None:
         """Return the symbol and the offset of an address, such as "do_exit+0x2c", or None.
 
-        If drgn is installed, this also covers the modules that Linux has loaded now.
+        This also covers the modules that Linux has loaded now.
         """
         return self._kernel.name_at(self, checked_address(address))
+
+    def locate(self, address: int) -> Location:
+        """Return the file, the symbol and the source lines that an address has now.
+
+        >>> machine.locate(machine.regs.pc).line
+        SourceLine(function='kfree', file='mm/slab_common.c', line=1012)
+        """
+        return self._kernel.files.locate(self, checked_address(address))
+
+    def files(self) -> list[LoadedFile]:
+        """List the files that are loaded now: the kernel, its modules, and the process's."""
+        return self._kernel.files.at(self)
+
+    def definitions(self, name: str, clones: bool = False) -> list[Definition]:
+        """List each symbol with this name that the kernel or a module ever has, with its times.
+
+        `clones` adds the compiler's copies of a function, such as `name.isra.0`.
+
+        >>> [(one.file.name, one.times) for one in machine.definitions("dummy_init_module")]
+        [('dummy', range(1466410512, 1467021937))]
+        """
+        return self._kernel.files.definitions(name, clones)
 
     def disassemble(self, place: int | str | None = None, count: int = 1) -> list[Instruction]:
         """Decode up to `count` instructions, in the mode that the CPU is in now.

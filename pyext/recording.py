@@ -24,6 +24,7 @@ from .errors import DamageWarning, ReplayError
 from .events import Event
 from .linux.absent import AbsentEntry
 from .linux.kernel import Kernel
+from .linux.modules import Folders, checked_folders
 from .linux.processes import Process
 from .machine import Machine
 from .recorder import timing
@@ -54,8 +55,12 @@ class Recording:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], symbols: str | os.PathLike[str] | None = None
+        self,
+        path: str | os.PathLike[str],
+        symbols: str | os.PathLike[str] | None = None,
+        modules: Folders = (),
     ) -> None:
+        folders = checked_folders(modules)
         linked = None if symbols is None else Symbols(Path(symbols))
         self._store = Store(path)
         try:
@@ -68,7 +73,7 @@ class Recording:
         self._machines: weakref.WeakSet[Machine] = weakref.WeakSet()
         self._placement = linked and placement.Placement(linked, self._store, self.replay)
         self._indexer = Indexer(self._store)
-        self._kernel = Kernel(self._store, lambda: self.symbols, self.replay)
+        self._kernel = Kernel(self._store, lambda: self.symbols, self.replay, folders)
         self._queries = Queries(self._store, self._indexer, self._kernel, self.replay)
 
     def close(self) -> None:

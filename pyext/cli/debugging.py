@@ -20,9 +20,9 @@ from ..errors import ArgumentError
 from ..gdbstub import long_commands, server
 from ..gdbstub.description import architecture_of
 from ..gdbstub.wire import Wire
-from ..recording import Recording
 from .options import (
     at_option,
+    opened,
     recording_argument,
     starting_time,
     symbols_argument,
@@ -35,7 +35,7 @@ _DEBUGGER_ARGUMENTS = "backwalk.debugger_arguments"
 
 @contextmanager
 def _session(path: str, symbol_file: Path | None, at: str | None) -> Iterator[Session]:
-    with Recording(path, symbol_file) as recording:
+    with opened(path, symbol_file) as recording:
         time = starting_time(at, recording)
         machine = recording.replay()
         machine.seek(time)

@@ -7,9 +7,8 @@ from pathlib import Path
 import click
 
 from ..linux.program import import_drgn
-from ..recording import Recording
 from ..text.notation import parse_time
-from .options import recording_argument, symbols_option
+from .options import opened, recording_argument, symbols_option
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -33,7 +32,7 @@ def drgn(path: str, words: tuple[str, ...], symbols: Path | None, at: str) -> No
     if script and not Path(script).is_file():
         raise click.UsageError(f"the script {script} does not exist")
     library = import_drgn()
-    with Recording(path, symbol_file) as recording:
+    with opened(path, symbol_file) as recording:
         machine = recording.replay()
         machine.seek(parse_time(at, recording))
         names = {"prog": machine.program, "rec": recording, "machine": machine}

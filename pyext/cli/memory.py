@@ -6,11 +6,11 @@ import click
 
 from ..listings import spaces
 from ..listings.processes import process_table
-from ..recording import Recording
 from ..text.notation import parse_address, parse_time
 from .options import (
     check_is_no_file,
     json_option,
+    opened,
     recording_argument,
     space_options,
     symbols_argument,
@@ -30,7 +30,7 @@ _user_option = click.option("--user", is_flag=True, help="Only the pages that us
 @json_option
 def ps(path: str, symbol_file: Path | None, user: bool, as_json: bool) -> None:
     """List the processes that lived in a Linux guest."""
-    with Recording(path, symbol_file) as recording:
+    with opened(path, symbol_file) as recording:
         found = [process for process in recording.processes() if process.spaces or not user]
     print_listing(found, as_json, process_table, "no process was started")
 
@@ -50,7 +50,7 @@ def mappings(
 ) -> None:
     """Show which virtual addresses ever led to a physical address, which is hex."""
     paddr = parse_address(address)
-    with Recording(path, symbols) as recording:
+    with opened(path, symbols) as recording:
         found = recording.mappings(paddr, cr3, pid)
     print_listing(found, as_json, spaces.mappings_table, f"no page table ever maps {paddr:#x}")
 
@@ -75,7 +75,7 @@ def working_set(
     as_json: bool,
 ) -> None:
     """Show the pages that gained their accessed or dirty bit between two times."""
-    with Recording(path, symbols) as recording:
+    with opened(path, symbols) as recording:
         span = parse_time(start, recording), parse_time(end, recording)
         pages = recording.working_set(*span, cr3, pid, exact)
     nothing = "no page is used then" if exact else "no page gains A or D then; see also --exact"
@@ -100,7 +100,7 @@ def space(
     as_json: bool,
 ) -> None:
     """Show all that an address space maps at a time."""
-    with Recording(path, symbols) as recording:
+    with opened(path, symbols) as recording:
         regions = recording.address_space(parse_time(at, recording), cr3, pid, user, cpu)
     print_listing(regions, as_json, spaces.regions_table, "no such page is mapped then")
 
@@ -125,7 +125,7 @@ def diff(
     as_json: bool,
 ) -> None:
     """Show how an address space differs between two times."""
-    with Recording(path, symbols) as recording:
+    with opened(path, symbols) as recording:
         times = parse_time(start, recording), parse_time(end, recording)
         found = recording.space_diff(*times, cr3, pid, user, cpu)
     print_listing(found, as_json, spaces.differences_table, "nothing differs")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ from ..text.notation import parse_address, parse_count, parse_time
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
 _SYMBOLS = "backwalk.symbols"
+_MODULES = "backwalk.modules"
 _LONGEST_TIMEOUT = 10**9
 
 
@@ -47,9 +48,6 @@ class Seconds(click.FloatRange):
 
 
 recording_argument = click.argument("path", metavar="RECORDING")
-symbols_option = click.option(
-    "--symbols", type=Path, metavar="FILE", help="The kernel's ELF file, such as vmlinux."
-)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 at_option = click.option(
     "--at",
@@ -72,6 +70,33 @@ cpus_option = click.option(
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Replay on this Dask cluster, such as tcp://HOST:8786."
 )
+
+
+def _keep_modules(context: click.Context, _one: click.Parameter, folders: Sequence[Path]) -> None:
+    context.meta[_MODULES] = folders
+
+
+_modules_option = click.option(
+    "--modules",
+    type=Path,
+    multiple=True,
+    metavar="DIR",
+    expose_value=False,
+    callback=_keep_modules,
+    help="Look for Linux's .ko files here too, not only beside vmlinux; may be repeated.",
+)
+
+
+def opened(path: str | Path, symbol_file: str | Path | None) -> Recording:
+    """With the folders of --modules, which every command has that takes a symbol file."""
+    return Recording(path, symbol_file, click.get_current_context().meta.get(_MODULES, ()))
+
+
+def symbols_option(command: _Command) -> _Command:
+    option = click.option(
+        "--symbols", type=Path, metavar="FILE", help="The kernel's ELF file, such as vmlinux."
+    )
+    return option(_modules_option(command))
 
 
 def symbols_either_way(name: str) -> Callable[[_Command], _Command]:
@@ -99,7 +124,7 @@ def symbols_either_way(name: str) -> Callable[[_Command], _Command]:
         callback=keep,
         help="The kernel's ELF file, such as vmlinux; the same as SYMBOL_FILE.",
     )
-    return lambda command: argument(option(command))
+    return lambda command: argument(option(_modules_option(command)))
 
 
 symbols_argument = symbols_either_way("symbol_file")

@@ -22,6 +22,7 @@ from .options import (
     check_is_no_file,
     cpus_option,
     json_option,
+    opened,
     recording_argument,
     space_options,
 )
@@ -82,7 +83,7 @@ def pte(
             "--entry names one entry, so it goes with no --cr3, --pid or --level"
         )
     name = None if bit is None else bit_or_frame(bit)
-    with Recording(path, symbols) as recording:
+    with opened(path, symbols) as recording:
         chosen = chosen_cpus(cpus or None, recording.cpus)
         number = parse_address(address) if entry else address_in(address, recording)
         first, last = parse_time(start, recording), parse_time(end, recording)

@@ -7,8 +7,7 @@ import click
 
 from ..debugger.shell.interpreter import new_session, run_line
 from ..errors import Error
-from ..recording import Recording
-from .options import at_option, recording_argument, starting_time, symbols_argument
+from .options import at_option, opened, recording_argument, starting_time, symbols_argument
 from .output import EXIT_REFUSED, say
 
 
@@ -19,7 +18,7 @@ from .output import EXIT_REFUSED, say
 def shell(path: str, symbol_file: Path | None, at: str | None) -> int:
     """Explore a recording with no debugger. Commands may also come from a pipe."""
     failed = False
-    with Recording(path, symbol_file) as recording:
+    with opened(path, symbol_file) as recording:
         session = new_session(recording)
         session.machine.seek(starting_time(at, recording))
 

@@ -5,8 +5,7 @@ from pathlib import Path
 import click
 
 from ..listings.stale import findings_among, no_finding, search_of, stale_report, unjudged_note
-from ..recording import Recording
-from .options import jobs_option, json_option, recording_argument, symbols_argument
+from .options import jobs_option, json_option, opened, recording_argument, symbols_argument
 from .output import EXIT_UNSOUND, print_listing, say
 
 
@@ -36,7 +35,7 @@ def stale(
     as_json: bool,
 ) -> int:
     """Find missing TLB flushes, by the accesses that went through stale entries."""
-    with Recording(path, symbol_file) as recording:
+    with opened(path, symbol_file) as recording:
         search = search_of(recording, jobs)
         findings = findings_among(search.uses)
         print_listing(

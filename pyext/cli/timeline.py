@@ -7,8 +7,7 @@ import click
 
 from ..analysis.paging import questions
 from ..errors import ArgumentError
-from ..recording import Recording
-from .options import address_in, check_is_no_file, recording_argument, space_options
+from .options import address_in, check_is_no_file, opened, recording_argument, space_options
 from .output import say
 
 _OPENING = b"<!doctype html"
@@ -46,7 +45,7 @@ def timeline(
     """Draw the life of some pages as one self-contained HTML page. VADDR is hex or a symbol."""
 
     def page() -> bytes:
-        with Recording(path, symbols) as recording:
+        with opened(path, symbols) as recording:
             vaddrs = [address_in(address, recording) for address in addresses]
             for vaddr in vaddrs:
                 questions.check_address(recording.paging_modes, vaddr)

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
-from ..recording import Recording
 from ..text.notation import parse_address, parse_range, parse_time
 from .options import (
     address_in,
     cpus_option,
     jobs_option,
+    opened,
     recording_argument,
     scheduler_option,
     space_options,
@@ -68,7 +68,7 @@ def trace(
     """Write the memory accesses of a span to a Parquet file."""
     if count == (output is not None):
         raise click.UsageError("give either -o FILE or --count")
-    with Recording(path, symbols) as recording:
+    with opened(path, symbols) as recording:
         locate = parse_address if physical else partial(address_in, recording=recording)
         wanted = [parse_range(text, locate) for text in ranges]
         span = parse_time(start, recording), parse_time(end, recording)

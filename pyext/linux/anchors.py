@@ -16,7 +16,7 @@ def placements(kernel: Kernel, trigger: Trigger) -> Placements:
     return [
         (
             replace(trigger, address=load.symbol.address + offset, anchor=load.symbol),
-            range(load.start, load.end),
+            load.times,
         )
         for load in kernel.loads_of(anchor.name)
     ]

@@ -1,16 +1,18 @@
 """The recorded kernel as its symbol file shows it. A recording and its machines share one."""
 
-import warnings
-from collections.abc import Callable
-from contextlib import closing, suppress
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..errors import ArgumentError, Error, SymbolWarning, TimeError
+from ..errors import ArgumentError
 from ..store import Store
+from ..symbols.loaded import Definition
 from ..symbols.table import Symbol, Symbols
 from . import program
-from .modules import LoadedSymbol, ModuleHistory
+from .files import LoadedFiles
+from .modules import ModuleHistory
 from .page_allocator import PageAllocator
 from .per_cpu import PerCpuAreas
 from .processes import Process, is_isolated, processes_in
@@ -20,8 +22,6 @@ from .views import KernelReplay
 if TYPE_CHECKING:
     import drgn
 
-_Found = TypeVar("_Found")
-
 
 class Kernel:
     def __init__(
@@ -29,12 +29,13 @@ class Kernel:
         store: Store,
         symbols: Callable[[], Symbols | None],
         replay: Callable[[], KernelReplay],
+        module_folders: Sequence[Path] = (),
     ) -> None:
         self.symbols = symbols
         self._store = store
         self._replay = replay
-        self._has_warned = False
-        self._modules = ModuleHistory()
+        modules = ModuleHistory(store, symbols, lambda: self._scout, module_folders)
+        self.files = LoadedFiles(symbols, modules)
         # With the end that the recording had then.
         self._processes: tuple[int, list[Process]] | None = None
 
@@ -104,43 +105,9 @@ class Kernel:
         self._scout.seek(time)
         return PageAllocator(self._scout)
 
-    @cached_property
-    def _obstacle(self) -> str | None:
-        """Why the symbols of modules cannot be read."""
-        try:
-            program.import_drgn()
-        except Error:
-            return "the symbols of modules need drgn: pip install 'backwalk[linux]'"
-        return None
-
-    def _in_modules(
-        self, machine: KernelReplay, find: Callable[["drgn.Program"], _Found | None]
-    ) -> _Found | None:
-        if not self._obstacle:
-            try:
-                its_program = machine.program
-            except ArgumentError as error:
-                if not self._store.live:  # or the kernel may be yet to start
-                    self._obstacle = f"the symbols of modules cannot be read: {error}"
-            else:
-                return find(its_program)
-        return None
-
     def name_at(self, when: KernelReplay | int, address: int) -> str | None:
         """`when` is a machine or a time, since modules come and go."""
-        symbols = self.symbols()
-        name = symbols.name_at(address) if symbols else None
-        if name or not (program.MODULES_FROM <= address < program.MODULES_UNTIL and self._is_linux):
-            return name
-        with suppress(TimeError):  # a flight recorder may have dropped it by now
-            if isinstance(when, int):
-                self._scout.seek(when)
-            machine = self._scout if isinstance(when, int) else when
-            name = self._in_modules(machine, partial(program.name_in_module, address=address))
-        if self._obstacle and not self._has_warned:
-            self._has_warned = True
-            warnings.warn(self._obstacle, SymbolWarning, stacklevel=3)
-        return name
+        return self.files.locate(when, address).name
 
     def symbol(self, machine: KernelReplay, name: str, cpu: int | None = None) -> Symbol:
         """If its module is not loaded now, the address is from the next load, or else the last.
@@ -154,21 +121,14 @@ class Kernel:
             return PerCpuAreas(symbols).copy_of(machine, machine.cpu if cpu is None else cpu, found)
         if not self._is_linux:
             return symbols.named(name)
-        if found := self._in_modules(machine, partial(program.symbol_in_module, name=name)):
-            return found
         if loads := self.loads_of(name):
-            return next((load for load in loads if load.end > machine.time), loads[-1]).symbol
-        rest = f", and {self._obstacle}" if self._obstacle else ", and nor has any module"
-        raise ArgumentError(f"{symbols.path} has no symbol {name!r}{rest}")
+            coming = (load for load in loads if load.times.stop > machine.time)
+            return next(coming, loads[-1]).symbol
+        rest = self.files.modules.obstacle or "nor has any module"
+        raise ArgumentError(f"{symbols.path} has no symbol {name!r}, and {rest}")
 
-    def loads_of(self, name: str) -> list[LoadedSymbol]:
+    def loads_of(self, name: str) -> list[Definition]:
         """Each load of a module with a symbol of this name. It is empty for the kernel's own."""
         if not self._is_linux or self.needed_symbols("a name").find(name):
             return []
-        self._store.refresh()
-        span = self._store.start, self._store.end
-
-        def find(_program: "drgn.Program") -> list[LoadedSymbol]:
-            return self._modules.loads_of(name, self._scout, *span)
-
-        return self._in_modules(self._scout, find) or []
+        return self.files.definitions(name)

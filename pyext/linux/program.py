@@ -11,9 +11,8 @@ from ..errors import ArgumentError, Error, ReplayError
 from ..registers import Registers
 from ..store import signed
 from ..symbols import kernel_memory
-from ..symbols.table import Symbol, Symbols
+from ..symbols.table import Symbols
 from ..symbols.views import MachineState, Replay
-from ..text.notation import printable
 from ..x86.control import CR4_LA57
 from ..x86.entries import PAGE_SIZE
 from . import crash_notes
@@ -154,16 +153,3 @@ def current_task(program: "drgn.Program", per_cpu_offset: int) -> "drgn.Object":
     address = ((task.address_ or 0) + per_cpu_offset) % 2**64
     found: drgn.Object = import_drgn().Object(program, task.type_, address=address)
     return found.read_()
-
-
-def symbol_in_module(program: "drgn.Program", name: str) -> Symbol | None:
-    for symbol in _module_symbols(program, name, None, True):
-        return Symbol(symbol.address, symbol.size, name)
-    return None
-
-
-def name_in_module(program: "drgn.Program", address: int) -> str | None:
-    for symbol in _module_symbols(program, None, address, True):
-        offset = address - symbol.address
-        return printable(f"{symbol.name}+{offset:#x}" if offset else symbol.name)
-    return None

@@ -1,8 +1,10 @@
 """Names for code addresses, from an ELF file."""
 
+import re
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +15,10 @@ from ..errors import ArgumentError
 from ..text.notation import printable
 from .elf_files import debug_file_of, opened_elf
 
-_LABEL, _OBJECT, _FUNCTION = 0, 1, 2
+_LABEL, _OBJECT, _FUNCTION, _INDIRECT_FUNCTION = 0, 1, 2, 10
+_KINDS = (_LABEL, _OBJECT, _FUNCTION, _INDIRECT_FUNCTION)
+# What GCC and Clang add to the name of a function when they make a special copy of it.
+_CLONE_SUFFIXES = re.compile(r"(?:\.(?:isra|constprop|part|lto_priv|llvm)(?:\.\d+)?)+")
 
 
 class Symbol(NamedTuple):
@@ -23,6 +28,39 @@ class Symbol(NamedTuple):
     size: int
     name: str
 
+    def name_of(self, address: int) -> str:
+        """Such as "write_back+0x2c", for an address within it."""
+        return f"{self.name}+{address - self.address:#x}" if address != self.address else self.name
+
+
+class SymbolTable:
+    """Finds symbols by address and by name. Of two aliases, the later one names the address."""
+
+    def __init__(self, symbols: Iterable[Symbol]) -> None:
+        self.by_address = sorted(symbols, key=lambda symbol: (symbol.address, -symbol.size))
+        self._addresses = [symbol.address for symbol in self.by_address]
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[Symbol]]:
+        found = defaultdict(list)
+        for symbol in self.by_address:
+            found[symbol.name.partition(".")[0]].append(symbol)
+        return found
+
+    def at(self, address: int) -> Symbol | None:
+        index = bisect_right(self._addresses, address) - 1
+        if index < 0 or address - self._addresses[index] >= self.by_address[index].size:
+            return None
+        return self.by_address[index]
+
+    def named(self, name: str, clones: bool = False) -> list[Symbol]:
+        return [
+            symbol
+            for symbol in self._by_stem.get(name.partition(".")[0], [])
+            if symbol.name == name
+            or (clones and _CLONE_SUFFIXES.fullmatch(symbol.name.removeprefix(name)))
+        ]
+
 
 class Symbols:
     """The symbol table of a kernel's ELF file. Get it from `Recording.symbols`.
@@ -31,14 +69,20 @@ class Symbols:
     addresses of the symbols include that offset. Iterating gives each `Symbol`, by address.
     """
 
-    def __init__(self, path: Path, offset: int = 0) -> None:
+    def __init__(self, path: Path, offset: int = 0, debug_path: Path | None = None) -> None:
         self.path = path
         self.offset = offset
+        self._debug_path = debug_path
         with opened_elf(path) as elf:
             self.bits: int = elf.elfclass
             is_linked = elf["e_type"] != "ET_REL"
             loaded = [one for one in elf.iter_sections() if one["sh_flags"] & SH_FLAGS.SHF_ALLOC]
         self._sections: dict[str, int] = {section.name: section["sh_addr"] for section in loaded}
+        self._extents = [
+            range(section["sh_addr"], section["sh_addr"] + section["sh_size"])
+            for section in loaded
+            if not section["sh_flags"] & SH_FLAGS.SHF_TLS
+        ]
         self._code = [
             range(section["sh_addr"], section["sh_addr"] + section["sh_size"])
             for section in loaded
@@ -47,7 +91,7 @@ class Symbols:
         if ".modinfo" in self._sections and not is_linked:
             raise ArgumentError(
                 f"{path} is a Linux module; give the kernel's vmlinux, "
-                "and the symbols of its modules are read from the guest's memory"
+                "and name the module's folder with --modules if it is not beside that"
             )
         if not is_linked:
             raise ArgumentError(f"{path} is an object file; give the linked kernel")
@@ -55,7 +99,7 @@ class Symbols:
     @cached_property
     def debug_path(self) -> Path:
         """The file with the debug information: `path`, or the one that a stripped `path` names."""
-        return debug_file_of(self.path)
+        return self._debug_path or debug_file_of(self.path)
 
     @property
     def linux_text(self) -> int:
@@ -76,11 +120,18 @@ class Symbols:
         """Whether an address lies in one of the executable sections."""
         return any(address - self.offset in section for section in self._code)
 
+    def holds(self, address: int) -> bool:
+        """Whether an address lies in one of the sections that are loaded at the offset."""
+        linked = address - self.offset
+        return linked >= self.linux_text and any(linked in extent for extent in self._extents)
+
     def _read(self) -> Iterator[Symbol]:
         text = self.linux_text
         with opened_elf(self.debug_path) as elf:
             ends = [section["sh_addr"] + section["sh_size"] for section in elf.iter_sections()]
-            for table in elf.iter_sections("SHT_SYMTAB"):
+            # A stripped library still names what it exports.
+            tables = list(elf.iter_sections("SHT_SYMTAB")) or elf.iter_sections("SHT_DYNSYM")
+            for table in tables:
                 names = elf.get_section(table["sh_link"]).data()
                 # pyelftools takes many seconds to parse a kernel's symbols one by one.
                 for row in struct.iter_unpack(
@@ -89,7 +140,7 @@ class Symbols:
                     at, kind, section, address, size = (
                         row if self.bits == 64 else (row[0], *row[3:], *row[1:3])
                     )
-                    if at and kind & 15 in (_LABEL, _OBJECT, _FUNCTION) and 0 < section < len(ends):
+                    if at and kind & 15 in _KINDS and 0 < section < len(ends):
                         name = names[at : names.index(0, at)].decode(errors="replace")
                         # A label in assembly has no size, and reaches to the next symbol.
                         size = size or ends[section] - address
@@ -97,24 +148,28 @@ class Symbols:
                         yield Symbol(moved, size, printable(name))
 
     @cached_property
-    def _sorted(self) -> list[Symbol]:
+    def _table(self) -> SymbolTable:
         try:
-            return sorted(self._read(), key=lambda symbol: (symbol.address, -symbol.size))
+            return SymbolTable(self._read())
         except ArgumentError:
             raise
         except (ValueError, struct.error) as error:
             raise ArgumentError(f"the symbol table of {self.path} is damaged") from error
 
     def __iter__(self) -> Iterator[Symbol]:
-        return iter(self._sorted)
+        return iter(self._table.by_address)
 
     def names(self) -> Iterator[str]:
         """Yield the name of each symbol."""
-        return (symbol.name for symbol in self._sorted)
+        return (symbol.name for symbol in self._table.by_address)
 
     def find(self, name: str) -> Symbol | None:
         """Return the symbol with this name, or None."""
-        return next((symbol for symbol in self._sorted if symbol.name == name), None)
+        return next(iter(self._table.named(name)), None)
+
+    def find_all(self, name: str, clones: bool = False) -> list[Symbol]:
+        """List the symbols with this name. `clones` adds copies such as `name.isra.0`."""
+        return self._table.named(name, clones)
 
     def named(self, name: str) -> Symbol:
         """Return the symbol with this name, or raise `ArgumentError`."""
@@ -129,14 +184,14 @@ class Symbols:
     def entry_stubs(self) -> list[tuple[int, int]]:
         """List the start and the end of each of Linux's stubs for exceptions and interrupts."""
         prefixes = ("asm_exc_", "asm_sysvec_", "asm_common_interrupt", "asm_spurious_interrupt")
-        found = self._sorted if self.linux_text and self.bits == 64 else []
+        found = self._table.by_address if self.linux_text and self.bits == 64 else []
         return [(at, at + size) for at, size, name in found if name.startswith(prefixes)]
+
+    def symbol_at(self, address: int) -> Symbol | None:
+        """Return the symbol that covers an address, or None."""
+        return self._table.at(address)
 
     def name_at(self, address: int) -> str | None:
         """Return the symbol and the offset of an address, such as "write_back+0x2c", or None."""
-        index = bisect_right(self._sorted, address, key=lambda symbol: symbol.address) - 1
-        if index < 0 or address - self._sorted[index].address >= self._sorted[index].size:
-            return None
-        symbol = self._sorted[index]
-        offset = address - symbol.address
-        return f"{symbol.name}+{offset:#x}" if offset else symbol.name
+        symbol = self._table.at(address)
+        return symbol.name_of(address) if symbol else None

@@ -11,6 +11,7 @@ from backwalk.triggers import Trigger
 
 from .course import Course, limited
 from .description import Architecture
+from .libraries import Libraries
 from .threads import Threads
 from .wire import Wire
 
@@ -37,6 +38,7 @@ class Connection:
     # Until the next prompt: the CPUs that the breakpoint at an address is for. Those under None
     # are for every address that is not listed. Without an entry, it is for all CPUs.
     breakpoint_cpus: dict[int | None, list[int]] = field(default_factory=dict)
+    libraries: Libraries = field(default_factory=Libraries)
     course: Course | None = None
     last_stop: str = ""
     asked_which_thread: bool = False

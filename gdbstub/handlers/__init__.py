@@ -1,5 +1,14 @@
 """The packet handlers, a module for each feature. Importing one registers its handlers."""
 
-from . import execution, front_end, general, monitor, state, threads, triggers
+from . import execution, front_end, general, libraries, monitor, state, threads, triggers
 
-__all__ = ["execution", "front_end", "general", "monitor", "state", "threads", "triggers"]
+__all__ = [
+    "execution",
+    "front_end",
+    "general",
+    "libraries",
+    "monitor",
+    "state",
+    "threads",
+    "triggers",
+]

@@ -2,7 +2,7 @@
 
 import re
 
-from backwalk.debugger.front_end import KERNEL_MOVED
+from backwalk.debugger.front_end import FILES_CHANGED, KERNEL_MOVED
 from backwalk.engine.protocol import StopReason
 from backwalk.errors import Error
 from backwalk.symbols import isolation
@@ -10,11 +10,13 @@ from backwalk.triggers import Stop, Trigger
 
 from ..connection import FAILED, OK, THREAD, Connection, handles
 from ..course import Course, Resume
+from ..libraries import HeldStop
 from ..threads import cpu_of, thread_id
 from .triggers import SOFTWARE
 
 _ACTION = re.compile(f"([cs]|[CS][0-9a-fA-F]{{2}})(?::{THREAD})?")
 _NO_SIGNAL, _SIGINT, _SIGTRAP = 0, 2, 5
+_NEW_LIBRARIES = f"T{_SIGTRAP:02x}library:;"
 _WATCH_FIELDS = {StopReason.WRITE: "watch", StopReason.READ: "rwatch", StopReason.ACCESS: "awatch"}
 # QEMU's flags for single steps.
 _STEP_ENABLE, _STEP_NO_IRQ, _STEP_NO_TIMER = 1, 2, 4
@@ -99,6 +101,20 @@ def _has_misplaced_triggers(connection: Connection) -> bool:
     return any(trigger.address >= symbols.linux_text for trigger in connection.all_triggers)
 
 
+def _paused(connection: Connection) -> str:
+    """The debugger takes in the files that are loaded now, and resumes."""
+    return _for_lldb(FILES_CHANGED) if connection.is_lldb else _NEW_LIBRARIES
+
+
+def _after_libraries(connection: Connection, resume: Resume, cpu: int, reply: str) -> str:
+    """gdb must have the new files before it looks at a stop, and a reply can have one reason."""
+    libraries = connection.libraries
+    if connection.is_gdb and reply != _NEW_LIBRARIES and libraries.are_stale(connection.session):
+        libraries.held = HeldStop(connection.machine.time, resume.backwards, cpu, reply)
+        return _NEW_LIBRARIES
+    return reply
+
+
 def _interrupted(connection: Connection) -> str:
     connection.wire.poll()
     connection.wire.interrupted = False
@@ -149,9 +165,14 @@ def _move(connection: Connection, resume: Resume) -> tuple[str, int | None]:
         return _halted(connection, KERNEL_MOVED), None
     lifted = _lifted(connection, resume.stepped)
     meant = resume if connection.session.has_several_cpus else resume._replace(alone=None)
-    stop = course.resume(meant, limit, connection.all_triggers, lifted)
+    pause = limit
+    if resume.stepped is None and course.unfinished is None:
+        if connection.libraries.are_stale(connection.session):
+            return _paused(connection), None
+        pause = connection.libraries.pause_before(connection.session, course.origin, limit)
+    stop = course.resume(meant, pause, connection.all_triggers, lifted)
     if not stop:
-        return _at_edge(connection, resume), None
+        return _at_edge(connection, resume) if pause == limit else _paused(connection), None
     return _report(connection, stop), None if stop.address is None else stop.cpu
 
 
@@ -159,6 +180,9 @@ def _resume(connection: Connection, resume: Resume) -> str:
     session = connection.session
     if connection.aim is not None:
         resume = resume._replace(backwards=True)
+    held, connection.libraries.held = connection.libraries.held, None
+    if held and (held.time, held.backwards) == (connection.machine.time, resume.backwards):
+        return _on_thread(connection, held.cpu, held.reply)
     stepped = resume.stepped
     if resume.alone is None:
         connection.threads.named.clear()
@@ -184,7 +208,7 @@ def _resume(connection: Connection, resume: Resume) -> str:
     session.selected = cpu
     if resume.alone is not None and cpu not in resume.alone:
         cpu = min(resume.alone) if stepped is None else stepped
-    return _on_thread(connection, cpu, reply)
+    return _on_thread(connection, cpu, _after_libraries(connection, resume, cpu, reply))
 
 
 @handles(r"\?")

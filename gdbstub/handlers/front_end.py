@@ -6,7 +6,7 @@ pyext/debugger/front_end.py is the other end.
 import json
 from collections.abc import Callable
 
-from backwalk.debugger import calls
+from backwalk.debugger import calls, loaded_files
 from backwalk.debugger.commands import COMMANDS, choices, execute
 from backwalk.debugger.gdb import entry_frames
 from backwalk.errors import ArgumentError, Error
@@ -24,9 +24,16 @@ _ONLY_BY_MONITOR = ("help", "where")
 _REAL_MODE_REACH = 1 << 20
 
 
+def _may_load_modules(connection: Connection) -> bool:
+    session = connection.session
+    is_linux = bool(session.symbols and session.symbols.linux_text)
+    return is_linux and (session.recording.live or loaded_files.has_modules(session.machine))
+
+
 def _describe(connection: Connection, _nothing: str) -> Answer:
     return {
         "several_cpus": connection.session.has_several_cpus,
+        "may_load_modules": _may_load_modules(connection),
         "commands": [
             {key: getattr(one, key) for key in ("name", "parameters", "example", "description")}
             for one in COMMANDS
@@ -51,6 +58,32 @@ def _kernel(connection: Connection, known_offset: str) -> Answer:
         }
     session.known_offset = symbols.offset
     return {"may_move": may_move and bool(symbols.linux_text), "kernel": kernel}
+
+
+def _files(connection: Connection, state: str) -> Answer:
+    """The files that belong beside the symbol file now, unless the debugger has just those.
+
+    With "shown", the user sees this stop. gdb reads the list itself, and so takes it in.
+    """
+    session, libraries = connection.session, connection.libraries
+    if state == "shown":
+        libraries.note_shown_stop(session)
+    wanted = libraries.wanted(session)
+    is_new = wanted != libraries.known
+    if connection.is_lldb:
+        libraries.known = wanted
+    return {
+        "files": [
+            {
+                "path": str(file.path.absolute()),
+                "debug_path": str(file.debug_path.absolute()),
+                "offset": file.offset,
+            }
+            for file in wanted
+        ]
+        if is_new or state == "all"
+        else None
+    }
 
 
 def _choices(connection: Connection, parameter: str) -> Answer:
@@ -176,6 +209,7 @@ def _decode(connection: Connection, place: str, syntax: str, thread: str) -> str
 _REQUESTS: dict[str, Callable[[Connection, str], Answer]] = {
     "describe": _describe,
     "kernel": _kernel,
+    "files": _files,
     "choices": _choices,
     "count": _count,
     "symbol": _symbol,

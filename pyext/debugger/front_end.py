@@ -18,6 +18,8 @@ _HEX = re.compile(r"[0-9a-fA-F]+")
 
 # Why the stub refuses to run with breakpoints that were placed before a live guest's kernel was.
 KERNEL_MOVED = "the kernel has started, and its symbols must move before the replay can go on"
+# Why the stub pauses a run of LLDB's, which its stop hook then takes up again.
+FILES_CHANGED = "other files are loaded now"
 
 
 class CommandError(Exception):

@@ -124,8 +124,11 @@ class BackwalkCommand(gdb.Command):
             _kernel.relocate(_backwalk)
             _backwalk.tell_selected_thread()
             thread = _backwalk.selected_thread()
-            if _backwalk.run(self._command, argument):
+            has_moved = _backwalk.run(self._command, argument)
+            if has_moved:
                 _catch_up()
+            backwalk_update_files()
+            if has_moved:
                 # `thread N` tells an IDE too, and shows the frame.
                 is_same = _backwalk.selected_thread() == thread
                 gdb.execute("frame" if is_same else f"thread {gdb.selected_thread().num}")
@@ -133,6 +136,7 @@ class BackwalkCommand(gdb.Command):
             raise gdb.GdbError(str(error)) from None
         except KeyboardInterrupt:
             _catch_up()  # it may have moved all the same
+            backwalk_update_files()
             raise
 
     def complete(self, text: str, word: str | None) -> Any:
@@ -236,6 +240,7 @@ def _load_symbols(kernel: dict[str, Any]) -> None:
             point.enabled = False
         _quietly("with confirm off -- symbol-file")
         _quietly(f"with confirm off -- add-symbol-file {path} -o {kernel['offset']:#x}{unmoved}")
+        _quietly("sharedlibrary")  # which went with the old symbols
     finally:
         for point in enabled:
             if point.is_valid():
@@ -277,6 +282,29 @@ class _CodeSource:
 
 
 backwalk_code = _CodeSource()
+
+
+def backwalk_update_files(_event: object = None) -> None:
+    """Modules, programs and libraries. During a run, the stub has gdb update them by itself."""
+    try:
+        with suppress(front_end.CommandError):  # the target is running, or gone
+            if _backwalk.ask("files shown")["files"] is not None:
+                _quietly("sharedlibrary")
+    finally:
+        backwalk_code.use_memory()
+
+
+def _file_loaded(event: gdb.NewObjFileEvent) -> None:
+    # gdb now places every breakpoint anew, and would disable those whose code it cannot read.
+    backwalk_code.use_file()
+    loaded = event.new_objfile
+    if loaded.owner or not loaded.username or loaded.username.endswith(".ko"):
+        return
+    with suppress(front_end.CommandError):
+        for file in _backwalk.ask("files all")["files"]:
+            is_split = file["path"] == loaded.username != file["debug_path"]
+            if is_split and not any(other.owner == loaded for other in gdb.objfiles()):
+                loaded.add_separate_debug_file(file["debug_path"])
 
 
 def backwalk_relocate_kernel(_event: object = None) -> None:
@@ -344,7 +372,14 @@ with suppress(ImportError):  # before gdb 13
 # Otherwise gdb would report a refused write as memory that it cannot access.
 _quietly("set may-write-memory off")
 _quietly("set may-call-functions off")
+# The stub names files of this machine.
+_quietly("set sysroot")
+if _stub["may_load_modules"]:
+    _quietly("set breakpoint pending on")
 _kernel.relocate(_backwalk)
+gdb.events.new_objfile.connect(_file_loaded)
+gdb.events.stop.connect(backwalk_update_files)
+backwalk_update_files()
 if _kernel.placed and _kernel.placed["offset"]:
     gdb.execute("frame")
 for _name in ("break", "tbreak", "hbreak", "thbreak", "dprintf"):

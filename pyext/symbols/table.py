@@ -77,7 +77,8 @@ class Symbols:
             self.bits: int = elf.elfclass
             is_linked = elf["e_type"] != "ET_REL"
             loaded = [one for one in elf.iter_sections() if one["sh_flags"] & SH_FLAGS.SHF_ALLOC]
-        self._sections: dict[str, int] = {section.name: section["sh_addr"] for section in loaded}
+        self._in_order: list[tuple[str, int]] = [(one.name, one["sh_addr"]) for one in loaded]
+        self._sections = dict(self._in_order)
         self._extents = [
             range(section["sh_addr"], section["sh_addr"] + section["sh_size"])
             for section in loaded
@@ -112,6 +113,10 @@ class Symbols:
         """The sections that KASLR does not move, such as the per-CPU data, with their addresses."""
         return {name: at for name, at in self._sections.items() if at < self.linux_text}
 
+    def section_addresses(self, name: str | None = None) -> list[int]:
+        """List the addresses of all loaded sections, or of those with a name, at the offset."""
+        return [at + self.offset for its_name, at in self._in_order if name in (None, its_name)]
+
     def is_per_cpu(self, symbol: Symbol) -> bool:
         """Whether a symbol is a per-CPU variable, whose address is only an offset from GS."""
         return self.bits == 64 and symbol.address < self.linux_text
@@ -141,7 +146,11 @@ class Symbols:
                         row if self.bits == 64 else (row[0], *row[3:], *row[1:3])
                     )
                     if at and kind & 15 in _KINDS and 0 < section < len(ends):
-                        name = names[at : names.index(0, at)].decode(errors="replace")
+                        name = (
+                            names[at : names.index(0, at)]
+                            .decode(errors="replace")
+                            .partition("@@")[0]
+                        )
                         # A label in assembly has no size, and reaches to the next symbol.
                         size = size or ends[section] - address
                         moved = address + self.offset if address >= text else address

@@ -14,6 +14,7 @@ from ...recording import Recording
 from ...symbols.table import Symbols
 from ...text.notation import printable
 from ...text.tables import table
+from ..loaded_files import UserFiles
 
 _BITS = "present writable user accessed dirty global frame P RW US PWT PCD A D PS PAT G NX".split()
 # Parameters that take the rest of the line.
@@ -39,6 +40,7 @@ class Session:
     commands: list["Command"] = field(default_factory=lambda: COMMANDS)
     # KASLR's offset as the front end has it, which its breakpoints rest on. None if it has none.
     known_offset: int | None = None
+    user_files: UserFiles | None = None
 
     def __post_init__(self) -> None:
         self.machine.outlive_engines()

@@ -16,7 +16,7 @@ GDB_SCRIPT = Path(__file__).parents[1] / "gdb_script.py"
 def gdb_launch(folder: PrivateFolder, symbols: Symbols | None, architecture: str) -> Launch:
     if not shutil.which("gdb"):
         raise Error("gdb is not installed; on Debian, run: sudo apt-get install gdb")
-    command = ["gdb", "-q"]
+    command = ["gdb", "-q", "-iex", "set sysroot"]
     if symbols:
         # The script loads symbols that have an offset.
         option = "--exec" if symbols.offset else "--se"

@@ -9,8 +9,8 @@ and has lldb continue. So lldb itself deals with breakpoints, their conditions a
 
 import importlib.util
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,8 @@ _POLL_SECONDS = 0.1
 Lines = list[tuple[str, int]]
 Place = dict[str, Any]
 _kernel = front_end.Kernel()
+# The modules, programs and libraries that lldb has, by their paths and offsets.
+_files: dict[tuple[str, int], lldb.SBModule] = {}
 
 
 class Lldb(front_end.FrontEnd):
@@ -182,17 +184,39 @@ class Lldb(front_end.FrontEnd):
     def place_kernel(self, kernel: dict[str, Any]) -> None:
         """Tell lldb where each section is. It takes none to be loaded until then."""
         module = self._target.GetModuleAtIndex(0)
-        # lldb gives the stub a breakpoint's new address only when it is enabled again.
+        with self._moving_breakpoints():
+            for segment in module.section_iter():
+                if segment.GetPermissions() and segment.GetByteSize():
+                    linked = segment.GetFileAddress()
+                    offset = 0 if linked in kernel["unmoved"].values() else kernel["offset"]
+                    self._target.SetSectionLoadAddress(segment, linked + offset)
+
+    @contextmanager
+    def _moving_breakpoints(self) -> Iterator[None]:
+        """lldb gives the stub a breakpoint's new address only when it is enabled again."""
         enabled = [point for point in self._target.breakpoint_iter() if point.IsEnabled()]
         for point in enabled:
             point.SetEnabled(False)
-        for segment in module.section_iter():
-            if segment.GetPermissions() and segment.GetByteSize():
-                linked = segment.GetFileAddress()
-                offset = 0 if linked in kernel["unmoved"].values() else kernel["offset"]
-                self._target.SetSectionLoadAddress(segment, linked + offset)
-        for point in enabled:
-            point.SetEnabled(True)
+        try:
+            yield
+        finally:
+            for point in enabled:
+                point.SetEnabled(True)
+
+    def update_files(self, is_shown: bool = True) -> None:
+        """Give lldb the modules, programs and libraries that are loaded now."""
+        if (listed := self.ask("files shown" if is_shown else "files")["files"]) is None:
+            return
+        wanted = {(file["path"], file["offset"]): file["debug_path"] for file in listed}
+        with self._moving_breakpoints():
+            for gone in _files.keys() - wanted.keys():
+                self._target.ClearModuleLoadAddress(_files[gone])
+                self._target.RemoveModule(_files.pop(gone))
+            for (path, offset), debug_path in wanted.items():
+                if (path, offset) not in _files:
+                    split = None if debug_path == path else debug_path
+                    module = _files[path, offset] = self._target.AddModule(path, None, None, split)
+                    self._target.SetModuleLoadAddress(module, offset)
 
 
 _REVERSE: dict[str, tuple[str, Callable[[Lldb], int]]] = {
@@ -272,7 +296,9 @@ def _add_family(debugger: lldb.SBDebugger, name: str, members: list[dict[str, st
             rest = member["name"].split()[1:]
             words = argument.split(maxsplit=len(rest))
             if words[: len(rest)] == rest:
-                if session.run(member, "".join(words[len(rest) :])):
+                has_moved = session.run(member, "".join(words[len(rest) :]))
+                session.update_files()
+                if has_moved:
                     session.go_back_to(session.ask("now")["time"])
                 return
         raise front_end.CommandError(f"usage: {' | '.join(map(front_end.usage, members))}")
@@ -282,7 +308,7 @@ def _add_family(debugger: lldb.SBDebugger, name: str, members: list[dict[str, st
 
 
 class StopHook:
-    """Moves the symbols once a live guest's kernel has started, and shows 16-bit code as such."""
+    """Keeps the symbols where the guest has them, and shows 16-bit code as such."""
 
     def __init__(self, target: lldb.SBTarget, _arguments: object, _globals: object) -> None:
         self._debugger = target.GetDebugger()
@@ -290,15 +316,17 @@ class StopHook:
     def handle_stop(self, context: lldb.SBExecutionContext, output: lldb.SBStream) -> bool:
         """Return whether to stay stopped."""
         session = Lldb(self._debugger, lldb.SBCommandReturnObject())
-        was_refused = context.GetThread().GetStopDescription(200) == front_end.KERNEL_MOVED
+        why = context.GetThread().GetStopDescription(200)
+        is_pause = why in (front_end.KERNEL_MOVED, front_end.FILES_CHANGED)
         try:
             if _kernel.relocate(session) and _kernel.placed:
                 output.Print(f"KASLR moved the kernel by {_kernel.placed['offset']:#x}.\n")
-            if session.ask("now")["is_narrow"]:
+            session.update_files(is_shown=not is_pause)
+            if not is_pause and session.ask("now")["is_narrow"]:
                 output.Print(f"{session.ask('run where')['output']}\n")
         except front_end.CommandError:
             return True
-        return not was_refused
+        return not is_pause
 
 
 def __lldb_init_module(debugger: lldb.SBDebugger, _globals: object) -> None:
@@ -309,4 +337,5 @@ def __lldb_init_module(debugger: lldb.SBDebugger, _globals: object) -> None:
     for name in _REVERSE:
         _add_reverse(debugger, name)
     _kernel.relocate(session)
+    session.update_files()
     debugger.HandleCommand(f"target stop-hook add -P {__name__}.StopHook")

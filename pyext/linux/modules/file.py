@@ -38,7 +38,9 @@ class ModuleFile(LoadedFile):
     @cached_property
     def path(self) -> Path:
         source = self._search.file_of(self.layout)
-        folder = cache.folder_for("module", self.layout, source and (source, source.stat()[6:9:2]))
+        folder = cache.folder_for(
+            "linked module", self.layout, source and (source, source.stat()[6:9:2])
+        )
         # The name is the guest's.
         name = re.sub(r"[^A-Za-z0-9_]", "_", self.name)[:64] or "module"
         return cache.entry(folder / f"{name}.ko", lambda draft: self._link(source, draft))

@@ -16,6 +16,8 @@ from .layout import Layout, tidied
 
 _RELOCATION = struct.Struct("<Q2Iq")
 _WORD, _HALF = struct.Struct("<Q"), struct.Struct("<I")
+# An address and a length. The header of each set of them is as long.
+_ARANGE = struct.Struct("<2Q")
 # R_X86_64_64, R_X86_64_32 and R_X86_64_32S, which are all that DWARF uses.
 _FIELDS = {1: (_WORD, 2**64 - 1), 10: (_HALF, 2**32 - 1), 11: (_HALF, 2**32 - 1)}
 
@@ -41,6 +43,19 @@ def _relocated(data: bytes, relocations: bytes, values: list[int | None]) -> byt
     return bytes(result)
 
 
+def _without_dropped(aranges: bytes) -> bytes:
+    """LLDB joins the ranges of a source file, and loses them all if one begins at address 0."""
+    result, start = b"", 0
+    while start < len(aranges):
+        end = start + _HALF.size + _HALF.unpack_from(aranges, start)[0]
+        pairs = _ARANGE.iter_unpack(aranges[start + _ARANGE.size : end])
+        kept = b"".join(_ARANGE.pack(*pair) for pair in pairs if pair[0]) + bytes(_ARANGE.size)
+        header = aranges[start + _HALF.size : start + _ARANGE.size]
+        result += _HALF.pack(len(header) + len(kept)) + header + kept
+        start = end
+    return result
+
+
 def _from_file(module: Layout, content: bytes | mmap) -> tuple[dict[str, bytes], list[Symbol]]:
     """Its debug sections by their names, and its symbols."""
     sections = elf.sections_of(content)
@@ -57,6 +72,8 @@ def _from_file(module: Layout, content: bytes | mmap) -> tuple[dict[str, bytes],
         if section.name.startswith(".debug_"):
             listed = relocations[number].data_in(content) if number in relocations else b""
             debug[section.name] = _relocated(section.data_in(content), listed, values)
+    if ".debug_aranges" in debug:
+        debug[".debug_aranges"] = _without_dropped(debug[".debug_aranges"])
     symbols = [
         symbol._replace(address=base + symbol.address)
         for section, symbol in elf.symbols_in(rows, sections[table.link].data_in(content))
@@ -79,6 +96,11 @@ def link(module: Layout, content: bytes | mmap | None, output: Path) -> None:
     if content is not None:
         debug, listed = _from_file(module, content)
         symbols = tidied(listed, module.sections)
-    sections = [(_empty(section), b"") for section in module.sections]
+    # With a build ID, a debugger would take what it has cached of another load.
+    placed = [section for section in module.sections if not section.name.startswith(".note")]
+    if all(section.name != ".text" for section in placed):  # gdb aborts without one
+        start = max((section.address for section in placed), default=0)
+        placed.append(Section(".text", elf.SHT_PROGBITS, elf.SHF_EXECINSTR, start))
+    sections = [(_empty(section), b"") for section in placed]
     sections += [(Section(name, elf.SHT_PROGBITS), data) for name, data in debug.items()]
     elf.write_elf(output, sections, symbols)

@@ -9,6 +9,7 @@
 
 import os
 
+from .analysis.dataflow.hops import Hop, HopKind, Operand
 from .analysis.paging.mappings import Mapping
 from .analysis.paging.space import Difference, Region, Shift
 from .analysis.paging.working_set import UsedPage
@@ -66,12 +67,15 @@ __all__ = [
     "Event",
     "EventKind",
     "FormatError",
+    "Hop",
+    "HopKind",
     "Instruction",
     "LoadedFile",
     "Location",
     "Loss",
     "Machine",
     "Mapping",
+    "Operand",
     "PageTableEntry",
     "Process",
     "PteChange",

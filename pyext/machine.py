@@ -1,9 +1,14 @@
 """`Machine`, the public face of one replay. navigation/ and linux/ do the work."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from copy import copy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
 
+from .analysis.dataflow.following import Follower
+from .analysis.dataflow.hops import Hop, Operand
+from .analysis.dataflow.starts import start_at
 from .engine.client import Engine
 from .engine.protocol import StopReason
 from .events import Event
@@ -112,6 +117,13 @@ class Cpu:
     def last_write(self, vaddr: int, size: int) -> Write | None:
         """Find the last write, by any CPU or device, to the memory that it has at an address."""
         return searches.last_write(self._cursor, vaddr, size, self.number)
+
+    def dataflow(
+        self, place: int | str | Operand, size: int | None = None, limit: int | None = None
+    ) -> list[Hop]:
+        """Follow the value in one of its registers, or at an address of its, backwards."""
+        follower = Follower(self._cursor, self._machine._locate_at)
+        return follower.hops(start_at(self, place, size), limit)
 
     def next_events(self) -> list[Event]:
         """List the logged events of the machine's next step, if that step is this CPU's."""
@@ -224,6 +236,32 @@ class Machine:
     def last_write_phys(self, pieces: Sequence[tuple[int, int]]) -> Write | None:
         """Like `last_write`, but for physical memory. Each piece is an address and a size."""
         return searches.last_write_phys(self._cursor, pieces)
+
+    def dataflow(
+        self, place: int | str | Operand, size: int | None = None, limit: int | None = None
+    ) -> list[Hop]:
+        """Follow a value backwards through every copy of it, and return the hops, latest first.
+
+        The value is `size` bytes at a virtual address or a symbol, or in a register such as "rax"
+        or "xmm0". By default it is the whole symbol or register, or a word of the CPU's mode.
+
+        The first hop is the last write. The last one computed the value, or brought it in. To go
+        on from there, pass one of its `inputs`, which knows its own time. If the bytes came from
+        different places, each part has hops of its own. With a `limit`, it stops after so many
+        hops. The machine does not move.
+
+        >>> [(hop.function, hop.kind.value) for hop in machine.dataflow(0x40000000, 8)]
+        [('write_back', 'copied'), ('write_back', 'copied'), ('deposit', 'computed')]
+        """
+        return self.cpus[self.cpu].dataflow(place, size, limit)
+
+    def _locate_at(self, address: int, time: int) -> Location:
+        """Like `locate` at another time. The engine keeps no position, so a twin can share it."""
+        twin = copy(self)
+        vars(twin).pop("program", None)
+        with closing(Cursor(self._cursor.store, self._engine)) as twin._cursor:
+            twin._cursor.time = time
+            return twin.locate(address)
 
     def run_to(self, place: int | str, backwards: bool = False) -> Stop | None:
         """Run until the instruction at an address or a symbol is about to run.

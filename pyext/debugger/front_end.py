@@ -15,6 +15,10 @@ _LABEL = re.compile(r"^(?:[A-Z][A-Z0-9]{1,2}(?::| ?=(?!=)) *)?(?:[0-9a-fA-F]{4}:
 _BRACKETED = re.compile(r"\[?<?((?:0[xX])?[0-9a-fA-F]+)>?\]?[:,]?")
 _IN_FUNCTION = re.compile(r"([\w.]+)\+0x([0-9a-f]+)/0x[0-9a-f]+(?: \[\w+\])?")
 _HEX = re.compile(r"[0-9a-fA-F]+")
+_REGISTER = re.compile(r"\$[a-z][a-z0-9_]*")
+_ADDRESS_AND_SIZE = re.compile(r"0x[0-9a-f]+ +[0-9]+")
+# These commands take the variable that an expression names, and not its value.
+LOOK_AT_VARIABLES = ("last", "dataflow")
 
 # Why the stub refuses to run with breakpoints that were placed before a live guest's kernel was.
 KERNEL_MOVED = "the kernel has started, and its symbols must move before the replay can go on"
@@ -65,6 +69,14 @@ class FrontEnd(ABC):
     @abstractmethod
     def evaluate(self, expression: str) -> Value:
         """Raise CommandError if that fails."""
+
+    @abstractmethod
+    def register_of(self, variable: str) -> str | None:
+        """The name of the register that holds all of a variable, if one does."""
+
+    @abstractmethod
+    def is_in_innermost_frame(self) -> bool:
+        """Whether the selected frame's registers are the CPU's."""
 
     @abstractmethod
     def show(self, text: str) -> None:
@@ -129,8 +141,25 @@ class FrontEnd(ABC):
                 return variable
         return as_hex
 
-    def _lvalue(self, text: str) -> str:
-        value = self._value(text)
+    def _followed(self, text: str) -> str:
+        """What `dataflow` starts from, which may also be a register."""
+        if _ADDRESS_AND_SIZE.fullmatch(text):
+            return text
+        if not _REGISTER.fullmatch(text):
+            value = self._value(text)
+            if not value.in_register:
+                return self._lvalue(text, value)
+            if not (register := self.register_of(text)):
+                raise CommandError(f"{text} is neither in memory nor in one register here")
+            text = f"${register} {value.size}"
+        if not self.is_in_innermost_frame():
+            raise CommandError(
+                "a register may have changed since this frame's call; "
+                "go back to the call with reverse-finish first"
+            )
+        return text
+
+    def _lvalue(self, text: str, value: Value) -> str:
         if value.in_register:
             raise CommandError(
                 f"{text} is in a register, and last looks at memory; "
@@ -144,7 +173,9 @@ class FrontEnd(ABC):
 
     def _arguments(self, command: dict[str, str], text: str) -> str:
         if command["name"] == "last" and text:
-            return self._lvalue(text)
+            return self._lvalue(text, self._value(text))
+        if command["name"] == "dataflow" and text:
+            return self._followed(text)
         kinds = command["parameters"].split()
         # An expression may have blanks, so those that must follow it are counted from the end.
         optional = any(kind.startswith("[") for kind in kinds[1:])
@@ -176,7 +207,7 @@ class FrontEnd(ABC):
 
 
 def usage(command: dict[str, str]) -> str:
-    parameters = "EXPR" if command["name"] == "last" else command["parameters"]
+    parameters = "EXPR" if command["name"] in LOOK_AT_VARIABLES else command["parameters"]
     return f"{command['name']} {parameters}".strip()
 
 

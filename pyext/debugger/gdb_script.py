@@ -4,6 +4,7 @@ Source it once gdb is connected to the stub. gdb runs it in its own Python, whic
 standard library.
 """
 
+import re
 import shlex
 import tempfile
 from contextlib import suppress
@@ -64,6 +65,20 @@ class BackwalkFrontEnd(front_end.FrontEnd):
         return front_end.Value(
             number, address, kind.sizeof, expression.isidentifier() and not address
         )
+
+    def register_of(self, variable: str) -> str | None:
+        try:
+            gdb.parse_and_eval(f"&{variable}")
+        except gdb.error as error:  # only this message tells
+            found = re.search(r"is in register \$(\w+)", str(error))
+            return found[1] if found else None
+        return None
+
+    def is_in_innermost_frame(self) -> bool:
+        frame = gdb.selected_frame().newer()
+        while frame and frame.type() == gdb.INLINE_FRAME:
+            frame = frame.newer()
+        return frame is None
 
     def show(self, text: str) -> None:
         gdb.write(f"{text}\n")
@@ -141,7 +156,8 @@ class BackwalkCommand(gdb.Command):
 
     def complete(self, text: str, word: str | None) -> Any:
         kinds = self._command["parameters"].split() or [""]
-        kind = kinds[-1] if " " in text.lstrip() and self._command["name"] != "last" else kinds[0]
+        is_one_expression = self._command["name"] in front_end.LOOK_AT_VARIABLES
+        kind = kinds[-1] if " " in text.lstrip() and not is_one_expression else kinds[0]
         if kind.strip("[]") == "ADDR":
             return gdb.COMPLETE_EXPRESSION
         choices = _backwalk.ask(f"choices {kind}")["choices"] if kind else []

@@ -22,6 +22,8 @@ from .messages import (
     FirstUses,
     Outcome,
     Roster,
+    StepAccess,
+    StepReport,
     Suspect,
     TableSurvey,
     TimedInterval,
@@ -341,6 +343,36 @@ class Engine:
         reached, rows = reply.row(protocol.TRACE_PROGRESS)
         columns = [reply.take(rows * width) for width in _COLUMN_WIDTHS if with_columns]
         return TraceRows(reached, rows, columns)
+
+    # Data flow. See replay/engine/passes/flow/.
+
+    def register_writer(
+        self, end: int, cpu: int, bit: int, innocent: Iterable[tuple[bytes, int]]
+    ) -> int | None:
+        """The last step before `end` that may write a register, if its interval has one.
+
+        Each of the `innocent` is an instruction's bytes and the width of its code.
+        """
+        records = _pack(protocol.ENCODING, ((code, len(code), bits) for code, bits in innocent))
+        [time] = NUMBER.unpack(self._ask(Request.REGISTER_WRITER, end, cpu, bit, records=records))
+        return None if time == protocol.NEVER else time
+
+    def report_steps(self, time: int, count: int = 1) -> StepReport:
+        reply = _Reply(self._ask(Request.REPORT_STEPS, time, count))
+        cpu, began, delivered, vector, size, accesses, code = reply.row(protocol.STEP_REPORT)
+        rows = list(reply.rows(protocol.STEP_ACCESS, accesses))
+        state_size = (len(reply.rest) - 2 * sum(row[3] for row in rows)) // 2
+        before, after = (Registers(self._state_layout, bytes(reply.take(state_size))) for _ in "ba")
+        made = []
+        for at, vaddr, paddr, width, is_write, writer, is_virtual, *flags in rows:
+            old, new = bytes(reply.take(width)), bytes(reply.take(width))
+            where = at, vaddr if is_virtual else None, paddr
+            is_device, in_delivery = map(bool, flags)
+            who = members(Writer)[writer]
+            made.append(StepAccess(*where, bool(is_write), who, is_device, in_delivery, old, new))
+        exception = None if vector == protocol.NEVER else vector
+        instruction = code[:size] if began else None
+        return StepReport(cpu, instruction, bool(delivered), exception, before, after, made)
 
     # Making parts of a file. See replay/engine/passes/timing/ and cuts/.
 

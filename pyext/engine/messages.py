@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, NewType
 
+from ..registers import Registers
 from ..x86.entries import PteChange, Writer
 from ..x86.tlb import Loss
 from . import protocol
@@ -183,6 +184,33 @@ class TraceRows(NamedTuple):
     reached: int
     rows: int
     columns: list[memoryview]
+
+
+class StepAccess(NamedTuple):
+    """Bytes in one page, as they were before the access and after the steps."""
+
+    time: int
+    # None for a write that is no store of the CPU's.
+    vaddr: int | None
+    paddr: int
+    is_write: bool
+    writer: Writer
+    is_device: bool
+    in_delivery: bool
+    old: bytes
+    new: bytes
+
+
+class StepReport(NamedTuple):
+    """See passes/flow/step_report.h. `code` is None if no instruction began."""
+
+    cpu: int
+    code: bytes | None
+    delivered: bool
+    vector: int | None
+    before: Registers
+    after: Registers
+    accesses: list[StepAccess]
 
 
 class TimedInterval(NamedTuple):

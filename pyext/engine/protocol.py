@@ -93,6 +93,9 @@ class Request(Enum):
     TRACE_CANDIDATES = "start until"  # then a FILTER, its roots and its ranges
     TRACE = "at until enough_rows with_columns"  # then the same
 
+    REGISTER_WRITER = "end number bit"  # then rows of ENCODING
+    REPORT_STEPS = "at count"
+
     TIME_INTERVAL = "interval"
     CUT_CHECKPOINT = "at"
     CUT_LOG = "start end"
@@ -171,6 +174,14 @@ FILTER = Row("BwFilter", "accesses actors cpus physical root_count range_count")
 BYTE_RANGE = Row("BwByteRange", "first last")
 TRACE_PROGRESS = Row("BwTraceProgress", "time rows")
 TRACE_ROW = Row("BwTraceRow", "time rip cr3 vaddr paddr value size:B access:B actor:B cpu:B")
+
+# Data flow.
+ENCODING = Row("BwEncoding", "code:15s size:B code_bits:B")
+STEP_REPORT = Row("BwStepReport", "cpu began delivered vector code_size access_count code:16s")
+STEP_ACCESS = Row(
+    "BwStepAccess",
+    "time vaddr paddr size is_write:B writer:B is_virtual:B is_device:B in_delivery:I",
+)
 
 # The timing of a recording made under KVM.
 TIMING = Row("BwTiming", "steps events patched diverged console_rows roots summary_size", True)

@@ -25,7 +25,8 @@ LAYERS = (
     "record/file play/file",
     "record/devices play",
     "record/kvm debug passes",
-    "record passes/index passes/stale passes/trace passes/timing passes/cuts passes/events",
+    "record passes/index passes/stale passes/trace passes/timing passes/cuts passes/events"
+    " passes/flow",
     "server",
     "hooks.h",
     "main.c",

@@ -78,6 +78,14 @@ class Lldb(front_end.FrontEnd):
         in_register = named.IsValid() and named.GetLoadAddress() == lldb.LLDB_INVALID_ADDRESS
         return front_end.Value(number, address, kind.GetByteSize(), in_register)
 
+    def register_of(self, variable: str) -> str | None:
+        place = self._frame.FindVariable(variable).GetLocation() or ""
+        return place if self._frame.FindRegister(place).IsValid() else None
+
+    def is_in_innermost_frame(self) -> bool:
+        thread = self._frame.GetThread()
+        return all(thread.GetFrameAtIndex(n).IsInlined() for n in range(self._frame.GetFrameID()))
+
     def show(self, text: str) -> None:
         self._result.AppendMessage(text)
 

@@ -17,7 +17,7 @@ _MOST_DUMPED = 256
 # Modules come after it, at addresses of their own.
 _LARGEST_IMAGE = 1008 << 20
 _LEADING_NAME = re.compile(r"\s*[*&]?(([A-Za-z_]\w*)[\w.]*)")
-_WATCHING = ("watch", "rwatch", "awatch", "last")
+_WATCHING = ("watch", "rwatch", "awatch", "last", "dataflow")
 _STARRED_NUMBER = re.compile(r"\*([0-9$]|[0-9a-fA-F]{8,16}\b)")
 
 
@@ -42,6 +42,8 @@ def _with_address(
 ) -> str:
     """Turn the expression at the start of the arguments into hex."""
     expression, *rest = re.sub(r"\s*([+-])\s*", r"\1", text).split()
+    if found.name == "dataflow" and re.fullmatch(r"\$\w+", expression):
+        return text  # the register itself, and not the address in it
     # As in gdb, a star before code or a plain number only says that this is an address.
     if found.name == "break" or (found.name in _WATCHING and _STARRED_NUMBER.match(expression)):
         expression = expression.removeprefix("*")

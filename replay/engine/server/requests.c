@@ -11,6 +11,8 @@
 #include "engine/machine/tcg/steps.h"
 #include "engine/passes/cuts/cuts.h"
 #include "engine/passes/events/event_list.h"
+#include "engine/passes/flow/register_writers.h"
+#include "engine/passes/flow/step_report.h"
 #include "engine/passes/index/origins.h"
 #include "engine/passes/index/survey.h"
 #include "engine/passes/index/touches.h"
@@ -282,6 +284,20 @@ static void on_trace(const BwTraceRequest *request)
 
     bw_filter_set(records, records_size);
     bw_trace(until, MAX(enough, 1), request->with_columns, reply);
+}
+
+static void on_register_writer(const BwRegisterWriterRequest *request)
+{
+    answer_number(bw_last_register_writer(bw_checked_time(bw_checked_time(request->end - 1) + 1),
+                                          bw_checked_up_to(request->number, BW_MOST_CPUS - 1),
+                                          bw_checked_up_to(request->bit, BW_RIP_AND_FLAGS_BIT),
+                                          RECORDS(BwEncoding)));
+}
+
+static void on_report_steps(const BwReportStepsRequest *request)
+{
+    bw_report_steps(bw_checked_time(bw_now() + bw_checked_up_to(request->count, BW_PAGE_SIZE)),
+                    reply);
 }
 
 static void on_time_interval(const BwTimeIntervalRequest *request)

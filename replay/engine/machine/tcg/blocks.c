@@ -170,6 +170,12 @@ TCGOp *bw_gen_charge(TCGLabel *stop)
     return subtraction;
 }
 
+bool bw_charges_step(const TCGOp *op)
+{
+    return op->opc == INDEX_op_st_i32 && arg_temp(op->args[1]) == tcgv_ptr_temp(tcg_env) &&
+           (intptr_t)op->args[2] == FROM_ENV(icount_budget);
+}
+
 bool bw_may_break_at(uint64_t pc)
 {
     return test_bit(BW_IN_PAGE(pc), armed_offsets);

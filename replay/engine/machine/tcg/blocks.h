@@ -12,6 +12,9 @@ TranslationBlock *bw_block_of_one(void);
 
 void bw_blocks_abandon_lookup(void);
 
+/* Whether this is the last operation of bw_gen_charge. */
+bool bw_charges_step(const TCGOp *op);
+
 /* Makes the instructions at these addresses, at least, ask the observer's breaks_at. */
 void bw_blocks_arm_breakpoints(const uint64_t *addresses, size_t count);
 

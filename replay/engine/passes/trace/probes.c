@@ -5,6 +5,7 @@
 #include "tcg/tcg-op.h"
 #include "tcg/tcg-temp-internal.h"
 
+#include "engine/machine/tcg/blocks.h"
 #include "engine/passes/trace/accesses.h"
 #include "engine/passes/trace/probes.h"
 
@@ -113,13 +114,6 @@ static BwSite site_of(TCGOp *instruction, unsigned instructions_left, uint64_t b
                     .page_offset = page_offset_of(instruction)};
 }
 
-/* As the last operation of bw_gen_charge does. */
-static bool charges_step(const TCGOp *op)
-{
-    return op->opc == INDEX_op_st_i32 && arg_temp(op->args[1]) == tcgv_ptr_temp(tcg_env) &&
-           (intptr_t)op->args[2] == (char *)&bw_cpu->icount_budget - (char *)bw_env;
-}
-
 static void add_probes(TranslationBlock *block)
 {
     BwSite site = {.instructions_left = block->icount + 1};
@@ -156,7 +150,7 @@ static void add_probes(TranslationBlock *block)
             break;
         default:
             /* Within an instruction, that begins a further iteration of a rep. */
-            if (block_end && charges_step(op)) {
+            if (block_end && bw_charges_step(op)) {
                 probe_fetch(next, site);
             }
         }

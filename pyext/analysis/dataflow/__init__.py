@@ -1,0 +1,1 @@
+"""Follows a value backwards to where it was made. following.py is the entry."""

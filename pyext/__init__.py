@@ -36,7 +36,10 @@ from .events import Event, EventKind
 from .linux.absent import AbsentEntry, AbsentKind
 from .linux.modules import Folders as _Folders
 from .linux.processes import AddressSpace, Process
+from .linux.user.ending import Ending
+from .linux.user.programs import UserFile
 from .machine import Cpu, Machine
+from .process import ProcessReplay, Thread
 from .recording import Recording
 from .registers import Registers
 from .symbols.loaded import Definition, LoadedFile, Location, SourceLine
@@ -62,6 +65,7 @@ __all__ = [
     "Difference",
     "DivergenceError",
     "DroppedError",
+    "Ending",
     "EngineError",
     "Error",
     "Event",
@@ -78,6 +82,7 @@ __all__ = [
     "Operand",
     "PageTableEntry",
     "Process",
+    "ProcessReplay",
     "PteChange",
     "Recording",
     "Region",
@@ -91,11 +96,13 @@ __all__ = [
     "StopReason",
     "SymbolWarning",
     "Symbols",
+    "Thread",
     "TimeError",
     "TlbEntry",
     "TlbKind",
     "Trigger",
     "UsedPage",
+    "UserFile",
     "Verdict",
     "Write",
     "Writer",
@@ -107,6 +114,8 @@ def open(
     path: str | os.PathLike[str],
     symbols: str | os.PathLike[str] | None = None,
     modules: _Folders = (),
+    sysroot: str | os.PathLike[str] | None = None,
+    program: str | os.PathLike[str] | None = None,
 ) -> Recording:
     """Open a recording. Use the result in a `with` block, or call its `close`.
 
@@ -114,7 +123,10 @@ def open(
     `modules` is a folder, or several, with the `.ko` files of Linux's modules. Those beside vmlinux
     are found without it.
 
+    `sysroot` is a folder with the guest's programs and libraries, and `program` is one program with
+    its symbols. Those of an initrd need neither. A program may also be given as `symbols`.
+
     >>> with backwalk.open("run.db", symbols="vmlinux") as rec, rec.replay() as machine:
     ...     machine.seek(rec.end)
     """
-    return Recording(path, symbols, modules)
+    return Recording(path, symbols, modules, sysroot, program)

@@ -26,7 +26,10 @@ from .linux.absent import AbsentEntry
 from .linux.kernel import Kernel
 from .linux.modules import Folders, checked_folders
 from .linux.processes import Process
+from .linux.user import choice
+from .linux.user.programs import HostFiles, is_user_program
 from .machine import Machine
+from .process import ProcessReplay
 from .recorder import timing
 from .store import Store
 from .store.bookmarks import Bookmarks
@@ -49,7 +52,7 @@ class Recording:
 
     - `start` and `end` select the times with `start <= time < end`. By default that is all of them.
     - `cr3` selects one address space. `pid` selects a Linux process instead, by its number or its
-      name, and needs vmlinux and drgn. With neither, the answer covers every address space.
+      name. With neither, the answer covers every address space.
     - `jobs` is the number of replays that run at once. By default there is one for each core.
     - `scheduler` is the address of a Dask cluster to replay on.
     """
@@ -59,8 +62,13 @@ class Recording:
         path: str | os.PathLike[str],
         symbols: str | os.PathLike[str] | None = None,
         modules: Folders = (),
+        sysroot: str | os.PathLike[str] | None = None,
+        program: str | os.PathLike[str] | None = None,
     ) -> None:
         folders = checked_folders(modules)
+        if symbols is not None and program is None and is_user_program(Path(symbols)):
+            symbols, program = None, symbols
+        host_files = HostFiles(*(None if one is None else Path(one) for one in (sysroot, program)))
         linked = None if symbols is None else Symbols(Path(symbols))
         self._store = Store(path)
         try:
@@ -73,7 +81,7 @@ class Recording:
         self._machines: weakref.WeakSet[Machine] = weakref.WeakSet()
         self._placement = linked and placement.Placement(linked, self._store, self.replay)
         self._indexer = Indexer(self._store)
-        self._kernel = Kernel(self._store, lambda: self.symbols, self.replay, folders)
+        self._kernel = Kernel(self._store, lambda: self.symbols, self.replay, folders, host_files)
         self._queries = Queries(self._store, self._indexer, self._kernel, self.replay)
 
     def close(self) -> None:
@@ -387,12 +395,37 @@ class Recording:
         return space.differences(*self._queries.spaces([start, end], cr3, pid, user, cpu))
 
     def processes(self) -> list[Process]:
-        """List every process of a Linux guest, oldest first. This needs vmlinux and drgn.
+        """List every process of a Linux guest, oldest first.
+
+        This needs vmlinux only if the guest's kernel lacks BTF or a full kallsyms table.
 
         >>> [(process.pid, process.name) for process in rec.processes()][:2]
         [(1, 'init'), (2, 'kthreadd')]
         """
         return self._queries.processes()
+
+    @property
+    def user_program(self) -> Path | None:
+        """The user program that was given to `open`, or None."""
+        return self._kernel.lives.host_files.program
+
+    def process(
+        self, pid: int | str | None = None, machine: Machine | None = None
+    ) -> ProcessReplay:
+        """Debug one Linux process, given by its pid or its name.
+
+        Without `pid`, it is the process that runs the program that you gave to `open`. It gets a
+        new machine at its `program_start`, unless you give a `machine`, which stays where it is.
+
+        >>> print(rec.process("greeter").ending)
+        is killed by SIGSEGV
+        """
+        self._store.refresh()
+        life, start = choice.choose(self._kernel.lives, pid, machine.time if machine else 0)
+        if not machine:
+            machine = self.replay()
+            machine.seek(start)
+        return ProcessReplay(life, machine, start)
 
     def timeline(
         self, vaddrs: int | Iterable[int], cr3: int | None = None, pid: int | str | None = None

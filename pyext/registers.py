@@ -1,5 +1,6 @@
 """The CPU's registers at one time."""
 
+from copy import copy
 from functools import cache
 
 from .x86.control import EFER_LMA
@@ -52,6 +53,16 @@ class Registers:
 
     def __repr__(self) -> str:
         return f"<Registers rip={self.rip:#x} rsp={self.rsp:#x} cr3={self.cr3:#x}>"
+
+    def _replace(self, **values: int) -> "Registers":
+        state = bytearray(self._state)
+        for name, value in values.items():
+            place = self._fields[name]
+            size = place.stop - place.start
+            state[place] = (value % 256**size).to_bytes(size, "little")
+        changed = copy(self)
+        changed._state = bytes(state)
+        return changed
 
     @property
     def code_bits(self) -> int:

@@ -1,6 +1,6 @@
 """Breakpoints and watchpoints, and what a run or a search finds with them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from .engine.conditions import Condition
@@ -17,6 +17,10 @@ def checked_cpu(number: int, count: int) -> int:
         those = f"CPUs 0 to {count - 1}" if count > 1 else "only CPU 0"
         raise ArgumentError(f"there is no CPU {number}: the recording has {those}")
     return number
+
+
+def shared_times(one: range, other: range) -> range:
+    return range(max(one.start, other.start), max(min(one.stop, other.stop), 0))
 
 
 class Anchor(Protocol):
@@ -39,7 +43,12 @@ class Trigger:
 
     Only a breakpoint can have a `condition`, which is how gdb's conditions reach the engine.
     `anchor` is set by `Machine.anchored`. Any CPU can hit the trigger, unless `cpu` is the number
-    of one. Then only the steps in that CPU's turns can.
+    of one. Then only the steps in that CPU's turns can. Likewise, `root` limits it to the address
+    space whose top table is at that physical address, and `times` to the steps in a range. In a
+    run of a `ProcessReplay`, `thread` limits it to the thread with that id.
+
+    `MODE_CHANGE` ignores the address. It stops a run as a watchpoint does, at each step that enters
+    user mode or leaves it.
 
     >>> machine.run(rec.end, Trigger(StopReason.WRITE, 0x40000000, 8))
     """
@@ -51,9 +60,13 @@ class Trigger:
     condition: Condition | None = None
     anchor: Anchor | None = None
     cpu: int | None = None
+    root: int | None = None
+    times: range | None = None
+    thread: int | None = None
 
     def __post_init__(self) -> None:
         checked_address(self.address)
+        checked_address(self.root or 0)
         if self.reason in (StopReason.LIMIT, StopReason.INTERRUPTED):
             raise ArgumentError(f"{self.reason} is neither a breakpoint nor a watchpoint")
         if not 1 <= self.size <= min(LARGEST_WATCH, 2**64 - self.address):
@@ -68,12 +81,14 @@ class Stop:
 
     `address` is the address of the breakpoint, or of the first watched byte that was accessed. It
     is None if no trigger was hit. `cpu` is the number of the CPU that hit it, or that is running.
+    After a move of a `ProcessReplay`, `thread` is the id of the thread that stopped.
     """
 
     reason: StopReason
     time: int
     address: int | None
     cpu: int = 0
+    thread: int | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

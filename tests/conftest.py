@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 import backwalk
 import linux_guest
+from rig.crew import recorded_crew
 from rig.kernels import Run, compiled, recorded, recorded_linux
 from rig.lldb import Lldb
 from rig.log_format import alter
@@ -79,6 +80,11 @@ def linux(debian, folder):
 @pytest.fixture(scope="session")
 def linux_smp(debian, folder):
     return recorded_linux(debian, folder / "smp.db", "", "-smp", "2")
+
+
+@pytest.fixture(scope="session")
+def crew(debian, folder):
+    return recorded_crew(debian, folder / "crew", "pti=on", "-smp", "2")
 
 
 @pytest.fixture(scope="session")

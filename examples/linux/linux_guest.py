@@ -82,10 +82,22 @@ def build_module(folder: Path, source: Path, output: Path) -> None:
         shutil.copyfile(work / f"{source.stem}.ko", output)
 
 
+def _build_program(source: Path, folder: Path) -> dict[str, Path]:
+    """The program and this machine's libraries that it needs, by their paths in the guest."""
+    own = re.search(r"^// cc: (.*)", source.read_text(), re.MULTILINE)
+    flags = f"-g -O0 -Wall -Wextra -Werror {own[1] if own else '-static'}".split()
+    inside = f"lib/{source.stem}.so" if "-shared" in flags else f"bin/{source.stem}"
+    program = folder.absolute() / Path(inside).name
+    _run("cc", source, *flags, "-o", program, cwd=folder)
+    needed = "" if "-static" in flags else _run("ldd", program, cwd=folder).decode()
+    return {inside: program} | {path: Path("/", path) for path in re.findall(r"\s/(\S+)", needed)}
+
+
 def build_initrd(folder: Path, init: Path, programs: list[Path], output: Path) -> None:
     """An initrd of busybox, an init script, and C programs, which are also left beside it.
 
-    A program with a MODULE_LICENSE becomes the kernel module /NAME.ko.
+    A program with a MODULE_LICENSE becomes the kernel module /NAME.ko. Programs are static,
+    unless a line `// cc: FLAGS` says how to build them. With -shared, that makes /lib/NAME.so.
     """
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
@@ -97,10 +109,9 @@ def build_initrd(folder: Path, init: Path, programs: list[Path], output: Path) -
                 module = files[f"{source.stem}.ko"] = output.with_name(f"{source.stem}.ko")
                 build_module(folder, source, module)
                 continue
-            program = files[f"bin/{source.stem}"] = output.with_name(source.stem)
-            flags = "-static -g -O0 -Wall -Wextra -Werror".split()
-            _run("cc", *flags, source, "-o", program, cwd=root)
+            files |= _build_program(source, output.parent)
         for inside, outside in files.items():
+            (root / inside).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(outside, root / inside).chmod(0o755)
         listing = "\n".join(str(path.relative_to(root)) for path in sorted(root.rglob("*")))
         archive = _run("cpio", "-o", "-Hnewc", "-R0:0", "--quiet", cwd=root, given=listing.encode())

@@ -10,12 +10,15 @@ from typing import Any, TypeVar
 import click
 
 from ..errors import ArgumentError
+from ..linux.user.programs import is_user_program
 from ..recording import Recording
 from ..text.notation import parse_address, parse_count, parse_time
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
 _SYMBOLS = "backwalk.symbols"
 _MODULES = "backwalk.modules"
+_SYSROOT = "backwalk.sysroot"
+_PROGRAM = "backwalk.program"
 _LONGEST_TIMEOUT = 10**9
 
 
@@ -87,16 +90,33 @@ _modules_option = click.option(
 )
 
 
+def _keep_sysroot(context: click.Context, _one: click.Parameter, folder: Path | None) -> None:
+    context.meta[_SYSROOT] = folder
+
+
+_sysroot_option = click.option(
+    "--sysroot",
+    type=Path,
+    metavar="DIR",
+    expose_value=False,
+    callback=_keep_sysroot,
+    help="Take the guest's programs and libraries from this folder; an initrd's need none.",
+)
+
+
 def opened(path: str | Path, symbol_file: str | Path | None) -> Recording:
-    """With the folders of --modules, which every command has that takes a symbol file."""
-    return Recording(path, symbol_file, click.get_current_context().meta.get(_MODULES, ()))
+    """With --modules and --sysroot, which every command has that takes a symbol file."""
+    given = click.get_current_context().meta
+    return Recording(
+        path, symbol_file, given.get(_MODULES, ()), given.get(_SYSROOT), given.get(_PROGRAM)
+    )
 
 
 def symbols_option(command: _Command) -> _Command:
     option = click.option(
         "--symbols", type=Path, metavar="FILE", help="The kernel's ELF file, such as vmlinux."
     )
-    return option(_modules_option(command))
+    return option(_modules_option(_sysroot_option(command)))
 
 
 def symbols_either_way(name: str) -> Callable[[_Command], _Command]:
@@ -107,6 +127,11 @@ def symbols_either_way(name: str) -> Callable[[_Command], _Command]:
 
     def either(context: click.Context, _one: click.Parameter, path: Path | None) -> Path | None:
         named: Path | None = context.meta.get(_SYMBOLS)
+        if path and named and is_user_program(path) != is_user_program(named):
+            context.meta[_PROGRAM], kernel = sorted(
+                [path, named], key=is_user_program, reverse=True
+            )
+            return kernel
         if path and named:
             raise click.UsageError(f"{path} is one argument too many, beside --symbols {named}")
         return path or named
@@ -124,7 +149,7 @@ def symbols_either_way(name: str) -> Callable[[_Command], _Command]:
         callback=keep,
         help="The kernel's ELF file, such as vmlinux; the same as SYMBOL_FILE.",
     )
-    return lambda command: argument(option(_modules_option(command)))
+    return lambda command: argument(option(_modules_option(_sysroot_option(command))))
 
 
 symbols_argument = symbols_either_way("symbol_file")
@@ -176,6 +201,6 @@ def space_options(default: str, positional: bool = True) -> Callable[[_Command],
         "--pid",
         callback=lambda _context, _option, text: None if text is None else _pid(text),
         metavar="PID|NAME",
-        help="Look at this Linux process; needs --symbols.",
+        help="Look at this Linux process.",
     )
     return lambda command: cr3(pid(symbols(command)))

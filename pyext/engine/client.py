@@ -204,10 +204,11 @@ class Engine:
 
     def triggers(self, specs: Iterable[TriggerSpec]) -> Triggers:
         records = []
-        for reason, address, size, physical, condition, times, cpu in specs:
+        for reason, address, size, physical, condition, times, cpu, root in specs:
             code = condition.packed(self._state_layout) if condition else b""
             fields = reason.value, address, size, times.start, times.stop, _cpu_or_none(cpu)
-            records += [protocol.TRIGGER.pack(*fields, physical, len(code)), code]
+            table = 2**64 - 1 if root is None else root
+            records += [protocol.TRIGGER.pack(*fields, table, physical, len(code)), code]
         return Triggers(b"".join(records))
 
     def run(

@@ -21,6 +21,7 @@ class TriggerSpec(NamedTuple):
     condition: Condition | None
     times: range
     cpu: int | None = None
+    root: int | None = None
 
 
 # From `Engine.triggers`. They are packed once, for any number of requests.

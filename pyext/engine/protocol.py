@@ -118,7 +118,7 @@ NUMBER = struct.Struct("<Q")
 SPAN = Row("BwSpan", "start end")
 
 # Running and inspecting.
-TRIGGER = Row("BwTrigger", "kind address size from until cpu physical:I condition_size:I")
+TRIGGER = Row("BwTrigger", "kind address size from until cpu root physical:I condition_size:I")
 CONDITION = Row("BwCondition", "register_count:I")
 REGISTER_PLACE = Row("BwRegisterPlace", "offset:H size:H")
 # In place of a register's offset: the engine works this one out from RIP and the base of CS.
@@ -203,7 +203,8 @@ class StopReason(Enum):
     """Why a run ended, or what a `Trigger` waits for.
 
     `LIMIT` means that no trigger was hit, and `INTERRUPTED` that input came on `stop_on`. `ACCESS`
-    is a watchpoint on both reads and writes.
+    is a watchpoint on both reads and writes. `MODE_CHANGE` is a step that enters user mode or
+    leaves it.
     """
 
     LIMIT = 0
@@ -212,6 +213,7 @@ class StopReason(Enum):
     READ = 3
     ACCESS = 4
     INTERRUPTED = 5
+    MODE_CHANGE = 6
 
 
 class Access(StrEnum):

@@ -11,6 +11,7 @@ from functools import cached_property
 
 from ..symbols.elf_files import opened_elf
 from ..symbols.table import Symbols
+from ..symbols.views import NamedSymbols
 from ..x86.entries import FRAME_BITS, GLOBAL_BIT, PAGE_SHIFT, PAGE_SIZE_BIT, PRESENT_BIT
 from ..x86.modes import Paging
 
@@ -69,8 +70,10 @@ class AbsentEntry:
         return f"{_WORDS[self.kind]}, type {self.type}, offset {self.offset:#x}"
 
 
-def _release(symbols: Symbols) -> tuple[int, ...] | None:
-    """None if the file has only debug information, and so no banner."""
+def _release(symbols: NamedSymbols) -> tuple[int, ...] | None:
+    """None without a file, or if that has only debug information, and so no banner."""
+    if not isinstance(symbols, Symbols):
+        return None
     banner = symbols.find("linux_banner")
     with opened_elf(symbols.path) as elf:
         for at in elf.address_offsets(banner.address - symbols.offset) if banner else ():
@@ -83,8 +86,9 @@ def _release(symbols: Symbols) -> tuple[int, ...] | None:
 class AbsentEntries:
     """Reads the entries of one kernel. With no symbols, or another kernel's, it knows none."""
 
-    def __init__(self, symbols: Symbols | None) -> None:
-        self._symbols = symbols if symbols and symbols.linux_text and symbols.bits == 64 else None
+    def __init__(self, symbols: NamedSymbols | None) -> None:
+        is_other = isinstance(symbols, Symbols) and not (symbols.linux_text and symbols.bits == 64)
+        self._symbols = None if is_other else symbols
 
     @cached_property
     def _kinds(self) -> list[AbsentKind]:

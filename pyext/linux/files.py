@@ -58,10 +58,9 @@ class LoadedFiles:
         self, when: KernelReplay | int, address: int, cpu: int | None
     ) -> Iterator[LoadedFile]:
         """Lazily, since most addresses are the kernel's, and the others cost a search."""
-        if not (kernel := self.kernel):
-            return
-        yield kernel
-        if MODULES_FROM <= address < MODULES_UNTIL and kernel.symbols.linux_text:
+        if kernel := self.kernel:
+            yield kernel
+        if MODULES_FROM <= address < MODULES_UNTIL and kernel and kernel.symbols.linux_text:
             yield from self.modules_at(when if isinstance(when, int) else when.time)
             self._warn_of_unknown_modules()
         elif not address >> 63 and not isinstance(when, int):

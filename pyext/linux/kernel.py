@@ -15,8 +15,9 @@ from .files import LoadedFiles
 from .modules import ModuleHistory
 from .page_allocator import PageAllocator
 from .per_cpu import PerCpuAreas
-from .processes import Process, is_isolated, processes_in
-from .task_events import task_events
+from .processes import Process
+from .user.lives import Lives
+from .user.programs import HostFiles
 from .views import KernelReplay
 
 if TYPE_CHECKING:
@@ -29,15 +30,21 @@ class Kernel:
         store: Store,
         symbols: Callable[[], Symbols | None],
         replay: Callable[[], KernelReplay],
-        module_folders: Sequence[Path] = (),
+        module_folders: Sequence[Path],
+        host_files: HostFiles,
     ) -> None:
         self.symbols = symbols
         self._store = store
         self._replay = replay
         modules = ModuleHistory(store, symbols, lambda: self._scout, module_folders)
         self.files = LoadedFiles(symbols, modules)
-        # With the end that the recording had then.
-        self._processes: tuple[int, list[Process]] | None = None
+        self.lives = Lives(
+            store,
+            lambda: symbols() and self._linux_symbols("finding processes"),
+            replay,
+            host_files,
+        )
+        self.files.user_files = self.lives.files_on
 
     def needed_symbols(self, purpose: str) -> Symbols:
         if symbols := self.symbols():
@@ -60,17 +67,16 @@ class Kernel:
         return symbols
 
     @cached_property
-    def _facts(self) -> tuple[bytes, bool]:
-        """Its vmcoreinfo, and whether it isolates page tables."""
+    def _vmcoreinfo(self) -> bytes:
         symbols = self._linux_symbols("drgn")
         with closing(self._replay()) as machine:
             program.stand_in_kernel(machine, symbols, self._store.checkpoints)
-            return program.vmcoreinfo(machine, symbols), is_isolated(machine, symbols)
+            return program.vmcoreinfo(machine, symbols)
 
     def program_for(self, machine: KernelReplay) -> "drgn.Program":
         symbols = self.needed_symbols("drgn")
         if self._is_linux:
-            return program.linux_program(machine, symbols, self._facts[0])
+            return program.linux_program(machine, symbols, self._vmcoreinfo)
         return program.plain_program(machine, symbols)
 
     def stack_of(self, machine: KernelReplay, cpu: int) -> "drgn.StackTrace":
@@ -87,12 +93,7 @@ class Kernel:
 
     @property
     def processes(self) -> list[Process]:
-        if not self._processes or self._processes[0] != self._store.end:
-            symbols = self._linux_symbols("finding processes")
-            _core_info, isolated = self._facts
-            end, events = self._store.end, task_events(self._store, symbols, self._replay)
-            self._processes = end, processes_in(events, isolated)
-        return self._processes[1]
+        return self.lives.processes
 
     @cached_property
     def _scout(self) -> KernelReplay:

@@ -8,8 +8,8 @@ import struct
 
 from ..errors import AddressError
 from ..symbols import kernel_memory
-from ..symbols.table import Symbol, Symbols
-from ..symbols.views import MachineState
+from ..symbols.table import Symbol
+from ..symbols.views import MachineState, NamedSymbols
 
 # More than the machine can have, since Linux also numbers the sockets that are empty.
 _MOST_AREAS = 256
@@ -18,7 +18,7 @@ _MOST_AREAS = 256
 class PerCpuAreas:
     """Answers for wherever a machine stands."""
 
-    def __init__(self, symbols: Symbols) -> None:
+    def __init__(self, symbols: NamedSymbols) -> None:
         self._offsets = symbols.named("__per_cpu_offset")
 
     def offset_of(self, machine: MachineState, cpu: int) -> int | None:

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 from ..errors import ArgumentError
 from ..symbols import kernel_memory
-from ..symbols.table import Symbols
-from ..symbols.views import MachineState
+from ..symbols.views import MachineState, NamedSymbols
 from ..x86.entries import PAGE_SIZE
 from .task_events import Kind, TaskEvent
 
@@ -136,7 +135,7 @@ def _lives(events: Iterable[TaskEvent]) -> list[_OpenProcess]:
     return lives
 
 
-def is_isolated(machine: MachineState, symbols: Symbols) -> bool:
+def is_isolated(machine: MachineState, symbols: NamedSymbols) -> bool:
     """Whether the kernel has filled the user's copy of its own first root."""
     with suppress(ArgumentError):  # built without isolation, so what follows the root is no copy
         symbols.address_of("pti_init")
@@ -179,7 +178,7 @@ def _named(processes: Sequence[Process], name: str) -> list[Process]:
     return found
 
 
-def _chosen(processes: Sequence[Process], pid: int | str) -> tuple[list[Process], str]:
+def chosen(processes: Sequence[Process], pid: int | str) -> tuple[list[Process], str]:
     """A pid that the guest used twice stands for both processes."""
     if isinstance(pid, str) and re.fullmatch(r"\s*[0-9]{1,19}\s*", pid):
         pid = int(pid)
@@ -197,13 +196,13 @@ def _chosen(processes: Sequence[Process], pid: int | str) -> tuple[list[Process]
 def life_of(processes: Sequence[Process], pid: int | str) -> str:
     spans = (
         f"from time {process.start} until {'the end' if process.end is None else process.end}"
-        for process in _chosen(processes, pid)[0]
+        for process in chosen(processes, pid)[0]
     )
     return f"it lives {' and '.join(spans)}"
 
 
 def spaces_of(processes: Sequence[Process], pid: int | str) -> list[AddressSpace]:
-    found, what = _chosen(processes, pid)
+    found, what = chosen(processes, pid)
     spaces = [space for process in found for space in process.spaces]
     if not spaces:
         raise ArgumentError(f"{what} is that of a kernel thread, which has no pages of its own")

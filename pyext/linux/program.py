@@ -12,7 +12,7 @@ from ..registers import Registers
 from ..store import signed
 from ..symbols import kernel_memory
 from ..symbols.table import Symbols
-from ..symbols.views import MachineState, Replay
+from ..symbols.views import MachineState, NamedSymbols, Replay
 from ..x86.control import CR4_LA57
 from ..x86.entries import PAGE_SIZE
 from . import crash_notes
@@ -83,7 +83,7 @@ def plain_program(machine: MachineState, symbols: Symbols) -> "drgn.Program":
     return program
 
 
-def stand_in_kernel(machine: Replay, symbols: Symbols, checkpoints: Sequence[int]) -> None:
+def stand_in_kernel(machine: Replay, symbols: NamedSymbols, checkpoints: Sequence[int]) -> None:
     """Go to the last checkpoint at which the kernel is mapped."""
     banner = symbols.address_of("linux_banner")
     for time in reversed(checkpoints):
@@ -91,7 +91,8 @@ def stand_in_kernel(machine: Replay, symbols: Symbols, checkpoints: Sequence[int
             machine.seek(time)
             if kernel_memory.peek(machine, banner, len(_BANNER)) == _BANNER:
                 return
-    raise ArgumentError(f"the kernel in {symbols.path} does not run in this recording")
+    which = f" in {symbols.path}" if isinstance(symbols, Symbols) else ""
+    raise ArgumentError(f"the kernel{which} does not run in this recording")
 
 
 def vmcoreinfo(machine: MachineState, symbols: Symbols) -> bytes:

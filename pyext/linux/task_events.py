@@ -10,15 +10,14 @@ from ..engine.client import Engine
 from ..engine.messages import TriggerSpec
 from ..engine.pool import EnginePool
 from ..engine.protocol import StopReason
-from ..errors import AddressError, ArgumentError, Error, FileDamageError
+from ..errors import AddressError, Error, FileDamageError
 from ..navigation.cursor import Cursor
 from ..store import Store, process_events, signed, unsigned
 from ..store.sqlite.files import is_writable
 from ..symbols import isolation, kernel_memory
-from ..symbols.table import Symbols
 from ..symbols.views import CpuState, MachineState, Replay
 from ..text.progress import progress_bar
-from .program import import_drgn, plain_program
+from .layout.structs import Layout
 
 
 class Kind(StrEnum):
@@ -64,20 +63,13 @@ class TaskEvent(NamedTuple):
 _Layout = dict[str, tuple[int, int]]
 
 
-def _layout(machine: MachineState, symbols: Symbols) -> _Layout:
-    """drgn is asked once, since one program cannot serve several replays at a time."""
-    drgn, program = import_drgn(), plain_program(machine, symbols)
-    layout = {}
-    for struct, members in _MEMBERS.items():
-        for name in members.split():
-            try:
-                whole = program.type(f"struct {struct}")
-                layout[name] = drgn.offsetof(whole, name), drgn.sizeof(whole.member(name).type)
-            except LookupError as error:
-                raise ArgumentError(
-                    f"{symbols.path} lacks a type that is needed: {error}"
-                ) from None
-    return layout
+def _members(layout: Layout) -> _Layout:
+    """They are looked up once, since one drgn program cannot serve several replays at a time."""
+    return {
+        name: layout[f"{struct}.{name}"]
+        for struct, members in _MEMBERS.items()
+        for name in members.split()
+    }
 
 
 def _raw(cpu: CpuState, layout: _Layout, address: int, member: str) -> bytes:
@@ -109,9 +101,8 @@ def _read_event(cpu: CpuState, time: int, kind: Kind, subject: int, layout: _Lay
     )
 
 
-def _living(machine: MachineState, symbols: Symbols, layout: _Layout) -> list[TaskEvent]:
+def _living(machine: MachineState, init_task: int, layout: _Layout) -> list[TaskEvent]:
     """The tasks that are there when the recording starts, as if they were forked then."""
-    init_task = symbols.address_of("init_task")
 
     def listed(cpu: CpuState, owner: int, head: str, link: str) -> Iterator[int]:
         seen = {node := owner + layout[head][0]}
@@ -151,13 +142,13 @@ def _in_interval(
 
 
 def _replay(
-    store: Store, symbols: Symbols, hooks: dict[int, Kind], replay: Callable[[], Replay]
+    store: Store, kernel: Layout, hooks: dict[int, Kind], replay: Callable[[], Replay]
 ) -> list[TaskEvent]:
     spans = [store.span_of(interval) for interval in store.intervals]
     with closing(replay()) as at_start:
         at_start.seek(spans[0].start if spans else store.start)
-        layout = _layout(at_start, symbols)
-        events = _living(at_start, symbols, layout)
+        layout = _members(kernel)
+        events = _living(at_start, kernel.address("init_task"), layout)
     with EnginePool(store.path) as pool, progress_bar("Finding processes", len(spans)) as advance:
         for job in [pool.submit(_in_interval, store, span, hooks, layout) for span in spans]:
             events += job.result()
@@ -175,9 +166,9 @@ def _from_row(row: tuple[Any, ...]) -> TaskEvent:
     return TaskEvent(time, Kind(kind), unsigned(task), tid, pid, parent, unsigned(mm), root, name)
 
 
-def task_events(store: Store, symbols: Symbols, replay: Callable[[], Replay]) -> list[TaskEvent]:
+def task_events(store: Store, kernel: Layout, replay: Callable[[], Replay]) -> list[TaskEvent]:
     """Read them from the file if an earlier call kept them there, or else find them by replay."""
-    hooks = {symbols.address_of(name): kind for name, kind in _FUNCTIONS.items()}
+    hooks = {kernel.address(name): kind for name, kind in _FUNCTIONS.items()}
     key = " ".join([str(store.end), *map(hex, hooks)])
     may_keep = not store.live and is_writable(store.path)
     try:
@@ -185,7 +176,7 @@ def task_events(store: Store, symbols: Symbols, replay: Callable[[], Replay]) ->
             return list(map(_from_row, rows))
     except FileDamageError:
         may_keep = False  # the pages of a damaged table may be another's
-    found = _replay(store, symbols, hooks, replay)
+    found = _replay(store, kernel, hooks, replay)
     if may_keep:
         with suppress(Error):
             process_events.keep(store, key, list(map(_as_row, found)))

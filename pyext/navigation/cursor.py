@@ -6,10 +6,11 @@ from ..engine.client import Engine
 from ..engine.messages import Outcome, Roster, Triggers, TriggerSpec
 from ..engine.protocol import StopReason
 from ..engine.search import Searcher
+from ..errors import ArgumentError
 from ..events import Event, EventKind
 from ..store import Store
 from ..text.ranges import checked_span, checked_time
-from ..triggers import Stop, Trigger, checked_cpu
+from ..triggers import Stop, Trigger, checked_cpu, shared_times
 from .reading import CpuReader
 
 _ALL_TIMES = range(2**64 - 1)
@@ -92,6 +93,9 @@ class Cursor(CpuReader):
         return self.engine.run(self.time, limit, packed, stop_on)
 
     def _packed(self, triggers: AnyTriggers) -> Triggers:
+        listed = [triggers] if isinstance(triggers, Trigger) else list(triggers)
+        if any(one.thread is not None for one in listed):
+            raise ArgumentError("a trigger for one thread needs a run of `Recording.process`")
         return self.engine.triggers(
             TriggerSpec(
                 one.reason,
@@ -99,10 +103,11 @@ class Cursor(CpuReader):
                 one.size,
                 one.physical,
                 one.condition,
-                times,
+                times if one.times is None else shared_times(times, one.times),
                 self._checked_cpu(one.cpu),
+                one.root,
             )
-            for trigger in ([triggers] if isinstance(triggers, Trigger) else triggers)
+            for trigger in listed
             for one, times in self._place(trigger)
         )
 

@@ -6,6 +6,17 @@ from typing import Protocol
 from ..registers import Registers
 from ..triggers import Stop, Trigger
 from ..x86.entries import PageTableEntry
+from .table import Symbol
+
+
+class NamedSymbols(Protocol):
+    """A kernel's symbols by their names, from its file or from its memory."""
+
+    def find(self, name: str) -> Symbol | None: ...
+
+    def named(self, name: str) -> Symbol: ...
+
+    def address_of(self, name: str) -> int: ...
 
 
 class CpuState(Protocol):

@@ -9,7 +9,7 @@ from ...linux.absent import AbsentEntries, AbsentKind
 from ...linux.callers import Callers
 from ...linux.views import KernelReplay
 from ...symbols.table import Symbols
-from ...triggers import Stop, Trigger
+from ...triggers import Trigger
 from ...x86.entries import PAGE_SIZE, PRESENT_BIT, PteChange, Writer, frame_in, page_of
 from ...x86.modes import Paging
 
@@ -31,10 +31,6 @@ class _Recording(Protocol):
     def events(self, kinds: str, start: int, end: int) -> Iterator[Event]: ...
 
 
-class _Machine(KernelReplay, Protocol):
-    def stride(self) -> Stop: ...
-
-
 class Restoration(NamedTuple):
     """The entry was `cleared` and then written again with a bit that it has had since `first`.
 
@@ -48,7 +44,7 @@ class Restoration(NamedTuple):
 class Causes:
     """For the changes of one address. `machine` is moved."""
 
-    def __init__(self, recording: _Recording, machine: _Machine, vaddr: int) -> None:
+    def __init__(self, recording: _Recording, machine: KernelReplay, vaddr: int) -> None:
         self._recording, self._machine, self._vaddr = recording, machine, vaddr
         self._absent = AbsentEntries(recording.symbols)
 

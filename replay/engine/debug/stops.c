@@ -33,6 +33,11 @@ static size_t breakpoint_count;
 static Watch *watches;
 static size_t watch_count;
 
+static bool awaits_mode_change;
+/* The CPU that was running before the steps that are under way, and its mode then. */
+static const BwVcpu *earlier_cpu;
+static bool was_in_user_mode;
+
 static bool tracks_context, context_alone;
 static BwContext tracked;
 
@@ -114,18 +119,24 @@ void bw_stops_frames(GByteArray *out)
 
 bool bw_stops_any(void)
 {
-    return breakpoint_count || watch_count || tracks_context;
+    return breakpoint_count || bw_stops_any_watchpoint() || tracks_context;
 }
 
 bool bw_stops_any_watchpoint(void)
 {
-    return watch_count;
+    return watch_count || awaits_mode_change;
+}
+
+static bool is_due(const BwTrigger *trigger, uint64_t time)
+{
+    return trigger->from <= time && time < trigger->until &&
+           (trigger->cpu == BW_ANY_CPU || trigger->cpu == bw_vcpu->number);
 }
 
 static bool counts_at(const BwTrigger *trigger, uint64_t time)
 {
-    return trigger->from <= time && time < trigger->until &&
-           (trigger->cpu == BW_ANY_CPU || trigger->cpu == bw_vcpu->number);
+    return is_due(trigger, time) &&
+           (trigger->root == BW_ANY_ROOT || trigger->root == bw_current_root().table);
 }
 
 static bool counts_in(const BwTrigger *trigger, uint32_t interval)
@@ -156,8 +167,38 @@ void bw_stops_track_context(const BwContext *context, bool alone)
     tracked = context ? *context : tracked;
 }
 
+static bool is_in_user_mode(void)
+{
+    return (bw_env->hflags & HF_CPL_MASK) == 3;
+}
+
+static void note_mode(void)
+{
+    earlier_cpu = bw_vcpu;
+    was_in_user_mode = is_in_user_mode();
+}
+
+static bool mode_has_changed(void)
+{
+    return awaits_mode_change && earlier_cpu == bw_vcpu && was_in_user_mode != is_in_user_mode();
+}
+
+static void check_mode(void)
+{
+    const BwTrigger *trigger;
+    bool changed = armed && !context_alone && mode_has_changed();
+
+    for (size_t offset = 0; changed && !bw_stops_hit() && (trigger = next_trigger(&offset));) {
+        if (trigger->kind == BW_STOP_MODE_CHANGE && counts_at(trigger, bw_now() - 1)) {
+            hit = (BwHit){.kind = BW_STOP_MODE_CHANGE, .time = bw_now() - 1};
+        }
+    }
+    note_mode();
+}
+
 void bw_stops_arm(uint64_t breakpoints_from)
 {
+    note_mode();
     armed = true;
     first_breakpoint_time = breakpoints_from;
     hit.kind = BW_STOP_LIMIT;
@@ -181,6 +222,10 @@ static bool is_tracked(BwContext context)
 
 static bool breaks_at(uint64_t pc, uint64_t time)
 {
+    /* Whatever changes the mode goes back to the execution loop. after_steps has the hit. */
+    if (armed && mode_has_changed()) {
+        return true;
+    }
     if (!armed || time < first_breakpoint_time) {
         return false;
     }
@@ -203,6 +248,7 @@ static void after_steps(uint64_t start)
         hit.kind = BW_STOP_LIMIT;
         first_breakpoint_time = hit.time + 1;
     }
+    check_mode();
     if (!armed || !tracks_context || bw_stops_hit() || bw_now() == start) {
         return;
     }
@@ -259,6 +305,9 @@ bool bw_stops_may_hit_in(uint32_t interval)
     const BwSummary *summary;
     const BwTrigger *trigger;
 
+    if (awaits_mode_change) {
+        return true;
+    }
     for (size_t i = 0; i < watch_count && !possible; i++) {
         possible = !frame_is_left_alone(&watches[i], interval);
     }
@@ -326,6 +375,12 @@ static bool leads_to(const Watch *watch, uint64_t paddr)
     uint64_t target;
     bool found;
 
+    if (!watch->physical && watch->trigger->root != BW_ANY_ROOT) {
+        BwRoot root = {watch->trigger->root, bw_current_root().paging};
+
+        return bw_translate_in(root, watch->address, &target) &&
+               BW_PAGE_OF(target) == BW_PAGE_OF(paddr);
+    }
     if (watch->physical || !bw_translate(watch->address, &target)) {
         target = watch->paddr;
     }
@@ -346,7 +401,7 @@ static void before_write(const BwEvent *event, uint64_t paddr, const uint8_t *by
     for (size_t i = 0; watching() && i < watch_count; i++) {
         const Watch *watch = &watches[i];
 
-        if (!(flags_of(watch) & BP_MEM_WRITE) || !counts_at(watch->trigger, event->time) ||
+        if (!(flags_of(watch) & BP_MEM_WRITE) || !is_due(watch->trigger, event->time) ||
             !ranges_overlap(BW_IN_PAGE(paddr), size, BW_IN_PAGE(watch->address), watch->size)) {
             continue;
         }
@@ -384,10 +439,13 @@ void bw_stops_set(const uint8_t *records, size_t size, const uint64_t *frames, s
     triggers_size = size;
     breakpoints = g_renew(uint64_t, breakpoints, size / sizeof(*trigger) + 1);
     breakpoint_count = watch_count = 0;
+    awaits_mode_change = false;
     bw_stops_track_context(NULL, false);
     for (size_t offset = 0; (trigger = next_trigger(&offset));) {
         if (trigger->kind == BW_STOP_BREAKPOINT) {
             breakpoints[breakpoint_count++] = trigger->address;
+        } else if (trigger->kind == BW_STOP_MODE_CHANGE) {
+            awaits_mode_change = true;
         } else {
             add_watch(trigger, frames, frame_count);
         }

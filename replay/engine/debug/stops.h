@@ -4,7 +4,8 @@
  * A breakpoint is hit at each time whose step runs the instruction at its linear address, if its
  * condition holds then. A watchpoint is hit by a step that loads or stores through its virtual
  * address, be it RAM or a device, or in which the MMU or DMA writes the memory behind that address.
- * A physical one is hit through any mapping.
+ * A physical one is hit through any mapping. A mode change is hit, like a watchpoint, by a step
+ * that enters user mode or leaves it.
  *
  * Every CPU's steps count, so a parked CPU hits a breakpoint only once its turn has come. Each
  * CPU's accesses go by its own address space. A write by the MMU or DMA goes by those of all CPUs.
@@ -21,12 +22,14 @@ typedef enum BwStopKind {
     BW_STOP_READ,
     BW_STOP_ACCESS,
     BW_STOP_INTERRUPTED,
+    BW_STOP_MODE_CHANGE,
     /* Only while a context is tracked. */
     BW_STOP_IN_CONTEXT,
     BW_STOP_LEAVING_CONTEXT,
 } BwStopKind;
 
 #define BW_ANY_CPU UINT64_MAX
+#define BW_ANY_ROOT UINT64_MAX
 
 typedef struct BwTrigger {
     uint64_t kind;
@@ -36,6 +39,11 @@ typedef struct BwTrigger {
     uint64_t from, until;
     /* It is hit only in this CPU's turns, unless this is BW_ANY_CPU. */
     uint64_t cpu;
+    /*
+     * A CPU hits it only while CR3 points to this table, unless this is BW_ANY_ROOT. The MMU and
+     * DMA hit it in the memory that this table maps, whatever is in CR3.
+     */
+    uint64_t root;
     uint32_t physical;
     /* A multiple of 8. A BwCondition of this size follows, unless it is 0. */
     uint32_t condition_size;

@@ -1,0 +1,4 @@
+#!/bin/sh
+/bin/busybox --install -s /bin
+greeter
+poweroff -f

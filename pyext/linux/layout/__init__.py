@@ -1,0 +1,1 @@
+"""Where Linux keeps things: its symbols and its structs, from vmlinux or from its own memory."""

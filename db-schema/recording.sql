@@ -24,6 +24,7 @@ PRAGMA user_version = 2;           -- the format's version
 --   host_cpu            under KVM: the name of the host's CPU,
 --   host_traits         how that CPU behaves (see README.md),
 --   mxcsr_mask          what the host's FXSAVE stores there,
+--   waypoint_steps      how far apart the timing pass puts waypoints, if that was chosen,
 --   patched_bytes       how many bytes the timing pass has patched, and
 --   diverged_intervals  how many intervals it could not time to their end
 CREATE TABLE facts (

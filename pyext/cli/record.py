@@ -72,7 +72,7 @@ class _HintsAtDashes(click.Command):
     "--checkpoint-steps",
     type=Count(1, 2**62),
     metavar="N",
-    help="Also take a checkpoint every N steps.",
+    help="Also take a checkpoint every N steps, or under KVM a waypoint.",
 )
 @click.argument("qemu_args", nargs=-1, metavar="-- QEMU_ARGS...")
 def record(

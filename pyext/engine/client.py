@@ -76,7 +76,7 @@ def _outcome(reply: bytes) -> Outcome:
 class _Reply:
     """A reply with several parts, which are taken from its front. Nothing is copied."""
 
-    def __init__(self, payload: bytes) -> None:
+    def __init__(self, payload: bytes | memoryview) -> None:
         self.rest = memoryview(payload)
 
     def take(self, size: int) -> memoryview:
@@ -90,12 +90,20 @@ class _Reply:
         return layout.iter_unpack(self.take(count * layout.size))
 
 
-def _sections(payload: bytes) -> list[bytes]:
+def _sections(payload: bytes | memoryview) -> list[bytes]:
     """The parts of a reply in which each part follows its size."""
     reply, parts = _Reply(payload), []
     while reply.rest:
         parts.append(bytes(reply.take(*reply.row(NUMBER))))
     return parts
+
+
+def _numbered(parts: list[bytes], width: int) -> list[tuple[int, list[bytes]]]:
+    """Rows of that many sections, the first of which is a number."""
+    return [
+        (int.from_bytes(parts[at], "little"), parts[at + 1 : at + width])
+        for at in range(0, len(parts), width)
+    ]
 
 
 class Engine:
@@ -259,6 +267,14 @@ class Engine:
         """Raise unless the interval replays as it was recorded."""
         self._ask(Request.VERIFY, interval)
 
+    def audit_waypoints(self, interval: int) -> Iterator[tuple[int]]:
+        """The keys of the contents that its waypoints need. Raise if those are damaged."""
+        return NUMBER.iter_unpack(self._ask(Request.AUDIT_WAYPOINTS, interval))
+
+    def steps_replayed(self) -> int:
+        """How many steps the engine's process has replayed in all."""
+        return int.from_bytes(self._ask(Request.STEPS_REPLAYED), "little")
+
     def scramble(self, seed: int) -> None:
         """Translate guest code in blocks of random lengths, or normally with 0."""
         self._ask(Request.SCRAMBLE, seed)
@@ -377,14 +393,17 @@ class Engine:
 
     # Making parts of a file. See replay/engine/passes/timing/ and cuts/.
 
-    def time_interval(self, interval: int) -> TimedInterval:
+    def time_interval(self, interval: int, waypoint_steps: int) -> TimedInterval:
         """Give the events of an interval that was recorded under KVM their times."""
-        reply = _Reply(self._ask(Request.TIME_INTERVAL, interval))
-        steps, events, patched, diverged, printed, seen, size = reply.row(protocol.TIMING)
+        reply = _Reply(self._ask(Request.TIME_INTERVAL, interval, waypoint_steps))
+        steps, events, patched, diverged, printed, seen, count = reply.row(protocol.TIMING)
         console = list(reply.rows(protocol.CONSOLE_ROW, printed))
         roots = list(reply.rows(protocol.ROOT_SEEN, seen))
-        summary, log = bytes(reply.take(size)), bytes(reply.rest)
-        return TimedInterval(steps, events, patched, diverged, console, roots, summary, log)
+        summary, log, *parts = _sections(reply.rest)
+        waypoints, contents = _numbered(parts[: 6 * count], 6), _numbered(parts[6 * count :], 2)
+        return TimedInterval(
+            steps, events, patched, diverged, console, roots, summary, log, waypoints, contents
+        )
 
     def cut_checkpoint(self, time: int) -> CutCheckpoint:
         cpu, tlb, memory_map, *parts = _sections(self._ask(Request.CUT_CHECKPOINT, time))

@@ -228,6 +228,10 @@ class TimedInterval(NamedTuple):
     # Empty if the interval diverged.
     summary: bytes
     log: bytes
+    # The time of each, and its blobs in the order of their columns.
+    waypoints: list[tuple[int, list[bytes]]]
+    # The key of each, and its blob.
+    waypoint_contents: list[tuple[int, list[bytes]]]
 
 
 class CutCheckpoint(NamedTuple):

@@ -79,6 +79,8 @@ class Request(Enum):
     SEARCH = "start limit start_counts frame_count"  # then frames and triggers
 
     VERIFY = "interval"
+    AUDIT_WAYPOINTS = "interval"
+    STEPS_REPLAYED = ""
     SCRAMBLE = "seed"
     KEEP_SNAPSHOTS = "keep"
 
@@ -96,7 +98,7 @@ class Request(Enum):
     REGISTER_WRITER = "end number bit"  # then rows of ENCODING
     REPORT_STEPS = "at count"
 
-    TIME_INTERVAL = "interval"
+    TIME_INTERVAL = "interval waypoint_steps"
     CUT_CHECKPOINT = "at"
     CUT_LOG = "start end"
 
@@ -184,7 +186,7 @@ STEP_ACCESS = Row(
 )
 
 # The timing of a recording made under KVM.
-TIMING = Row("BwTiming", "steps events patched diverged console_rows roots summary_size", True)
+TIMING = Row("BwTiming", "steps events patched diverged console_rows roots waypoints", True)
 CONSOLE_ROW = Row("BwConsoleRow", "time byte", signed=True)
 ROOT_SEEN = Row("BwRootRow", "address paging exit_page", signed=True)
 

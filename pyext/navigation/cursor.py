@@ -40,6 +40,7 @@ class Cursor(CpuReader):
         self._place = place
         self._searcher = Searcher(store.path, engine)
         self._takes_shortcuts = True
+        self._waypoint_steps = store.waypoint_steps if store.fact("accel") == "kvm" else None
         self._roster: tuple[int, Roster] | None = None
         self._readers: dict[int, CpuReader] = {}
 
@@ -86,11 +87,18 @@ class Cursor(CpuReader):
         store.refresh()
         # Like the start of a span, the limit may lie before the start of the recording.
         limit, packed = checked_span(limit, None, store).start, self._packed(triggers)
-        if self._takes_shortcuts and store.interval_at(limit) != store.interval_at(self.time):
+        if self._takes_shortcuts and self._may_skip_to(limit):
             outcome = self._searcher.run(self.time, limit, packed, stop_on)
             # This also takes the engine there.
             return outcome._replace(cpu=self.engine.cpus(self._checked(outcome.time)).running)
         return self.engine.run(self.time, limit, packed, stop_on)
+
+    def _may_skip_to(self, limit: int) -> bool:
+        """Whether a checkpoint or a waypoint lies on the way."""
+        store = self.store
+        return store.interval_at(limit) != store.interval_at(self.time) or (
+            self._waypoint_steps is not None and abs(limit - self.time) > self._waypoint_steps
+        )
 
     def _packed(self, triggers: AnyTriggers) -> Triggers:
         listed = [triggers] if isinstance(triggers, Trigger) else list(triggers)

@@ -23,6 +23,7 @@ from ..engine.memory_budget import cache_megabytes
 from ..engine.process import exit_description
 from ..errors import ArgumentError, EngineError, Error
 from ..host.installed import ENGINE
+from ..store import waypoints
 from ..store.sqlite.connection import note_end
 from ..store.sqlite.files import check_overwrite, lock_as_recorder
 from . import timing
@@ -59,11 +60,11 @@ def record(
     NothingRecordedError or another error.
     """
     planned = plan(qemu_arguments, accel)
-    if checkpoint_steps and planned.accel == "kvm":
-        raise ArgumentError("--checkpoint-steps needs --accel tcg: nothing counts steps under KVM")
     limits = {} if keep is None else keep_facts(keep)
     if limits and planned.accel == "kvm" and not follow:
         raise ArgumentError("--keep drops only what has been timed: leave out --no-follow")
+    if checkpoint_steps and planned.accel == "kvm":  # where only the timing pass counts steps
+        limits["waypoint_steps"], checkpoint_steps = checkpoint_steps, 0
     _check_output(output, planned, force)
     cache = cache_megabytes()
     control, theirs = socket.socketpair()
@@ -178,6 +179,9 @@ def _create(
     try:
         _remove_draft(output)
         store.create(_draft_of(output), facts)
+        if accel == "kvm":
+            with store.writing(_draft_of(output)) as db:
+                waypoints.add_tables(db)
         return lock_as_recorder(_draft_of(output))
     except OSError as error:
         raise Error(f"cannot write {output}: {error.strerror}") from error

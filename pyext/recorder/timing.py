@@ -7,9 +7,10 @@ recorder runs, it commits them itself.
 
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from ..engine.client import Engine
@@ -17,7 +18,7 @@ from ..engine.messages import TimedInterval
 from ..engine.pool import EnginePool, Job
 from ..engine.threads import Latch, start_thread
 from ..errors import DamageError, DroppedError, Error
-from ..store import Store, writing_beside_readers
+from ..store import Store, waypoints, writing_beside_readers
 from ..store.sqlite.connection import NOTE_END, move_wal_in, run_script, transaction
 from ..store.sqlite.inbox import Inbox
 from ..store.tables.checksums import RECORDED
@@ -28,20 +29,44 @@ _LOWEST_PRIORITY = 19
 # The WAL is moved into the file after this much SQL. Each commit counts for some more.
 _BYTES_PER_MOVE = 1 << 24
 _BYTES_PER_COMMIT = 1 << 16
+# While the recorder runs a script, its own checkpoints wait. So a script ends after this much.
+_LONG_SCRIPT = 1 << 22
+_CONTENTS_PER_STATEMENT = 256
 
 
-def _script(interval: int, timed: TimedInterval) -> str:
-    """It does nothing if the interval has its time: another timing pass has stored the same."""
-    steps, events, patched, diverged, console, roots, summary, log = timed
+def _literals(blobs: list[bytes]) -> str:
+    return ", ".join(f"x'{blob.hex()}'" for blob in blobs)
+
+
+def _parts(interval: int, timed: TimedInterval) -> Iterator[str]:
+    """SQL that stores the results. Each part may be committed by itself, and only the last shows.
+
+    They do nothing if the interval has its time: another timing pass has stored the same.
+    """
+    steps, events, patched, diverged, console, roots, summary, log, states, contents = timed
     start = f"(SELECT time FROM checkpoints WHERE id = {interval})"
     is_due = f"EXISTS (SELECT 1 FROM checkpoints WHERE id = {interval + 1} AND time IS NULL)"
 
-    def insert(table: str, fields: str, rows: list[tuple[int, ...]]) -> str:
+    def insert(table: str, fields: str, rows: Sequence[tuple[int, ...] | str]) -> str:
         values = f"(VALUES {', '.join(map(str, rows))})"
         return f"REPLACE INTO {table} SELECT {fields} FROM {values} WHERE {is_due};" * bool(rows)
 
-    return "".join(
+    for first in range(0, len(contents), _CONTENTS_PER_STATEMENT):
+        some = contents[first : first + _CONTENTS_PER_STATEMENT]
+        rows = [f"({interval}, {key}, {_literals(data)})" for key, data in some]
+        yield insert("waypoint_contents", "*", rows)
+    legs = [
+        f"({time}, {time - since}, {_literals(blobs)})"
+        for (since, _), (time, blobs) in pairwise([(0, []), *states])
+    ]
+    yield "".join(
         [
+            insert(
+                "waypoints",
+                f"{start} + column1, column2, {start} + column1 + column2 + {interval}, "
+                "column3, column4, column5, column6, column7",
+                legs,
+            ),
             insert("event_chunks", f"*, x'{log.hex()}'", [(interval, 0, events)]),
             insert(
                 "summaries",
@@ -59,6 +84,16 @@ def _script(interval: int, timed: TimedInterval) -> str:
     )
 
 
+def _scripts(parts: Iterable[str]) -> Iterator[str]:
+    script = ""
+    for part in parts:
+        if len(script := script + part) >= _LONG_SCRIPT:
+            yield script
+            script = ""
+    if script:
+        yield script
+
+
 def _has_result(future: Job[TimedInterval]) -> bool:
     return future.ended.is_set and not future.exception()
 
@@ -74,14 +109,18 @@ def _time_intervals(
     untimed = store.rows("SELECT id - 1 FROM checkpoints WHERE time IS NULL ORDER BY id")
     waiting = deque(interval for (interval,) in untimed)
     running: deque[tuple[int, Job[TimedInterval]]] = deque()
+    spacing = store.waypoint_steps
     while (waiting or running) and not (stop and stop.is_set):
         while waiting and len(running) < 4 * pool.jobs:
-            running.append((waiting[0], pool.submit(Engine.time_interval, waiting.popleft())))
+            interval = waiting.popleft()
+            running.append((interval, pool.submit(Engine.time_interval, interval, spacing)))
         if running[0][1].ended.wait(_POLL_SECONDS):
             ready = [running.popleft()]
             while running and _has_result(ready[0][1]) and _has_result(running[0][1]):
                 ready.append(running.popleft())
-            commit("".join(_script(interval, future.result()) for interval, future in ready))
+            parts = (part for interval, job in ready for part in _parts(interval, job.result()))
+            for script in _scripts(parts):
+                commit(script)
             advance(len(ready))
 
 
@@ -92,6 +131,7 @@ def _committing(store: Store) -> Iterator[Callable[[str], None]]:
 
     def open_for_writing() -> sqlite3.Connection:
         opened = stack.enter_context(writing_beside_readers(store.path))
+        waypoints.add_tables(opened)
         RECORDED.track_changes(opened)
         if not store.intervals:  # nothing is derived yet, so there is no damage to hide
             with transaction(opened):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ..errors import ArgumentError, FileDamageError, FormatError
 from ..host import cache
+from . import waypoints
 from .opening import RecordingFile
 from .sqlite.connection import uri
 from .sqlite.reader import Reader
@@ -25,7 +26,8 @@ MOST_STEPS = {"tcg": 2**32, "kvm": 2**36}
 
 _TEXT_FACTS = "accel arguments created backwalk qemu ended_by processes_key".split()
 _NUMBER_FACTS = (
-    "complete cpus end indexed_until patched_bytes diverged_intervals keep_ns keep_bytes tlb_model"
+    "complete cpus end indexed_until patched_bytes diverged_intervals keep_ns keep_bytes tlb_model "
+    "waypoint_steps"
 ).split()
 _FACT_TYPES = dict.fromkeys(_TEXT_FACTS, str) | dict.fromkeys(_NUMBER_FACTS, int)
 
@@ -146,6 +148,12 @@ class Store(RecordingFile):
     def is_dropping(self) -> bool:
         """Whether a flight recorder is at work on it."""
         return self.live and bool(self.fact("keep_ns") or self.fact("keep_bytes"))
+
+    @property
+    def waypoint_steps(self) -> int:
+        """How far apart the timing pass puts its waypoints."""
+        steps: int = self.fact("waypoint_steps") or waypoints.USUAL_STEPS
+        return max(steps, 1)
 
     def check_tlb_is_recorded(self) -> None:
         if self.fact("accel") == "kvm" and self.fact("tlb_model") != LOGGED_TLB:

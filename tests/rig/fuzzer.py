@@ -163,7 +163,7 @@ class Fuzzer:
     def _time(self, engine, interval):
         """An untimed log can have the timing pass search for as long as the engine's cap allows."""
         try:
-            self._ask(engine, Engine.time_interval, interval)
+            self._ask(engine, Engine.time_interval, interval, 50_000)
         except EngineError as ending:
             if "one interval takes over" not in str(ending):
                 raise

@@ -58,6 +58,6 @@ def untimed_copy(run, folder):
             "UPDATE checkpoints SET time = NULL WHERE id > 0; DELETE FROM event_chunks; "
             "DELETE FROM console; DELETE FROM root_sightings; DELETE FROM summaries; "
             "DELETE FROM facts WHERE name = 'end'; DELETE FROM follower_counts; "
-            "UPDATE checksums SET sum = 0"
+            "UPDATE checksums SET sum = 0; DELETE FROM waypoints; DELETE FROM waypoint_contents"
         )
     return path

@@ -6,6 +6,7 @@ The statements take the numbers of the checkpoints at both ends as :first and :l
 import sqlite3
 from pathlib import Path
 
+from .. import waypoints
 from ..sqlite.connection import uri
 from ..tables import versions
 
@@ -71,3 +72,4 @@ def add(copy: sqlite3.Connection, intervals: range, extra: str) -> None:
     for statement in f"{_INTERVALS}; {extra}".split(";"):
         copy.execute(statement, {"first": intervals.start, "last": intervals.stop})
     versions.reseal(copy)
+    waypoints.copy(copy, "whole", intervals)

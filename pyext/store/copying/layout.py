@@ -7,6 +7,7 @@ import sqlite3
 from pathlib import Path
 
 from ...host.installed import SCHEMA
+from .. import waypoints
 from ..sqlite.connection import create, run_script, uri, writing
 from ..tables import checksums, versions
 
@@ -86,6 +87,7 @@ class _Copy:
             db.execute("DELETE FROM main.spare_pages WHERE id = ?", (count,))
             for table, columns, fillers in _SPLITS.get(count, []):
                 run_script(db, _SPLIT.format(table=table, columns=columns, fillers=fillers))
+        waypoints.copy(db, "old", range(numbers[0][0], numbers[-1][0]))
         db.execute("INSERT INTO main.console SELECT * FROM old.console")
         versions.reseal(db)
         checksums.RECORDED.recount(db)

@@ -14,7 +14,7 @@ from ...engine.messages import CutCheckpoint
 from ...errors import ArgumentError, DroppedError, Error, FileDamageError
 from ...host.installed import SCHEMA
 from ..reading import Store
-from ..repair import timing_counts
+from ..repair import timing_counts, waypoint_pruning
 from ..sqlite.connection import create, note_end, writing
 from ..sqlite.files import SIDE_FILES, check_overwrite
 from ..tables import versions
@@ -152,6 +152,7 @@ def trim(
                     marks.items(),
                 )
             timing_counts.recount(draft)
+            waypoint_pruning.prune(draft)
             copy_in_order(draft, result)
             for suffix in SIDE_FILES:
                 Path(f"{output}{suffix}").unlink(missing_ok=True)

@@ -15,11 +15,12 @@ from ...engine.client import Engine
 from ...errors import Error, FileDamageError, ReplayError
 from ...events import EventKind
 from ...host.installed import SCHEMA
+from .. import waypoints
 from ..sqlite.connection import create, writing
 from ..sqlite.files import RawFile
 from ..tables import checksums, versions
 from ..tables.schema import FORMAT_VERSION, usual_roots
-from . import timing_counts
+from . import timing_counts, waypoint_pruning
 from .btree import Pages, Row
 from .migration import DERIVED_FACTS, migrate
 
@@ -36,6 +37,8 @@ _SHAPES: dict[str, tuple[Any, ...]] = {
     "console": (NoneType, int),
     "root_sightings": (int, int, int, int),
     "bookmarks": (str, int),
+    "waypoints": (NoneType, int, int, bytes, bytes, bytes, bytes, bytes),
+    "waypoint_contents": (int, int, bytes),
     "facts": (str, (int, str, bytes)),
     "page_versions": (int, int, int, int),
     "sqlite_autoindex_checkpoints_1": (_NUMBER_OR_NULL, int),
@@ -105,6 +108,7 @@ class _Salvage:
             + (SCHEMA / "bookmarks.sql").read_text()
         )
         self._copy_rows()
+        self._copy_waypoints()
         self._rebuild_checkpoints()
         self._trim()
         self._untime()
@@ -134,6 +138,12 @@ class _Salvage:
                     self._insert(table, filter(None, [self._shaped(row, table)]))
         if self.version > 1:
             self._db.execute("DELETE FROM summaries WHERE seal != interval")
+
+    def _copy_waypoints(self) -> None:
+        if self.version > 1 and self.facts.get("accel") == "kvm":
+            waypoints.add_tables(self._db)
+            for table in waypoints.TABLES:
+                self._insert(table, self._rows(table))
 
     def _drop_what_fails_its_checksum(self, broken: set[str]) -> None:
         """The console can be made again from the log. Only the first roots seen affect answers."""
@@ -305,4 +315,5 @@ def _salvage_single_file(file: RawFile, output: Path) -> None:
     if work.version < FORMAT_VERSION:
         migrate(output, file.name, work.version, is_salvaged=True)
     _mend_console(output)
+    waypoint_pruning.prune(output)
     timing_counts.recount(output)

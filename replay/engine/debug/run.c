@@ -4,6 +4,7 @@
 #include "engine/machine/clock.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
+#include "engine/play/file/waypoints.h"
 #include "engine/play/player.h"
 #include "engine/play/snapshots.h"
 
@@ -122,12 +123,17 @@ BwHit bw_run_to_stop(uint64_t limit)
     return hit;
 }
 
-/* The part of a run that lies in the interval that it is about to go through. */
-static BwSpan next_part(uint64_t from, uint64_t limit, uint32_t *interval)
+/* The part of a run that lies in the leg that it is about to go through. */
+static BwSpan next_part(uint64_t from, uint64_t limit)
 {
-    *interval = bw_checkpoint_before(from - (limit < from));
-    return (BwSpan){from, limit < from ? MAX(limit, bw_checkpoint_time(*interval))
-                                       : MIN(limit, bw_checkpoint_time(*interval + 1))};
+    BwSpan leg = bw_leg_at(from - (limit < from));
+
+    return (BwSpan){from, limit < from ? MAX(limit, leg.start) : MIN(limit, leg.end)};
+}
+
+static bool may_hit_in(BwSpan part)
+{
+    return bw_stops_may_hit_in_leg(MIN(part.start, part.end));
 }
 
 BwHit bw_skip_to_stop(uint64_t limit)
@@ -136,10 +142,9 @@ BwHit bw_skip_to_stop(uint64_t limit)
     uint64_t origin = bw_now();
 
     while (hit.kind == BW_STOP_LIMIT && hit.time != limit) {
-        uint32_t interval;
-        BwSpan part = next_part(hit.time, limit, &interval);
+        BwSpan part = next_part(hit.time, limit);
 
-        if (bw_stops_any() && (!bw_player_keeps_snapshots() || bw_stops_may_hit_in(interval))) {
+        if (bw_stops_any() && (!bw_player_keeps_snapshots() || may_hit_in(part))) {
             hit = bw_find_stop(part.start, part.end, part.start != origin);
         } else {
             hit.time = part.end;
@@ -155,10 +160,9 @@ BwHit bw_skip_to_stop(uint64_t limit)
 void bw_list_stop_candidates(uint64_t from, uint64_t limit, uint64_t most, GByteArray *out)
 {
     while (from != limit && most) {
-        uint32_t interval;
-        BwSpan part = next_part(from, limit, &interval);
+        BwSpan part = next_part(from, limit);
 
-        if (bw_stops_may_hit_in(interval)) {
+        if (may_hit_in(part)) {
             g_byte_array_append(out, (uint8_t *)&part, sizeof(part));
             most--;
         }

@@ -13,7 +13,7 @@ void bw_run_poll_with(bool (*interrupted)(void));
  */
 BwHit bw_run_to_stop(uint64_t limit);
 
-/* The same, but it replays only the intervals that can hold a hit, and the last one. */
+/* The same, but it replays only the legs that can hold a hit, and the last one. */
 BwHit bw_skip_to_stop(uint64_t limit);
 
 /*

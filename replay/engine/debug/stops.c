@@ -9,6 +9,7 @@
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
 #include "engine/play/file/stored_pages.h"
+#include "engine/play/file/waypoints.h"
 
 #define UNMAPPED UINT64_MAX
 
@@ -299,8 +300,9 @@ static bool may_be_hit(const Watch *watch, const BwSummary *summary)
             find_next_bit(summary->outside_words, end, first) < end);
 }
 
-bool bw_stops_may_hit_in(uint32_t interval)
+bool bw_stops_may_hit_in_leg(uint64_t time)
 {
+    uint32_t interval = bw_checkpoint_before(time);
     bool possible = breakpoint_count;
     const BwSummary *summary;
     const BwTrigger *trigger;
@@ -311,7 +313,7 @@ bool bw_stops_may_hit_in(uint32_t interval)
     for (size_t i = 0; i < watch_count && !possible; i++) {
         possible = !frame_is_left_alone(&watches[i], interval);
     }
-    if (!possible || !(summary = bw_read_summary(interval))) {
+    if (!possible || !(summary = bw_read_leg_summary(time))) {
         return possible;
     }
     for (size_t offset = 0; (trigger = next_trigger(&offset));) {

@@ -66,8 +66,8 @@ typedef struct BwHit {
 void bw_stops_set(const uint8_t *records, size_t size, const uint64_t *frames, size_t frame_count);
 void bw_stops_frames(GByteArray *out);
 
-/* False only if the interval is sure to hold no hit. It replays nothing. */
-bool bw_stops_may_hit_in(uint32_t interval);
+/* False only if the leg at this time is sure to hold no hit. It replays nothing. */
+bool bw_stops_may_hit_in_leg(uint64_t time);
 
 bool bw_stops_any(void);
 bool bw_stops_any_watchpoint(void);

@@ -5,16 +5,22 @@
 #include "engine/machine/memory/ram.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/stored_pages.h"
+#include "engine/play/file/waypoints.h"
 #include "engine/play/pages.h"
 
-/* Contents have numbers: those in the file from 0 up, and copies from -2 down. */
+/*
+ * Contents have numbers: those of checkpoints from 0 up, those of waypoints from OF_WAYPOINTS up,
+ * and copies in memory from -2 down.
+ */
 #define UNKNOWN (-1)
+#define OF_WAYPOINTS ((int64_t)1 << BW_WAYPOINT_KEY_BITS)
 
 typedef struct Copy {
     int64_t content;
     uint32_t page;
     uint32_t references;
-    uint8_t bytes[BW_PAGE_SIZE];
+    /* Only in a copy in memory. */
+    uint8_t bytes[];
 } Copy;
 
 struct BwOverlay {
@@ -70,6 +76,22 @@ static int64_t due_content(uint32_t page)
     return pages[page].copy ? pages[page].copy->content : stored_content(page, base);
 }
 
+static bool is_in_memory(const Copy *copy)
+{
+    return copy->content < 0;
+}
+
+static const uint8_t *bytes_in(const Copy *copy)
+{
+    return is_in_memory(copy) ? copy->bytes
+                              : bw_read_waypoint_content(base, copy->content - OF_WAYPOINTS);
+}
+
+static const uint8_t *due_bytes(uint32_t page)
+{
+    return pages[page].copy ? bytes_in(pages[page].copy) : bw_read_content(due_content(page));
+}
+
 static bool is_current(uint32_t page)
 {
     return bw_ram_is_written(page) || pages[page].held == due_content(page);
@@ -94,7 +116,7 @@ void bw_pages_need(uint64_t offset)
     if (is_current(page)) {
         return;
     }
-    due = pages[page].copy ? pages[page].copy->bytes : bw_read_content(due_content(page));
+    due = due_bytes(page);
     invalidate_differences(BW_PAGE_OF(offset), bytes_of(page), due);
     memcpy(bytes_of(page), due, BW_PAGE_SIZE);
     pages[page].held = due_content(page);
@@ -103,7 +125,7 @@ void bw_pages_need(uint64_t offset)
 static void release(Copy *copy)
 {
     if (!--copy->references) {
-        copy_count--;
+        copy_count -= is_in_memory(copy);
         g_free(copy);
     }
 }
@@ -136,7 +158,7 @@ BwOverlay *bw_pages_capture(void)
     BwOverlay *overlay;
 
     for (unsigned i = 0; i < written->len; i++) {
-        Copy *copy = g_new(Copy, 1);
+        Copy *copy = g_malloc(sizeof(Copy) + BW_PAGE_SIZE);
 
         copy->page = PAGE_AT(written, i);
         copy->content = pages[copy->page].held = --last_content;
@@ -155,6 +177,20 @@ BwOverlay *bw_pages_capture(void)
     return overlay;
 }
 
+BwOverlay *bw_overlay_of_waypoint(const GArray *stored)
+{
+    BwOverlay *overlay = g_malloc(sizeof(*overlay) + stored->len * sizeof(Copy *));
+
+    overlay->count = stored->len;
+    for (unsigned i = 0; i < stored->len; i++) {
+        BwWaypointPage one = g_array_index(stored, BwWaypointPage, i);
+
+        overlay->copies[i] = g_new(Copy, 1);
+        *overlay->copies[i] = (Copy){OF_WAYPOINTS + one.key, one.page, 1};
+    }
+    return overlay;
+}
+
 void bw_overlay_free(BwOverlay *overlay)
 {
     for (size_t i = 0; i < overlay->count; i++) {
@@ -168,13 +204,13 @@ void bw_overlay_visit(const BwOverlay *overlay,
                       void *opaque)
 {
     for (size_t i = 0; i < overlay->count; i++) {
-        visit(overlay->copies[i]->page, overlay->copies[i]->bytes, opaque);
+        visit(overlay->copies[i]->page, bytes_in(overlay->copies[i]), opaque);
     }
 }
 
 uint64_t bw_overlay_bytes(void)
 {
-    return copy_count * sizeof(Copy);
+    return copy_count * (sizeof(Copy) + BW_PAGE_SIZE);
 }
 
 /* QEMU's code bitmap has a clear bit for each page with translated code. */
@@ -202,7 +238,7 @@ void bw_pages_forget(void)
     }
 }
 
-void bw_pages_restore(uint32_t checkpoint, const BwOverlay *overlay)
+static void replace_overlay(const BwOverlay *overlay)
 {
     const GArray *written = bw_ram_written();
 
@@ -211,10 +247,15 @@ void bw_pages_restore(uint32_t checkpoint, const BwOverlay *overlay)
     }
     bw_ram_forget_writes();
     clear_overlay();
-    base = checkpoint;
     for (size_t i = 0; overlay && i < overlay->count; i++) {
         lay_over(overlay->copies[i]);
     }
+}
+
+void bw_pages_restore(uint32_t checkpoint, const BwOverlay *overlay)
+{
+    base = checkpoint;
+    replace_overlay(overlay);
     refresh_code_pages();
 }
 
@@ -289,6 +330,34 @@ void bw_pages_reach(uint32_t checkpoint, BwPatcher *patch)
     base = checkpoint;
 }
 
+void bw_pages_reach_waypoint(const BwOverlay *overlay)
+{
+    const GArray *written = bw_ram_written();
+
+    g_array_set_size(listed, 0);
+    g_array_append_vals(listed, written->data, written->len);
+    g_array_append_vals(listed, overlaid->data, overlaid->len);
+    for (size_t i = 0; i < overlay->count; i++) {
+        g_array_append_val(listed, overlay->copies[i]->page);
+    }
+    for (unsigned i = 0; i < listed->len; i++) {
+        bw_pages_need(PAGE_AT(listed, i) * BW_PAGE_SIZE);
+    }
+    replace_overlay(overlay);
+    for (unsigned i = 0; i < listed->len; i++) {
+        uint32_t page = PAGE_AT(listed, i);
+
+        if (!is_current(page) && memcmp(bytes_of(page), due_bytes(page), BW_PAGE_SIZE)) {
+            char *where = describe_page(page);
+            BW_DEFER(g_free, where);
+
+            bw_fail(BW_DIVERGED, bw_now(), "at this waypoint, RAM differs in the page at %s",
+                    where);
+        }
+        pages[page].held = due_content(page);
+    }
+}
+
 BwHash bw_pages_digest(void)
 {
     GByteArray *summary = g_byte_array_new();
@@ -304,7 +373,7 @@ BwHash bw_pages_digest(void)
         if (is_current(page)) {
             hash = bw_hash(bytes_of(page), BW_PAGE_SIZE);
         } else if (pages[page].copy) {
-            hash = bw_hash(pages[page].copy->bytes, BW_PAGE_SIZE);
+            hash = bw_hash(due_bytes(page), BW_PAGE_SIZE);
         } else {
             hash = bw_read_sound_hash(due_content(page));
         }

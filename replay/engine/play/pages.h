@@ -18,7 +18,10 @@ void bw_pages_need(uint64_t offset);
 
 /* Copies only the pages written since the last call, and shares the rest. */
 BwOverlay *bw_pages_capture(void);
+/* The overlay of a waypoint, from its BwWaypointPage. Each is read when it is first needed. */
+BwOverlay *bw_overlay_of_waypoint(const GArray *pages);
 void bw_overlay_free(BwOverlay *overlay);
+/* The overlay must be of the interval that the machine is in. */
 void bw_overlay_visit(const BwOverlay *overlay,
                       void (*visit)(uint32_t page, const uint8_t *bytes, void *opaque),
                       void *opaque);
@@ -37,5 +40,8 @@ typedef void BwPatcher(uint64_t offset, const uint8_t *recorded);
 
 /* The replay has reached the next checkpoint. It has diverged unless RAM is as recorded. */
 void bw_pages_reach(uint32_t checkpoint, BwPatcher *patch);
+
+/* The same at a waypoint, whose overlay then takes the place of the replay's own. */
+void bw_pages_reach_waypoint(const BwOverlay *overlay);
 
 BwHash bw_pages_digest(void);

@@ -10,6 +10,7 @@
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
 #include "engine/play/file/stored_pages.h"
+#include "engine/play/file/waypoints.h"
 #include "engine/play/pages.h"
 #include "engine/play/player.h"
 #include "engine/play/snapshots.h"
@@ -26,6 +27,7 @@
 #define GAP_RATIO 8
 
 static bool state_is_sound, keeps_snapshots = true;
+static uint64_t steps_replayed;
 
 void bw_player_open(const char *path)
 {
@@ -34,6 +36,7 @@ void bw_player_open(const char *path)
 
     bw_driver = &bw_replay_driver;
     bw_reader_open(path);
+    bw_waypoints_open();
     model = bw_reader_cpu_model();
     BW_DEFER(g_bytes_unref, model);
     if (!bw_model_load(model)) {
@@ -86,8 +89,14 @@ static void advance_in_interval(uint64_t time)
             bw_run(MIN(time, own_step));
         }
         bw_timed_finish_steps();
+        steps_replayed += bw_now() - start;
         BW_NOTIFY(after_steps, start);
     }
+}
+
+uint64_t bw_player_steps_replayed(void)
+{
+    return steps_replayed;
 }
 
 void bw_player_advance(uint64_t time)
@@ -139,12 +148,23 @@ void bw_player_seek(uint64_t time)
 void bw_player_keep_snapshots(bool keep)
 {
     keeps_snapshots = keep;
+    bw_snapshots_use_waypoints(keep);
     bw_snapshots_drop();
 }
 
 bool bw_player_keeps_snapshots(void)
 {
     return keeps_snapshots;
+}
+
+static void verify_legs(uint64_t end)
+{
+    while (bw_leg_at(bw_now()).end < end) {
+        bw_read_leg_summary(bw_now());
+        bw_player_advance(bw_leg_at(bw_now()).end);
+        bw_snapshot_reach_waypoint();
+    }
+    bw_player_advance(end);
 }
 
 void bw_player_verify(uint32_t interval)
@@ -158,7 +178,7 @@ void bw_player_verify(uint32_t interval)
         bw_audit_stored_pages(interval);
     }
     if (interval < bw_last_checkpoint()) {
-        bw_player_advance(bw_checkpoint_time(interval + 1));
+        verify_legs(bw_checkpoint_time(interval + 1));
         bw_audit_stored_pages(interval + 1);
         bw_timed_audit_console(interval);
         bw_read_summary(interval);

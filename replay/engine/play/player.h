@@ -5,7 +5,7 @@
 
 void bw_player_open(const char *path);
 
-/* Costs one restore and at most one interval's replay. It leaves snapshots on the way. */
+/* Costs one restore and the replay of at most one leg. It leaves snapshots on the way. */
 void bw_player_seek(uint64_t time);
 
 /* Replays up to a time, or until the observer is done. It leaves no snapshots. */
@@ -13,12 +13,16 @@ void bw_player_advance(uint64_t time);
 /* The same with this observer, which is removed afterwards. Every pass replays in this way. */
 void bw_player_observe(const BwObserver *observer, uint64_t until);
 
-/* Without snapshots, every way back starts at a checkpoint. No result may depend on it. */
+/* Without snapshots and waypoints, every way back starts at a checkpoint. No result may depend on
+ * it. */
 void bw_player_keep_snapshots(bool keep);
 bool bw_player_keeps_snapshots(void);
 
 /* Replays one interval from its checkpoint, and reads all that the file holds about it. */
 void bw_player_verify(uint32_t interval);
+
+/* How many steps it has replayed in all. */
+uint64_t bw_player_steps_replayed(void);
 
 /* After a failure: the next seek must not start from the machine's state. */
 void bw_player_distrust_state(void);

@@ -6,6 +6,7 @@
 #include "engine/play/board.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
+#include "engine/play/file/waypoints.h"
 #include "engine/play/pages.h"
 #include "engine/play/snapshots.h"
 #include "engine/play/timed_events.h"
@@ -17,11 +18,25 @@
 
 static BwSnapshot snapshots[MOST_SNAPSHOTS];
 static size_t count;
+static bool uses_waypoints = true;
 
-/* NULL if no snapshot is nearer than the checkpoint. */
+void bw_snapshots_use_waypoints(bool use)
+{
+    uses_waypoints = use;
+}
+
+/* A checkpoint needs no look at the waypoints, so damage to them costs no pass its start. */
+static uint64_t stored_before(uint64_t time)
+{
+    uint64_t checkpoint = bw_checkpoint_time(bw_checkpoint_before(time));
+
+    return uses_waypoints && time > checkpoint ? bw_leg_at(time).start : checkpoint;
+}
+
+/* NULL if no snapshot is nearer than a state in the file. */
 static const BwSnapshot *snapshot_before(uint64_t time)
 {
-    uint64_t nearest = bw_checkpoint_time(bw_checkpoint_before(time));
+    uint64_t nearest = stored_before(time);
     const BwSnapshot *found = NULL;
 
     for (size_t i = 0; i < count; i++) {
@@ -37,7 +52,7 @@ uint64_t bw_snapshot_before(uint64_t time)
 {
     const BwSnapshot *snapshot = snapshot_before(time);
 
-    return snapshot ? snapshot->time : bw_checkpoint_time(bw_checkpoint_before(time));
+    return snapshot ? snapshot->time : stored_before(time);
 }
 
 void bw_snapshot_restore(const BwSnapshot *snapshot, uint32_t interval)
@@ -53,6 +68,27 @@ void bw_snapshot_restore(const BwSnapshot *snapshot, uint32_t interval)
     bw_timed_move(interval, snapshot->event_position);
 }
 
+/* The caller clears the snapshot, after a failure too. */
+static void read_waypoint(uint64_t time, BwSnapshot *snapshot)
+{
+    GArray *pages = g_array_new(false, false, sizeof(BwWaypointPage));
+    BW_DEFER(g_array_unref, pages);
+
+    bw_read_waypoint(time, &snapshot->state, pages);
+    snapshot->time = time;
+    snapshot->overlay = bw_overlay_of_waypoint(pages);
+    snapshot->event_position = bw_timed_position_at(time);
+}
+
+static void restore_waypoint(uint64_t time)
+{
+    BwSnapshot waypoint = {0};
+    BW_DEFER(bw_snapshot_clear, &waypoint);
+
+    read_waypoint(time, &waypoint);
+    bw_snapshot_restore(&waypoint, bw_checkpoint_before(time));
+}
+
 void bw_snapshot_restore_before(uint64_t time)
 {
     const BwSnapshot *snapshot = snapshot_before(time);
@@ -60,6 +96,8 @@ void bw_snapshot_restore_before(uint64_t time)
 
     if (snapshot) {
         bw_snapshot_restore(snapshot, checkpoint);
+    } else if (stored_before(time) > bw_checkpoint_time(checkpoint)) {
+        restore_waypoint(stored_before(time));
     } else {
         bw_snapshot_restore_checkpoint(checkpoint, bw_checkpoint_time(checkpoint));
     }
@@ -147,4 +185,28 @@ void bw_snapshot_reach_checkpoint(uint32_t checkpoint, BwPatcher *patch)
                 g_bytes_equal(tlb, recorded.tlb) ? "memory map" : "TLB");
     }
     bw_timed_move(checkpoint, 0);
+}
+
+static bool is_as(GBytes *ours, GBytes *stored)
+{
+    BW_DEFER(g_bytes_unref, ours);
+
+    return g_bytes_equal(ours, stored);
+}
+
+void bw_snapshot_reach_waypoint(void)
+{
+    BwSnapshot waypoint = {0};
+    BW_DEFER(bw_snapshot_clear, &waypoint);
+    const char *differing;
+
+    read_waypoint(bw_now(), &waypoint);
+    differing = !is_as(bw_cpus_save_states(), waypoint.state.cpu)     ? "CPU's state"
+                : !is_as(bw_cpus_save_tlbs(), waypoint.state.tlb)     ? "TLB"
+                : !g_bytes_equal(bw_map_latest(), waypoint.state.map) ? "memory map"
+                                                                      : NULL;
+    if (differing) {
+        bw_fail(BW_DIVERGED, bw_now(), "at this waypoint, the %s differs", differing);
+    }
+    bw_pages_reach_waypoint(waypoint.overlay);
 }

@@ -1,4 +1,5 @@
-/* Restores the machine from a checkpoint in the file, or from a snapshot kept in memory. */
+/* Restores the machine from a checkpoint or a waypoint in the file, or from a snapshot kept in
+ * memory. */
 #pragma once
 
 #include "engine/play/file/reader.h"
@@ -17,6 +18,9 @@ uint64_t bw_snapshot_before(uint64_t time);
 /* Puts the machine back to that moment. */
 void bw_snapshot_restore_before(uint64_t time);
 
+/* Whether those two may choose a waypoint. */
+void bw_snapshots_use_waypoints(bool use);
+
 /* Keeps the present in memory. Past a budget, the states farthest from it are dropped. */
 void bw_snapshot_take(void);
 void bw_snapshots_drop(void);
@@ -27,5 +31,6 @@ void bw_snapshot_restore(const BwSnapshot *snapshot, uint32_t interval);
 void bw_snapshot_clear(BwSnapshot *snapshot);
 void bw_snapshot_restore_checkpoint(uint32_t checkpoint, uint64_t as_time);
 
-/* The replay has reached a checkpoint's time. It has diverged unless the machine is as recorded. */
+/* The replay has reached that state's time. It has diverged unless the machine is as stored. */
 void bw_snapshot_reach_checkpoint(uint32_t checkpoint, BwPatcher *patch);
+void bw_snapshot_reach_waypoint(void);

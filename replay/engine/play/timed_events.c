@@ -49,6 +49,23 @@ size_t bw_timed_position(void)
     return position;
 }
 
+size_t bw_timed_position_at(uint64_t time)
+{
+    size_t low = 0, high;
+    const BwEvent *all = bw_timed_events(bw_checkpoint_before(time), &high);
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+
+        if (all[middle].time < time) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
 static const BwEvent *event_at(size_t index)
 {
     size_t count;

@@ -11,6 +11,8 @@ extern const BwDriver bw_replay_driver;
 /* Goes to an interval's nth event. The log is read when it is first needed. */
 void bw_timed_move(uint32_t interval, size_t position);
 size_t bw_timed_position(void);
+/* Where a replay that stands at this time is in the log of its interval. */
+size_t bw_timed_position_at(uint64_t time);
 
 /* The time of the next event that is a step of its own, or else the interval's end. */
 uint64_t bw_timed_next_own_step(void);

@@ -27,6 +27,7 @@
 #include "engine/play/file/database.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
+#include "engine/play/file/waypoints.h"
 #include "engine/play/player.h"
 #include "engine/process/watchdog.h"
 #include "engine/server/arguments.h"
@@ -220,6 +221,16 @@ static void on_verify(const BwVerifyRequest *request)
     bw_player_verify(bw_checked_checkpoint(request->interval));
 }
 
+static void on_audit_waypoints(const BwAuditWaypointsRequest *request)
+{
+    bw_audit_waypoints(bw_checked_interval(request->interval), reply);
+}
+
+static void on_steps_replayed(void)
+{
+    answer_number(bw_player_steps_replayed());
+}
+
 static void on_scramble(const BwScrambleRequest *request)
 {
     bw_blocks_scramble(request->seed);
@@ -302,7 +313,8 @@ static void on_report_steps(const BwReportStepsRequest *request)
 
 static void on_time_interval(const BwTimeIntervalRequest *request)
 {
-    bw_time_interval(bw_checked_up_to(request->interval, UINT32_MAX - 1), reply);
+    bw_time_interval(bw_checked_up_to(request->interval, UINT32_MAX - 1),
+                     CLAMP(request->waypoint_steps, 1, (uint64_t)1 << 40), reply);
 }
 
 static void on_cut_checkpoint(void)

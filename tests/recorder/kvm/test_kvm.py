@@ -14,12 +14,13 @@ from rig.command import backwalk, output_of
 from rig.debugger import backwalk_gdb, value_in
 from rig.faults import check_faults
 from rig.kept import check_firmware_run
-from rig.kernels import compiled, firmware_machine, small_machine
+from rig.kernels import Run, compiled, firmware_machine, small_machine
 from rig.kvm import record_command, record_line, small_guests, untimed_copy
 from rig.kvm_cpus import check_counting, check_rivals, counting_lines, plugging_lines, rivals_line
 from rig.lab import lab_output
 from rig.log_format import read_interval, write_interval
 from rig.traces import differing_bytes
+from rig.waypoints import check_routes, spaced_copy
 
 PAGE = 0x40000000
 UNPLACED = [("unplaced", 2), ("unplaced", 4)]
@@ -249,6 +250,16 @@ def test_cpus_take_turns_and_share_two_locks(amd, name):
 
 def test_spinning_cpus_are_forced_out_and_keep_their_own_state(amd):
     check_rivals(amd["firmware"].path.parent)
+
+
+def test_waypoints_hold_every_cpu(amd, tmp_path):
+    run = Run(amd["firmware"].path.with_name("three.db"), None, "")
+    check_routes(spaced_copy(run, tmp_path, 20_000))
+
+
+def test_waypoints_follow_a_search_for_a_mark_that_goes_back(amd, tmp_path, monkeypatch):
+    monkeypatch.setenv("BACKWALK_SCRAMBLE_FLAGS", "1")
+    check_routes(spaced_copy(amd["unplaced4"], tmp_path, 30_000))
 
 
 @pytest.mark.long

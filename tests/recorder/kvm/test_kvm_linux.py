@@ -9,9 +9,11 @@ import pytest
 import backwalk
 from rig.command import output_of
 from rig.debugger import backwalk_gdb, value_in
+from rig.fast_host import join_intervals
 from rig.kvm import linux_story, untimed_copy
 from rig.stored_ram import FRAME, StoredRam
 from rig.story import PAGE, WRITER_OF_JIFFIES, check_story
+from rig.waypoints import check_routes, spaced_copy
 
 LONG_MODE = 1 << 10
 
@@ -94,6 +96,14 @@ def test_scrambled_flags_still_place_every_event(story, tmp_path, monkeypatch):
         assert recording.verify() == []
         assert recording.info()["patched_bytes"] > 0
         assert [(e.time, e.kind) for e in recording.events() if e.kind != "patch"] == expected
+
+
+@pytest.mark.long
+def test_a_host_that_is_50_times_faster_gives_the_same_states(story, tmp_path):
+    path = spaced_copy(story, tmp_path, 5_000_000)
+    join_intervals(path, 50)
+    backwalk.open(story.path).close()
+    check_routes(path, story.path, goals=40)
 
 
 @pytest.mark.long

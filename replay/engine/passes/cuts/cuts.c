@@ -1,36 +1,23 @@
 #include "engine/qemu.h"
 
 #include "engine/passes/cuts/cuts.h"
+#include "engine/passes/sections.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
 #include "engine/play/pages.h"
 #include "engine/play/snapshots.h"
 #include "engine/play/timed_events.h"
 
-static void add(GByteArray *out, const void *data, uint64_t size)
-{
-    g_byte_array_append(out, (const uint8_t *)&size, sizeof(size));
-    g_byte_array_append(out, data, size);
-}
-
-static void add_packed(GByteArray *out, const void *data, size_t size)
-{
-    GBytes *frame = bw_pack(data, size);
-    BW_DEFER(g_bytes_unref, frame);
-
-    add(out, g_bytes_get_data(frame, NULL), g_bytes_get_size(frame));
-}
-
 static void add_page(uint32_t page, const uint8_t *bytes, void *out)
 {
     BwHash hash = bw_hash(bytes, BW_PAGE_SIZE);
 
-    add(out, &page, sizeof(page));
-    add(out, &hash, sizeof(hash));
+    bw_add_section(out, &page, sizeof(page));
+    bw_add_section(out, &hash, sizeof(hash));
     if (buffer_is_zero(bytes, BW_PAGE_SIZE)) {
-        add(out, NULL, 0);
+        bw_add_section(out, NULL, 0);
     } else {
-        add_packed(out, bytes, BW_PAGE_SIZE);
+        bw_add_packed_section(out, bytes, BW_PAGE_SIZE);
     }
 }
 
@@ -41,7 +28,7 @@ void bw_cut_checkpoint(GByteArray *out)
     GBytes *parts[] = {now.state.cpu, now.state.tlb, now.state.map};
 
     for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
-        add_packed(out, g_bytes_get_data(parts[i], NULL), g_bytes_get_size(parts[i]));
+        bw_add_packed_section(out, g_bytes_get_data(parts[i], NULL), g_bytes_get_size(parts[i]));
     }
     bw_overlay_visit(now.overlay, add_page, out);
 }
@@ -61,6 +48,6 @@ void bw_cut_log(uint64_t start, uint64_t end, GByteArray *out)
             kept++;
         }
     }
-    add(out, &kept, sizeof(kept));
-    add_packed(out, log->data, log->len);
+    bw_add_section(out, &kept, sizeof(kept));
+    bw_add_packed_section(out, log->data, log->len);
 }

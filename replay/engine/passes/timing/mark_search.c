@@ -8,6 +8,7 @@
 #include "engine/machine/tcg/steps.h"
 #include "engine/passes/timing/mark_search.h"
 #include "engine/passes/timing/untimed_events.h"
+#include "engine/passes/timing/waypoint_maker.h"
 #include "engine/play/effects.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/snapshots.h"
@@ -263,7 +264,7 @@ static void begin(uint64_t since)
 static void run_to(uint64_t limit)
 {
     bw_clear_attention();
-    bw_run(limit);
+    bw_run_with_waypoints(limit);
 }
 
 static void look_for_point(void)
@@ -296,6 +297,7 @@ static void settle_for_closest(uint32_t interval)
     if (search.snapshot.overlay) {
         bw_snapshot_restore(&search.snapshot, interval);
         bw_untimed_rewind(search.position);
+        bw_waypoint_maker_drop_after(bw_now());
     }
     while (bw_now() < search.best.time) {
         run_to(search.best.time);

@@ -6,10 +6,12 @@
 #include "engine/machine/mmu/roots_seen.h"
 #include "engine/machine/tcg/hardware.h"
 #include "engine/machine/tcg/steps.h"
+#include "engine/passes/sections.h"
 #include "engine/passes/timing/mark_search.h"
 #include "engine/passes/timing/patches.h"
 #include "engine/passes/timing/timing.h"
 #include "engine/passes/timing/untimed_events.h"
+#include "engine/passes/timing/waypoint_maker.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/player.h"
 #include "engine/play/snapshots.h"
@@ -106,7 +108,7 @@ static void time_up_to_next_mark(uint32_t interval)
         if (bw_untimed_event(0)->own_step) {
             bw_untimed_play_step(events_in_step());
         } else if (!bw_cpu->halted && bw_now() < limit) {
-            bw_run(limit);
+            bw_run_with_waypoints(limit);
         } else {
             bw_fail(BW_DIVERGED, since, "the replay never comes to %s; it %s at RIP %#" PRIx64,
                     bw_event_describe(bw_untimed_event(0)).text,
@@ -161,6 +163,7 @@ static uint64_t cut_short(const char *message)
     BwEvent end = {.kind = BW_DIVERGENCE, .time = bw_failure.time, .own_step = true};
     unsigned kept = 0;
 
+    bw_waypoint_maker_drop_after(MAX(end.time, 1) - 1);
     while (kept < timed->len && g_array_index(timed, BwEvent, kept).time < end.time) {
         kept++;
     }
@@ -195,7 +198,7 @@ static void put_root(gpointer key, gpointer value G_GNUC_UNUSED, gpointer out)
 
 static GBytes *packed_summary(void)
 {
-    GBytes *summary = bw_summary_encode(bw_usage_take());
+    GBytes *summary = bw_summary_encode(bw_waypoint_maker_whole_summary());
     BW_DEFER(g_bytes_unref, summary);
 
     return bw_pack(g_bytes_get_data(summary, NULL), g_bytes_get_size(summary));
@@ -207,7 +210,7 @@ static void report(uint64_t steps, bool diverged, GByteArray *out)
     BW_DEFER(g_byte_array_unref, log);
     GByteArray *console = g_byte_array_new();
     BW_DEFER(g_byte_array_unref, console);
-    GBytes *packed, *summary;
+    GBytes *summary;
     const GArray *timed = bw_timed_so_far();
     BwEventCodec codec = {0};
     uint64_t patched = 0;
@@ -222,8 +225,6 @@ static void report(uint64_t steps, bool diverged, GByteArray *out)
             PUT(console, ((BwConsoleRow){event->time, event->value}));
         }
     }
-    packed = bw_pack(log->data, log->len);
-    BW_DEFER(g_bytes_unref, packed);
     summary = diverged ? g_bytes_new(NULL, 0) : packed_summary();
     BW_DEFER(g_bytes_unref, summary);
     bw_usage_stop();
@@ -234,15 +235,16 @@ static void report(uint64_t steps, bool diverged, GByteArray *out)
                  .diverged = diverged,
                  .console_rows = console->len / sizeof(BwConsoleRow),
                  .roots = g_hash_table_size(roots_seen),
-                 .summary_size = g_bytes_get_size(summary),
+                 .waypoints = bw_waypoints_made(),
              }));
     g_byte_array_append(out, console->data, console->len);
     g_hash_table_foreach(roots_seen, put_root, out);
-    g_byte_array_append(out, g_bytes_get_data(summary, NULL), g_bytes_get_size(summary));
-    g_byte_array_append(out, g_bytes_get_data(packed, NULL), g_bytes_get_size(packed));
+    bw_add_section(out, g_bytes_get_data(summary, NULL), g_bytes_get_size(summary));
+    bw_add_packed_section(out, log->data, log->len);
+    bw_waypoint_maker_report(out);
 }
 
-void bw_time_interval(uint32_t interval, GByteArray *out)
+void bw_time_interval(uint32_t interval, uint64_t waypoint_steps, GByteArray *out)
 {
     bool failed;
 
@@ -255,6 +257,7 @@ void bw_time_interval(uint32_t interval, GByteArray *out)
     bw_untimed_load(interval);
     bw_take_approximate_rip();
     bw_usage_start();
+    bw_waypoint_maker_begin(waypoint_steps);
     bw_driver = &driver;
     bw_observe(&(BwObserver){.breaks_at = bw_mark_search_breaks_at});
     failed = bw_try(time_all_events, GUINT_TO_POINTER(interval)) != BW_OK;

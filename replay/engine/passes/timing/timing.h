@@ -9,8 +9,8 @@
 /* `patched` counts bytes, and `diverged` is 0 or 1. */
 typedef struct BwTiming {
     uint64_t steps, events, patched, diverged;
-    /* The sizes of the parts that follow. */
-    uint64_t console_rows, roots, summary_size;
+    /* How many of each follow. */
+    uint64_t console_rows, roots, waypoints;
 } BwTiming;
 
 typedef struct BwConsoleRow {
@@ -22,7 +22,8 @@ typedef struct BwRootRow {
 } BwRootRow;
 
 /*
- * Appends to `out` a BwTiming, the BwConsoleRow rows, a BwRootRow for each root that was seen, the
- * packed summary unless the interval diverged, and the packed log.
+ * Appends to `out` a BwTiming, the BwConsoleRow rows, and a BwRootRow for each root that was seen.
+ * Sections follow: the packed summary, which is empty if the interval diverged, the packed log, and
+ * those of the waypoints.
  */
-void bw_time_interval(uint32_t interval, GByteArray *out);
+void bw_time_interval(uint32_t interval, uint64_t waypoint_steps, GByteArray *out);

@@ -5,7 +5,7 @@
 #include "engine/machine/vcpu.h"
 #include "engine/passes/trace/filter.h"
 #include "engine/play/file/failure.h"
-#include "engine/play/file/reader.h"
+#include "engine/play/file/waypoints.h"
 
 /* No instruction is longer, and no access that reaches a probe. */
 #define LONGEST_ACCESS 16
@@ -118,9 +118,9 @@ static bool may_use_physical(const BwSummary *summary, BwByteRange bytes)
            (bytes.first < MiB && bytes.last >= MiB) || has_use(summary, BW_RAM_WRITTEN, offsets);
 }
 
-bool bw_filter_may_pass_in(uint32_t interval)
+bool bw_filter_may_pass_in_leg(uint64_t time)
 {
-    const BwSummary *summary = bw_filter.range_count ? bw_read_summary(interval) : NULL;
+    const BwSummary *summary = bw_filter.range_count ? bw_read_leg_summary(time) : NULL;
 
     for (size_t i = 0; summary && i < bw_filter.range_count; i++) {
         if ((bw_filter.physical ? may_use_physical : may_use_virtual)(summary, ranges[i])) {

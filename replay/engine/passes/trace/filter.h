@@ -32,5 +32,5 @@ BwByteRange bw_filter_hull(void);
 /* Whether these bytes are wanted of the running CPU, in its address space. */
 bool bw_filter_passes(uint64_t vaddr, uint64_t paddr, unsigned size);
 
-/* False only if the interval is sure to hold no wanted access. It needs a memory map. */
-bool bw_filter_may_pass_in(uint32_t interval);
+/* False only if the leg at this time is sure to hold no wanted access. It needs a memory map. */
+bool bw_filter_may_pass_in_leg(uint64_t time);

@@ -4,7 +4,7 @@
 #include "engine/passes/trace/accesses.h"
 #include "engine/passes/trace/probes.h"
 #include "engine/passes/trace/trace.h"
-#include "engine/play/file/reader.h"
+#include "engine/play/file/waypoints.h"
 #include "engine/play/player.h"
 
 #define WIDE_COLUMNS 6
@@ -57,10 +57,9 @@ void bw_trace_list_candidates(uint64_t from, uint64_t until, GByteArray *out)
 {
     bw_player_seek(bw_checkpoint_time(bw_checkpoint_before(from)));
     while (from < until) {
-        uint32_t interval = bw_checkpoint_before(from);
-        BwSpan part = {from, MIN(until, bw_checkpoint_time(interval + 1))};
+        BwSpan part = {from, MIN(until, bw_leg_at(from).end)};
 
-        if (bw_filter_may_pass_in(interval)) {
+        if (bw_filter_may_pass_in_leg(from)) {
             g_byte_array_append(out, (uint8_t *)&part, sizeof(part));
         }
         from = part.end;

@@ -38,6 +38,7 @@ struct bw_session {
 	bool in_exit_handler;
 	bool in_cpuid_lookup;
 	bool leave_after_tsc;
+	bool lacks_spares;
 	/* SVM: KVM intercepts RDTSCP itself for a guest that lacks it, and that must stay. */
 	bool armed_rdtscp;
 };
@@ -51,6 +52,7 @@ struct bw_exit {
 		/* One of those two, but its bytes cannot be read. */
 		BW_UNREADABLE,
 		BW_PAGE_FAULT,
+		BW_NESTED_FAULT,
 		BW_CR3_READ,
 		BW_CR3_WRITE,
 	} kind;
@@ -87,6 +89,8 @@ struct bw_kvm_symbols {
 	void *vcpu_ioctl_run;
 	void *translate32;
 	void *translate64;
+	void *translate_unpaged;
+	void *clear_dirty;
 	void *invlpg;
 	void *inject_page_fault;
 	void *emulator_get_msr;
@@ -143,6 +147,11 @@ void bw_fill_on_new_root(struct bw_session *session, struct kvm_vcpu *vcpu,
 void bw_fill_after_fault(struct bw_session *session, struct kvm_vcpu *vcpu);
 void bw_expect_mapping(struct bw_paging *paging, gva_t address);
 void bw_forget_roots(struct bw_paging *paging);
+
+/* saving.c */
+void bw_save_page(struct bw_session *session, struct kvm_vcpu *vcpu, gpa_t address);
+void bw_before_unpaged(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_regs *call);
+void bw_before_clear_dirty(struct pt_regs *call);
 
 /* tsc.c */
 int bw_complete_tsc_read(struct bw_session *session, struct kvm_vcpu *vcpu, enum bw_exit_kind read);

@@ -13,7 +13,7 @@
 #include <linux/types.h>
 
 #define BACKWALK_DEVICE "/dev/backwalk"
-#define BACKWALK_ABI_VERSION 2
+#define BACKWALK_ABI_VERSION 3
 
 #define BACKWALK_RING_OFFSET 4096
 #define BACKWALK_FEWEST_RECORDS 4096
@@ -112,6 +112,26 @@ struct backwalk_record {
 	};
 };
 
+#define BACKWALK_FEWEST_SPARES 128
+#define BACKWALK_MOST_SPARES 2048
+
+/*
+ * Copy-on-write, for slots with a dirty log. It lies in the recorder's own memory, and all the
+ * addresses are the recorder's. Before a page is written, and if its entry in `waiting` is not 0,
+ * the module copies it to the last spare and clears the entry. The entry was the address of a
+ * 64-bit cell. If the cell holds 0, it atomically gets the spare's address, which uses that up.
+ *
+ * Start each KVM_RUN with more than the fewest spares. It fails with EINTR when it has fewer left.
+ */
+struct backwalk_saving {
+	/* The memory whose pages are saved, and an array with a __u64 for each of them. */
+	__u64 ram;
+	__u64 size;
+	__u64 waiting;
+	__u64 spare_count;
+	__u64 spares[BACKWALK_MOST_SPARES];
+};
+
 /* When the ring is nearly full, KVM_RUN fails with EINTR until the reader has caught up. */
 struct backwalk_control {
 	/* Counts of records: written by the module, and read by the recorder. They never wrap. */
@@ -125,6 +145,8 @@ struct backwalk_control {
 	__u32 broken;
 	/* Set this to have the next KVM_RUN empty the TLB first. That is not logged. */
 	__u32 empty_tlb;
+	/* The address of a struct backwalk_saving, or 0. It needs KVM's parameter tdp_mmu on. */
+	__u64 saving;
 };
 
 #endif

@@ -22,11 +22,13 @@ static const struct function_hook {
 	{ &vendor_handle_exit, bw_before_exit },
 	{ &bw_kvm.translate64, bw_before_translate },
 	{ &bw_kvm.translate32, bw_before_translate },
+	{ &bw_kvm.translate_unpaged, bw_before_unpaged },
 	{ &bw_kvm.invlpg, bw_before_invlpg },
 	{ &bw_kvm.inject_page_fault, bw_before_fault },
 	{ &bw_kvm.vcpu_ioctl_run, bw_before_run },
 	{ &bw_kvm.emulator_get_msr, bw_before_get_msr },
 	{ &bw_kvm.emulator_get_cpuid, bw_before_get_cpuid },
+	{ &bw_kvm.clear_dirty },
 };
 
 static const struct trace_hook {
@@ -51,6 +53,9 @@ static void dispatch(unsigned long ip, unsigned long parent_ip, struct ftrace_op
 	struct kvm_vcpu *vcpu;
 	int i;
 
+	/* This one belongs to a VM, and not to a vCPU. */
+	if (is_start_of(ip, bw_kvm.clear_dirty))
+		return bw_before_clear_dirty(call);
 	/* KVM_RUN has yet to load its vCPU. */
 	if (is_start_of(ip, bw_kvm.vcpu_ioctl_run))
 		vcpu = (struct kvm_vcpu *)regs_get_kernel_argument(call, 0);

@@ -68,7 +68,10 @@ static void set_bits(struct bw_session *session, struct kvm_vcpu *vcpu, const st
 	if (!(bits & ~walk->entry[level - 1]) || kvm_vcpu_read_guest(vcpu, entry, &old, 1))
 		return;
 	new = old | bits;
-	if (new == old || kvm_vcpu_write_guest(vcpu, entry, &new, 1))
+	if (new == old)
+		return;
+	bw_save_page(session, vcpu, entry);
+	if (kvm_vcpu_write_guest(vcpu, entry, &new, 1))
 		return;
 	if ((old ^ new) & BACKWALK_ACCESSED)
 		log_bit(session, vcpu, entry, BACKWALK_ACCESSED);
@@ -150,10 +153,9 @@ void bw_serve_fault(struct bw_session *session, struct kvm_vcpu *vcpu, gva_t add
 	kvm_queue_exception_e(vcpu, PF_VECTOR, error);
 }
 
-static gpa_t translate_for_emulator(struct kvm_vcpu *vcpu, struct kvm_mmu *mmu, gva_t address,
-				    u64 access, struct raised_exception *fault)
+static gpa_t translate(struct bw_session *session, struct kvm_vcpu *vcpu, gva_t address, u64 access,
+		       struct raised_exception *fault)
 {
-	struct bw_session *session = bw_session_of(vcpu->kvm);
 	struct bw_copies *copies = &session->paging.copies;
 	u32 error = access & ACCESS_BITS;
 	struct bw_leaf leaf;
@@ -175,6 +177,17 @@ static gpa_t translate_for_emulator(struct kvm_vcpu *vcpu, struct kvm_mmu *mmu, 
 		leaf = bw_copies_find(copies, address);
 	}
 	return bw_target(&copies->mode, leaf.value, leaf.table->level, address);
+}
+
+static gpa_t translate_for_emulator(struct kvm_vcpu *vcpu, struct kvm_mmu *mmu, gva_t address,
+				    u64 access, struct raised_exception *fault)
+{
+	struct bw_session *session = bw_session_of(vcpu->kvm);
+	gpa_t target = translate(session, vcpu, address, access, fault);
+
+	if (access & PFERR_WRITE_MASK && target != INVALID_GPA)
+		bw_save_page(session, vcpu, target);
+	return target;
 }
 
 /* paging32_gva_to_gpa or paging64_gva_to_gpa(vcpu, mmu, address, access, fault) */

@@ -13,7 +13,8 @@ static int reason_to_leave(struct bw_session *session, struct kvm_vcpu *vcpu)
 
 	if (session->broken)
 		return -EIO;
-	if (READ_ONCE(session->detaching) || bw_ring_nearly_full(&session->ring))
+	if (READ_ONCE(session->detaching) || session->lacks_spares ||
+	    bw_ring_nearly_full(&session->ring))
 		return -EINTR;
 	return 0;
 }
@@ -36,6 +37,7 @@ void bw_before_run(struct bw_session *session, struct kvm_vcpu *vcpu, struct pt_
 	/* KVM lets nobody change CPUID after the first entry. */
 	if (session->log_paging && vcpu->arch.last_vmentry_cpu == -1 && bw_offers_more_paging(vcpu))
 		bw_break(session, "the guest's CPUID offers PCID, INVPCID or protection keys");
+	session->lacks_spares = false;
 	err = reason_to_leave(session, vcpu);
 	if (xchg(&session->ring.control->empty_tlb, 0))
 		session->paging.starts_afresh = true;
@@ -140,6 +142,9 @@ static int handle_exit(struct kvm_vcpu *vcpu, enum exit_fastpath_completion fast
 
 	hide_copies(session, vcpu);
 	exit = classify_exit(session, vcpu);
+	/* KVM may make the page writable even for a read. */
+	if (exit.kind == BW_NESTED_FAULT)
+		bw_save_page(session, vcpu, exit.address);
 	if (exit.kind == BW_CR3_WRITE) {
 		before = (struct backwalk_record){};
 		bw_stamp(vcpu, &before);

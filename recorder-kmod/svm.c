@@ -138,6 +138,9 @@ static struct bw_exit svm_classify(struct kvm_vcpu *vcpu, const struct bw_exit_i
 	case SVM_EXIT_EXCP_BASE + PF_VECTOR:
 		return (struct bw_exit){ BW_PAGE_FAULT, .address = info->second,
 					 .error_code = info->first };
+	case SVM_EXIT_NPF:
+		return (struct bw_exit){ BW_NESTED_FAULT, .left_to_kvm = true,
+					 .address = info->second };
 	case SVM_EXIT_WRITE_CR3:
 		return (struct bw_exit){ BW_CR3_WRITE, .left_to_kvm = true };
 	default:

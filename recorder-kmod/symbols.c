@@ -34,6 +34,11 @@ static const struct hook hooks[] __initconst = {
 	{ "kvm_arch_vcpu_ioctl_run", &bw_kvm.vcpu_ioctl_run, NULL, { "s32 (kvm_vcpu *vcpu)" } },
 	{ "paging32_gva_to_gpa", &bw_kvm.translate32, NULL, { TRANSLATE } },
 	{ "paging64_gva_to_gpa", &bw_kvm.translate64, NULL, { TRANSLATE } },
+	{ "nonpaging_gva_to_gpa", &bw_kvm.translate_unpaged, NULL,
+	  { "u64 (kvm_vcpu *vcpu, kvm_mmu *mmu, u64 vaddr, u64 access, x86_exception *exception)"
+	  } },
+	{ "kvm_tdp_mmu_clear_dirty_pt_masked", &bw_kvm.clear_dirty, NULL,
+	  { "void (kvm *kvm, kvm_memory_slot *slot, u64 gfn, u64 mask, bool wrprot)" } },
 	{ "kvm_mmu_invlpg", &bw_kvm.invlpg, NULL, { "void (kvm_vcpu *vcpu, u64 gva)" } },
 	{ "kvm_inject_page_fault", &bw_kvm.inject_page_fault, NULL,
 	  { "void (kvm_vcpu *vcpu, x86_exception *fault)",

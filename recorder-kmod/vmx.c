@@ -121,6 +121,7 @@ static struct bw_exit vmx_classify(struct kvm_vcpu *vcpu, const struct bw_exit_i
 	const u32 which = INTR_INFO_VALID_MASK | INTR_INFO_INTR_TYPE_MASK | INTR_INFO_VECTOR_MASK;
 	enum kvm_reg operand = (info->first & CONTROL_REG_ACCESS_REG) >> 8;
 	u8 move = info->first & (CONTROL_REG_ACCESS_NUM | CONTROL_REG_ACCESS_TYPE);
+	unsigned long address;
 
 	switch ((u16)info->reason) {
 	case EXIT_REASON_RDTSC:
@@ -131,6 +132,11 @@ static struct bw_exit vmx_classify(struct kvm_vcpu *vcpu, const struct bw_exit_i
 		if ((info->interruption & which) == page_fault)
 			return (struct bw_exit){ BW_PAGE_FAULT, .address = info->first,
 						 .error_code = info->error_code };
+		break;
+	case EXIT_REASON_EPT_VIOLATION:
+		if (read_field(GUEST_PHYSICAL_ADDRESS, &address))
+			return (struct bw_exit){ BW_NESTED_FAULT, .left_to_kvm = true,
+						 .address = address };
 		break;
 	case EXIT_REASON_CR_ACCESS:
 		/* KVM's own handler would warn, since it never asks for these. */

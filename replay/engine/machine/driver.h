@@ -27,6 +27,8 @@ typedef struct BwDriver {
     void (*control_write)(void);
     /* Makes the page at this RAM offset hold its true content. It may be NULL. */
     void (*need_page)(uint64_t offset);
+    /* The CPU's store to this RAM offset will be the page's first change. It may be NULL. */
+    void (*before_store)(uint64_t offset);
     /* The `result` event of the current step, or NULL. Without this, the host's CPU is asked. */
     const BwEvent *(*logged_result)(uintptr_t ra);
 } BwDriver;

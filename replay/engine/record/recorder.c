@@ -14,9 +14,11 @@
 #include "engine/record/devices/schedule.h"
 #include "engine/record/file/connection.h"
 #include "engine/record/file/log.h"
+#include "engine/record/file/page_copies.h"
 #include "engine/record/file/writer.h"
 #include "engine/record/hooks.h"
 #include "engine/record/kvm/run.h"
+#include "engine/record/kvm/slots.h"
 #include "engine/record/recorder.h"
 
 /* Wakes the main loop, so that a guest that sleeps for good still gets its checkpoint. */
@@ -201,6 +203,9 @@ static void start(void)
     on_heartbeat(NULL);
     bw_bus_start();
     bw_writer_start(settings.path, bw_ram_size(), model);
+    if (bw_on_hardware && !bw_slots_can_save_pages()) {
+        bw_page_copies_forgo_waiting();
+    }
     bw_log_prepare(settings.checkpoint_steps, bw_on_hardware ? bw_kvm_before_checkpoint : NULL);
     bw_ending_start();
     bw_console_watch(settings.texts, settings.text_count);

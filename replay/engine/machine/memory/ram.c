@@ -1,5 +1,6 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/driver.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/memory/usage.h"
 #include "engine/machine/vcpu.h"
@@ -48,8 +49,14 @@ void bw_on_first_write(uint64_t offset)
 
 bool bw_on_trapped_store(uint64_t offset, unsigned size)
 {
+    if (offset >= ram_size) {
+        return false;
+    }
+    if (bw_driver->before_store && !bw_ram_is_written(offset >> BW_PAGE_BITS)) {
+        bw_driver->before_store(offset);
+    }
     bw_on_first_write(offset);
-    return offset < ram_size && bw_usage_note_write(offset, size);
+    return bw_usage_note_write(offset, size);
 }
 
 const GArray *bw_ram_written(void)

@@ -18,6 +18,7 @@
 #include "engine/record/devices/hotplug.h"
 #include "engine/record/devices/schedule.h"
 #include "engine/record/file/log.h"
+#include "engine/record/file/page_copies.h"
 
 #define LARGEST_DMA_EVENT MiB
 
@@ -257,9 +258,17 @@ static void note(const BwEvent *event)
 
 static void mmu_write(const BwEvent *event, uintptr_t ra G_GNUC_UNUSED)
 {
+    uint8_t *entry = bw_map_host(event->address);
+
     bw_log_add(event);
-    *bw_map_host(event->address) |= event->value;
+    bw_page_copies_save(entry, 1);
+    *entry |= event->value;
     bw_ram_changed(bw_map_offset(event->address), 1);
+}
+
+static void before_store(uint64_t offset)
+{
+    bw_page_copies_save(bw_ram_host(offset), 1);
 }
 
 const BwDriver bw_bus_driver = {
@@ -269,6 +278,7 @@ const BwDriver bw_bus_driver = {
     .note = note,
     .mmu_write = mmu_write,
     .control_write = bw_log_note_root,
+    .before_store = before_store,
 };
 
 void bw_bus_begin_outside(void)

@@ -6,7 +6,9 @@
 #include "engine/qemu.h"
 
 #include "engine/machine/vcpu.h"
+#include "engine/record/devices/dma_hooks.h"
 #include "engine/record/devices/hooks.h"
+#include "engine/record/file/page_copies.h"
 
 /* Each copy that is out, and the RAM that it stands for. */
 static GHashTable *homes;
@@ -32,9 +34,15 @@ void *bw_dma_take_back(void *buffer, uint64_t written)
     if (!host) {
         return buffer;
     }
+    bw_dma_will_write(host, written);
     memcpy(host, buffer, written);
     g_hash_table_remove(homes, buffer);
     return host;
+}
+
+void bw_dma_will_write(const void *host, uint64_t size)
+{
+    bw_page_copies_save(host, size);
 }
 
 void bw_dma_wrote(void *host, uint64_t size)

@@ -3,6 +3,7 @@
 
 #include "engine/format/summary.h"
 #include "engine/machine/mmu/roots_seen.h"
+#include "engine/record/file/page_copies.h"
 
 typedef struct BwConsoleByte {
     uint64_t time;
@@ -15,9 +16,9 @@ typedef struct BwJob {
     int64_t elapsed_ns, pause_ns;
     unsigned cpu_count;
     GBytes *cpu, *tlb, *map;
-    /* Page numbers as uint32_t, and their copies. */
+    /* Page numbers as uint32_t, and their contents. */
     GArray *pages;
-    GPtrArray *copies;
+    BwPageCopies *copies;
     GByteArray *log;
     uint64_t event_count;
     /* Of BwConsoleByte, and a set of BwRootSeen. */

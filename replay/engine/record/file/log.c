@@ -13,7 +13,7 @@
 #define MOST_RUNNING_NS (100 * SCALE_MS)
 /* What a killed recorder loses of a guest that mostly sleeps. */
 #define MOST_WALL_NS (500 * SCALE_MS)
-/* The guest pauses while these are copied: a few milliseconds. */
+/* The writer needs about as long for these as the guest runs in an interval. */
 #define MOST_WRITTEN_PAGES 4096
 #define MOST_SUMMARY_NOTES (1 << 17)
 #define MOST_LOG_BYTES (4 * MiB)
@@ -38,6 +38,7 @@ static void open_interval(void)
 static void close_interval(void)
 {
     int64_t paused_since_ns = get_clock();
+    BwPageCopies *copies;
 
     if (prepare) {
         prepare();
@@ -53,13 +54,13 @@ static void close_interval(void)
     job->tlb = bw_cpus_save_tlbs();
     job->map = g_bytes_ref(bw_map_latest());
     job->pages = g_array_copy((GArray *)bw_ram_written());
-    job->copies = bw_page_copies_make(job->pages);
+    job->copies = copies = bw_page_copies_make(job->pages);
     if (!bw_on_hardware) {
         job->summary = bw_usage_take();
     }
     bw_ram_forget_writes();
     bw_writer_submit(job, paused_since_ns);
-    bw_page_copies_await_loan();
+    bw_page_copies_complete(copies);
     open_interval();
 }
 

@@ -93,7 +93,7 @@ GBytes *bw_store_pages(const BwJob *job, int64_t checkpoint)
         uint32_t page = g_array_index(job->pages, uint32_t, i);
         uint32_t link = bw_version_links_point_to(page, checkpoint);
 
-        contents[page] = store_content(bw_page_copies_page(job->copies, i), contents[page]);
+        contents[page] = store_content(bw_page_copies_take(job->copies), contents[page]);
         g_array_append_vals(list, (&(BwListedPage){page, contents[page]}), 1);
         bw_sql_begin("INSERT INTO page_versions VALUES (?, ?, ?, ?)");
         bw_sql_put_number(page);

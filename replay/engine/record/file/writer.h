@@ -1,6 +1,6 @@
 /*
- * The writer thread hashes, deduplicates, compresses and commits, so that the guest pauses only
- * for the copy. Each job is one transaction: a killed recorder leaves a valid, shorter recording.
+ * The writer thread reads the pages, and hashes, deduplicates, compresses and commits, while the
+ * guest runs on. Each job is one transaction: a killed recorder leaves a valid, shorter recording.
  * It is the only writer of a live file, and others send it their changes: see inbox.h.
  */
 #pragma once

@@ -121,7 +121,7 @@ static uint32_t enter_guest(bool complete_only)
     int64_t entered_ns;
     int result;
 
-    bw_slots_sync_with_map();
+    bw_slots_prepare_to_run();
     bw_kvm_lend_cr8();
     bw_vcpu->kvm->has_run = true;
     run->immediate_exit = complete_only;

@@ -2,6 +2,7 @@
 
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/ram.h"
+#include "engine/record/file/page_copies.h"
 #include "engine/record/kvm/slots.h"
 #include "engine/record/kvm/vm.h"
 
@@ -84,7 +85,7 @@ static size_t index_of(const BwMapRange *range, const BwMapRange *list, size_t c
     return index;
 }
 
-void bw_slots_sync_with_map(void)
+static void sync_with_map(void)
 {
     const GArray *slots = bw_vcpu->kvm->slots;
     const BwMapRange none = {0}, *ranges;
@@ -108,4 +109,19 @@ void bw_slots_sync_with_map(void)
             set_slot(index_of(&none, SLOT(0), slots->len), ranges[i]);
         }
     }
+}
+
+/* KVM's older MMU makes pages writable before they fault, so the module could not save them. */
+bool bw_slots_can_save_pages(void)
+{
+    g_autofree char *setting = NULL;
+
+    return g_file_get_contents("/sys/module/kvm/parameters/tdp_mmu", &setting, NULL, NULL) &&
+           *setting == 'Y';
+}
+
+void bw_slots_prepare_to_run(void)
+{
+    sync_with_map();
+    bw_vcpu->kvm->control->saving = (uintptr_t)bw_page_copies_for_module();
 }

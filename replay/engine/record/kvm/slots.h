@@ -1,8 +1,9 @@
 /* The running CPU's memory slots, which mirror the memory map, and the pages that it writes. */
 #pragma once
 
-/* Makes the slots those of the map that was staged last. */
-void bw_slots_sync_with_map(void);
+/* Before each KVM_RUN: follows the map that was staged last, and gives the module room to save
+ * pages. */
+void bw_slots_prepare_to_run(void);
 
 /* Returns whether the page is likely to be written again soon. */
 typedef bool BwPageVisitor(uint64_t page, void *opaque);
@@ -13,3 +14,6 @@ typedef bool BwPageVisitor(uint64_t page, void *opaque);
  * stays writable, and the next call reports it again.
  */
 void bw_slots_harvest(BwPageVisitor *visit, void *opaque);
+
+/* Whether the module can save a page for a checkpoint before the guest writes to it. */
+bool bw_slots_can_save_pages(void);

@@ -48,6 +48,11 @@ def smp(folder):
 
 
 @pytest.fixture(scope="session")
+def journeys(folder):
+    return recorded("journeys", 4, folder, "-smp", "2", checkpoint_steps=400009)
+
+
+@pytest.fixture(scope="session")
 def relay(folder):
     return Relay(recorded("relay", 4, folder, "-smp", "3"))
 

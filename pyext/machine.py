@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from .analysis.dataflow.following import Follower
 from .analysis.dataflow.hops import Hop, Operand
-from .analysis.dataflow.starts import start_at
+from .analysis.dataflow.starts import Start, start_at
 from .engine.client import Engine
 from .engine.protocol import StopReason
 from .events import Event
@@ -123,7 +123,10 @@ class Cpu:
     ) -> list[Hop]:
         """Follow the value in one of its registers, or at an address of its, backwards."""
         follower = Follower(self._cursor, self._machine._locate_at)
-        return follower.hops(start_at(self, place, size), limit)
+        return follower.hops(self._start(place, size), limit)
+
+    def _start(self, place: int | str | Operand, size: int | None) -> Start:
+        return start_at(self, place, size)
 
     def next_events(self) -> list[Event]:
         """List the logged events of the machine's next step, if that step is this CPU's."""

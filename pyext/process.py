@@ -5,6 +5,9 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from .analysis.dataflow.cells import MEMORY
+from .analysis.dataflow.hops import Operand
+from .analysis.dataflow.starts import Start
 from .engine.protocol import StopReason
 from .errors import AddressError, ArgumentError
 from .events import Event
@@ -125,6 +128,14 @@ class Thread(Cpu):
         Trigger(StopReason.WRITE, vaddr, whole_number(size, "a size"))  # which checks the range
         pieces = [(self.physical_address(at), length) for at, length in split_at_pages(vaddr, size)]
         return self._machine.last_write_phys(pieces)
+
+    def _start(self, place: int | str | Operand, size: int | None) -> Start:
+        start = super()._start(place, size)
+        if isinstance(place, Operand) or start.cells[0][0] == MEMORY:
+            return start
+        if not (saved := self._view.saved_bytes(self._life, start.cells)):
+            return start
+        return Start([(MEMORY, paddr) for paddr in saved[1]], start.cpu, saved[0])
 
     def next_events(self) -> list[Event]:
         """List the logged events of the machine's next step, if that step is this thread's."""

@@ -378,12 +378,12 @@ class Engine:
         reply = _Reply(self._ask(Request.REPORT_STEPS, time, count))
         cpu, began, delivered, vector, size, accesses, code = reply.row(protocol.STEP_REPORT)
         rows = list(reply.rows(protocol.STEP_ACCESS, accesses))
-        state_size = (len(reply.rest) - 2 * sum(row[3] for row in rows)) // 2
+        state_size = (len(reply.rest) - 2 * sum(row[3] * row[6] for row in rows)) // 2
         before, after = (Registers(self._state_layout, bytes(reply.take(state_size))) for _ in "ba")
         made = []
         for at, vaddr, paddr, width, is_write, writer, is_virtual, *flags in rows:
-            old, new = bytes(reply.take(width)), bytes(reply.take(width))
-            where = at, vaddr if is_virtual else None, paddr
+            old, new = (bytes(reply.take(width * is_virtual)) for _ in range(2))
+            where = at, vaddr if is_virtual else None, paddr, width
             is_device, in_delivery = map(bool, flags)
             who = members(Writer)[writer]
             made.append(StepAccess(*where, bool(is_write), who, is_device, in_delivery, old, new))

@@ -191,9 +191,10 @@ class StepAccess(NamedTuple):
     """Bytes in one page, as they were before the access and after the steps."""
 
     time: int
-    # None for a write that is no store of the CPU's.
+    # None for a write that is no store of the CPU's. Its `old` and `new` are empty.
     vaddr: int | None
     paddr: int
+    size: int
     is_write: bool
     writer: Writer
     is_device: bool

@@ -4,14 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ...engine.messages import StepAccess
 from ...registers import Registers
 from ...symbols.loaded import Location
-from ...x86.entries import Writer
-from .cells import MEMORY, Cell, register_name
+from ...x86.entries import PAGE_SIZE, Writer
+from .cells import MEMORY, Cell, cells_of, register_name
 from .effects import Effect, effects_of
 from .effects.table import Input, computed
 from .hops import Hop, HopKind, Operand
 from .step import Step
+
+# For the writes that have no virtual address.
+_WRITERS = {Writer.DMA: HopKind.DMA, Writer.MMU: HopKind.MMU, Writer.CPU: HopKind.UNKNOWN}
 
 
 class Carried(NamedTuple):
@@ -89,24 +93,26 @@ class Explanation:
 
     def _explain_other_writers(self) -> None:
         """Of several writes to a byte in one step, the last counts."""
-        writers: dict[Cell, Writer] = {}
+        pages = {paddr // PAGE_SIZE for _, paddr in self._strand}
+        last: dict[Cell, StepAccess] = {}
         for access in self._step.report.accesses:
-            # The MMU's bits are all in an entry's first byte.
-            size = 1 if access.writer is Writer.MMU else len(access.old) * access.is_write
-            writers |= {(MEMORY, access.paddr + n): access.writer for n in range(size)}
-        for writer, kind in (Writer.DMA, HopKind.DMA), (Writer.MMU, HopKind.MMU):
-            self._end([cell for cell in self.untouched if writers.get(cell) is writer], kind)
+            if access.is_write and access.paddr // PAGE_SIZE in pages:
+                # The MMU's bits are all in an entry's first byte.
+                size = 1 if access.writer is Writer.MMU else access.size
+                new = dict.fromkeys(cells_of(MEMORY, access.paddr, size), access)
+                # A patch only corrects the instruction's own store.
+                is_patch = access.vaddr is None and access.writer is Writer.CPU
+                last = new | last if is_patch else last | new
+        others = {cell: one for cell, one in last.items() if one.vaddr is None}
+        for writer, kind in _WRITERS.items():
+            cells = [cell for cell in self.untouched if cell in others]
+            self._end([cell for cell in cells if others[cell].writer is writer], kind)
 
     def _explain_other_changes(self) -> None:
-        """Such as the status words in a saved state, or the accessed bit of a descriptor."""
-        changed = {
-            (MEMORY, access.paddr + n)
-            for access in self._step.report.accesses
-            for n, (old, new) in enumerate(zip(access.old, access.new, strict=True))
-            if old != new
-        }
-        self._explain(computed([target for target, cell in self._cells.items() if cell in changed]))
-        self._end([cell for cell in self.untouched if cell in changed], HopKind.UNKNOWN)
+        """Such as the accessed bit of a descriptor."""
+        written = ((target, self._step.written[target[1]]) for target in self._cells)
+        changed = [at for at, (access, n) in written if access.old[n] != access.new[n]]
+        self._explain(computed(changed))
 
     def _end(self, cells: list[Cell], kind: HopKind) -> None:
         """For cells that no instruction wrote."""

@@ -75,7 +75,9 @@ class Lldb(front_end.FrontEnd):
         if kind.GetTypeClass() & _IN_PLACE and address is not None:
             number = address
         named = self._frame.FindVariable(expression)
-        in_register = named.IsValid() and named.GetLoadAddress() == lldb.LLDB_INVALID_ADDRESS
+        # For a variable in a register, lldb gives the value as the address.
+        has_no_address = named.IsValid() and named.GetLoadAddress() == lldb.LLDB_INVALID_ADDRESS
+        in_register = has_no_address or bool(self.register_of(expression))
         return front_end.Value(number, address, kind.GetByteSize(), in_register)
 
     def register_of(self, variable: str) -> str | None:

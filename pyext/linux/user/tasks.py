@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from ...errors import AddressError
+from ...errors import AddressError, ArgumentError
 from ...registers import Registers
 from ...symbols import kernel_memory
 from ..layout.reader import StructReader
@@ -94,14 +94,16 @@ class Tasks:
         mover = layout.find("sync_regs") or 0
         return regs.pc in entry or regs.pc - mover in range(128)
 
-    def _saved(self, task: int) -> dict[str, int]:
+    def _pt_regs(self, task: int) -> int:
         """They are at the top of its kernel stack, which is as large as the first task's."""
         layout = self._layout
         first = layout.find("__top_init_kernel_stack") or (
             layout.address("__end_init_task", "__end_init_stack") - _PT_REGS.size
         )
-        at = self.reader.number(task, "task_struct.stack") + first - layout.address("init_stack")
-        values = _PT_REGS.unpack(self.reader.read(at, _PT_REGS.size))
+        return self.reader.number(task, "task_struct.stack") + first - layout.address("init_stack")
+
+    def _saved(self, task: int) -> dict[str, int]:
+        values = _PT_REGS.unpack(self.reader.read(self._pt_regs(task), _PT_REGS.size))
         return dict(zip(_SAVED.split(), values, strict=True))
 
     def system_call(self, task: int) -> int | None:
@@ -126,10 +128,29 @@ class Tasks:
         }
         if mm := number(task, "task_struct.mm"):
             values["cr3"] = self.root_of(mm)
-        flags = number(task, "task_struct.thread_info.flags")
-        if self.cpu_of(task) is None or flags & _TIF_NEED_FPU_LOAD:
+        if self._has_saved_fpu(task):
             values |= self._fpu_registers(task, own)
         return own._replace(**values)
+
+    def saved_at(self, task: int, own: Registers, register: str, offset: int) -> int | None:
+        """The address of a byte of `user_registers`, or None if it is still in the CPU."""
+        if register in _SAVED.split():
+            return self._pt_regs(task) + 8 * _SAVED.split().index(register) + offset
+        if not self._has_saved_fpu(task):
+            return None
+        area, number = self._fpu_area(task), int(register[3:])
+        if register.startswith("fpr"):
+            feature, at, number = _X87, _X87_AT, (number - own.fpu_top) % 8
+        else:
+            feature, at = (_SSE, _XMM_AT) if offset < 16 else (_AVX, _YMM_AT)
+        has_xsave = own.cr4 & _CR4_OSXSAVE
+        if not feature & (self.reader.read(area + _FEATURES_AT, 1)[0] if has_xsave else ~_AVX):
+            raise ArgumentError("Linux has not saved that register, since it is in its first state")
+        return area + at + 16 * number + offset % 16
+
+    def _has_saved_fpu(self, task: int) -> bool:
+        flags = self.reader.number(task, "task_struct.thread_info.flags")
+        return self.cpu_of(task) is None or bool(flags & _TIF_NEED_FPU_LOAD)
 
     def _fpu_area(self, task: int) -> int:
         reader, layout = self.reader, self._layout

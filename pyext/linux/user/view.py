@@ -79,6 +79,21 @@ class ProcessView:
             return own
         return tasks.user_registers(thread.task, own)
 
+    def saved_bytes(
+        self, thread: ThreadLife, wanted: list[tuple[str, int]]
+    ) -> tuple[int, list[int]] | None:
+        """A time, and the physical addresses that these bytes of its shown registers have then.
+
+        It is None if they are in a CPU.
+        """
+        if self.shows_cpu(thread) or not self.is_in_kernel(thread):
+            return None
+        own, tasks = self.user_registers(thread), self._settled(thread)
+        machine = tasks.reader.machine
+        places = (tasks.saved_at(thread.task, own, *byte) for byte in wanted)
+        found = [kernel_memory.physical_address(machine, at) for at in places if at is not None]
+        return (machine.time, found) if found else None
+
     @property
     def memory(self) -> UserMemory | None:
         """None once its threads have given it up."""

@@ -82,7 +82,9 @@ def test_devices_and_the_mmu_are_origins(journeys, machine):
         ((0,), "port", 0x21),
     ]
     assert ends[0].target.value.to_bytes(4, "little") == b"QEMU"
-    assert [name for name, _ in trail(journeys, ends[1:])] == "port_string mmio_read port_read".split()
+    assert [
+        name for name, _ in trail(journeys, ends[1:])
+    ] == "port_string mmio_read port_read".split()
     entry = machine.dataflow(journeys.reports["entry"], 8)
     assert (entry[0].kind, entry[0].offsets) == ("mmu", (0,))
     assert (entry[1].function, entry[1].offsets) == ("guest_main", tuple(range(1, 8)))

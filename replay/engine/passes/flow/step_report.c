@@ -24,7 +24,9 @@ static void add_access(BwStepAccess access)
     access.size = MIN(access.size, BW_PAGE_SIZE - BW_IN_PAGE(access.paddr));
     access.is_device = !bw_map_find(access.paddr);
     g_array_append_val(accesses, access);
-    append_memory(old_bytes, access.paddr, access.size);
+    if (access.is_virtual) {
+        append_memory(old_bytes, access.paddr, access.size);
+    }
 }
 
 static int watch_flags(uint64_t vaddr G_GNUC_UNUSED, uint64_t paddr G_GNUC_UNUSED)
@@ -128,8 +130,10 @@ void bw_report_steps(uint64_t until, GByteArray *out)
     for (unsigned i = 0; i < accesses->len; i++) {
         const BwStepAccess *access = &g_array_index(accesses, BwStepAccess, i);
 
-        g_byte_array_append(out, old, access->size);
-        append_memory(out, access->paddr, access->size);
-        old += access->size;
+        if (access->is_virtual) {
+            g_byte_array_append(out, old, access->size);
+            append_memory(out, access->paddr, access->size);
+            old += access->size;
+        }
     }
 }

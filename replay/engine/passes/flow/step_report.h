@@ -19,6 +19,6 @@ typedef struct BwStepAccess {
 
 /*
  * Replays up to a time in the same turn. It appends a report, the accesses, and the CPU's state
- * before and after. Then, for each access, come its bytes before it and its bytes at the end.
+ * before and after. Then come the bytes of each virtual access, before it and at the end.
  */
 void bw_report_steps(uint64_t until, GByteArray *out);

@@ -2,7 +2,7 @@
  * checkpoint. */
 #include "runtime.h"
 
-#define ROUNDS 12
+#define ROUNDS 8
 #define PAGES 4096
 #define VIRTUAL(page) (0x40000000 + 4096 * (page))
 /* An odd factor shuffles the frames from 16 to 80 MiB. */

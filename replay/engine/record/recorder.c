@@ -183,6 +183,7 @@ static void adopt_cpus_for_kvm(void)
 
 static void start(void)
 {
+    static const BwCheckpointHooks kvm_hooks = {bw_slots_scan_ahead, bw_kvm_before_checkpoint};
     static Error *no_snapshots;
     GBytes *model;
     char answer;
@@ -206,7 +207,7 @@ static void start(void)
     if (bw_on_hardware && !bw_slots_can_save_pages()) {
         bw_page_copies_forgo_waiting();
     }
-    bw_log_prepare(settings.checkpoint_steps, bw_on_hardware ? bw_kvm_before_checkpoint : NULL);
+    bw_log_prepare(settings.checkpoint_steps, bw_on_hardware ? &kvm_hooks : NULL);
     bw_ending_start();
     bw_console_watch(settings.texts, settings.text_count);
     started = true;

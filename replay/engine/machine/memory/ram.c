@@ -21,7 +21,7 @@ void bw_ram_init(uint64_t size)
 {
     ram_size = size;
     is_written = bitmap_new(size >> BW_PAGE_BITS);
-    written = g_array_new(false, false, sizeof(uint32_t));
+    written = g_array_sized_new(false, false, sizeof(uint32_t), size >> BW_PAGE_BITS);
     for (uint32_t page = 0; page < size >> BW_PAGE_BITS; page++) {
         trap_next_write(page);
     }
@@ -43,7 +43,8 @@ void bw_on_first_write(uint64_t offset)
     uint32_t page = offset >> BW_PAGE_BITS;
 
     if (offset < ram_size && !test_and_set_bit(page, is_written)) {
-        g_array_append_val(written, page);
+        /* It has room for every page. Under KVM, this runs for each in a checkpoint's pause. */
+        g_array_index(written, uint32_t, written->len++) = page;
     }
 }
 

@@ -286,7 +286,12 @@ GArray *bw_tlb_list(const uint64_t *vaddr)
     return rows;
 }
 
-GBytes *bw_tlb_save(void)
+void bw_tlb_sort(void *saved, size_t size)
+{
+    qsort(saved, size / sizeof(BwTranslation), sizeof(BwTranslation), in_saved_order);
+}
+
+GBytes *bw_tlb_save(bool sorted)
 {
     GArray *rows = bw_tlb_list(NULL);
     size_t size;
@@ -298,7 +303,9 @@ GBytes *bw_tlb_save(void)
             g_array_append_val(rows, root);
         }
     }
-    g_array_sort(rows, in_saved_order);
+    if (sorted) {
+        g_array_sort(rows, in_saved_order);
+    }
     size = rows->len * sizeof(BwTranslation);
     return g_bytes_new_take(g_array_free(rows, false) ?: g_malloc(1), size);
 }

@@ -57,6 +57,7 @@ void bw_tlb_switch_to(int pcid);
 /* An array of all entries, or of those that cover `*vaddr`, in no order. */
 GArray *bw_tlb_list(const uint64_t *vaddr);
 
-/* Equal models give equal bytes. The CPU's registers must be loaded before its model is. */
-GBytes *bw_tlb_save(void);
+/* Sorted, equal models give equal bytes. The CPU's registers must be loaded before its model is. */
+GBytes *bw_tlb_save(bool sorted);
+void bw_tlb_sort(void *saved, size_t size);
 bool bw_tlb_load(GBytes *saved);

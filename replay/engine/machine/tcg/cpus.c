@@ -38,23 +38,47 @@ GBytes *bw_cpus_save_states(void)
     return g_bytes_new_take(all, bw_vcpu_count == 1 ? size : size + sizeof(roster));
 }
 
-GBytes *bw_cpus_save_tlbs(void)
+static GBytes *save_tlbs(bool sorted)
 {
     GByteArray *all;
 
     if (bw_vcpu_count == 1) {
-        return bw_tlb_save();
+        return bw_tlb_save(sorted);
     }
     all = g_byte_array_new();
     BW_FOR_EACH_CPU {
         g_autoptr(GBytes) tlb =
-            bw_vcpu->is_as_loaded ? g_bytes_ref(loaded[bw_vcpu->number].tlb) : bw_tlb_save();
+            bw_vcpu->is_as_loaded ? g_bytes_ref(loaded[bw_vcpu->number].tlb) : bw_tlb_save(sorted);
         uint64_t size = g_bytes_get_size(tlb);
 
         g_byte_array_append(all, (const uint8_t *)&size, sizeof(size));
         g_byte_array_append(all, g_bytes_get_data(tlb, NULL), size);
     }
     return g_byte_array_free_to_bytes(all);
+}
+
+GBytes *bw_cpus_save_tlbs(void)
+{
+    return save_tlbs(true);
+}
+
+GBytes *bw_cpus_save_unsorted_tlbs(void)
+{
+    return save_tlbs(false);
+}
+
+void bw_cpus_sort_tlbs(GBytes *tlbs, unsigned cpu_count)
+{
+    size_t total;
+    uint8_t *bytes = (uint8_t *)g_bytes_get_data(tlbs, &total);
+
+    for (uint64_t at = 0, size = total; at < total; at += size) {
+        if (cpu_count > 1) {
+            size = ldq_le_p(bytes + at);
+            at += sizeof(size);
+        }
+        bw_tlb_sort(bytes + at, size);
+    }
 }
 
 static BwRoster roster_in(GBytes *states)

@@ -16,6 +16,10 @@ BwRoster bw_cpus_roster(void);
 GBytes *bw_cpus_save_states(void);
 GBytes *bw_cpus_save_tlbs(void);
 
+/* The same in two parts. The second takes longer, works in place, and suits any thread. */
+GBytes *bw_cpus_save_unsorted_tlbs(void);
+void bw_cpus_sort_tlbs(GBytes *tlbs, unsigned cpu_count);
+
 /* How many CPUs the states are for, or 0 if they are malformed. */
 unsigned bw_cpus_count_in(GBytes *states);
 

@@ -15,6 +15,7 @@ typedef struct BwJob {
     uint64_t time;
     int64_t elapsed_ns, pause_ns;
     unsigned cpu_count;
+    /* Sorting the TLBs is left to the writer. */
     GBytes *cpu, *tlb, *map;
     /* Page numbers as uint32_t, and their contents. */
     GArray *pages;

@@ -18,9 +18,9 @@
 #define MOST_SUMMARY_NOTES (1 << 17)
 #define MOST_LOG_BYTES (4 * MiB)
 
-static void (*prepare)(void);
+static const BwCheckpointHooks *hooks;
 static BwJob *job;
-static bool beginning_is_due;
+static bool beginning_is_due, checkpoint_is_due;
 static BwEventCodec codec;
 static uint64_t interval_steps, last_time;
 static int64_t started_ns, last_ns, running_ns;
@@ -33,15 +33,17 @@ static void open_interval(void)
     job->roots_seen = bw_roots_seen_new();
     codec = (BwEventCodec){.time = last_time};
     running_ns = 0;
+    checkpoint_is_due = false;
 }
 
 static void close_interval(void)
 {
     int64_t paused_since_ns = get_clock();
+    const GArray *written = bw_ram_written();
     BwPageCopies *copies;
 
-    if (prepare) {
-        prepare();
+    if (hooks) {
+        hooks->prepare();
     }
     BW_FOR_EACH_CPU {
         bw_log_note_root();
@@ -51,9 +53,9 @@ static void close_interval(void)
     job->elapsed_ns = last_ns - started_ns;
     job->cpu_count = bw_vcpu_count;
     job->cpu = bw_cpus_save_states();
-    job->tlb = bw_cpus_save_tlbs();
+    job->tlb = bw_cpus_save_unsorted_tlbs();
     job->map = g_bytes_ref(bw_map_latest());
-    job->pages = g_array_copy((GArray *)bw_ram_written());
+    job->pages = g_array_append_vals(g_array_new(false, false, sizeof(uint32_t)), written->data, written->len);
     job->copies = copies = bw_page_copies_make(job->pages);
     if (!bw_on_hardware) {
         job->summary = bw_usage_take();
@@ -64,9 +66,9 @@ static void close_interval(void)
     open_interval();
 }
 
-void bw_log_prepare(uint64_t most_steps, void (*before_checkpoint)(void))
+void bw_log_prepare(uint64_t most_steps, const BwCheckpointHooks *checkpoint_hooks)
 {
-    prepare = before_checkpoint;
+    hooks = checkpoint_hooks;
     interval_steps = most_steps;
 }
 
@@ -120,6 +122,14 @@ uint64_t bw_log_limit(void)
     return job && interval_steps ? last_time + interval_steps : UINT64_MAX;
 }
 
+static bool interval_is_full(int64_t ran_ns)
+{
+    return running_ns >= MOST_RUNNING_NS ||
+        bw_ram_written()->len >= MOST_WRITTEN_PAGES || job->log->len >= MOST_LOG_BYTES ||
+        (!bw_on_hardware && bw_usage_count() >= MOST_SUMMARY_NOTES) ||
+        (!ran_ns && get_clock() - last_ns >= MOST_WALL_NS);
+}
+
 void bw_log_tick(int64_t ran_ns)
 {
     if (!job) {
@@ -129,10 +139,8 @@ void bw_log_tick(int64_t ran_ns)
         return;
     }
     running_ns += ran_ns;
-    if (running_ns >= MOST_RUNNING_NS || bw_now() >= bw_log_limit() ||
-        bw_ram_written()->len >= MOST_WRITTEN_PAGES || job->log->len >= MOST_LOG_BYTES ||
-        (!bw_on_hardware && bw_usage_count() >= MOST_SUMMARY_NOTES) ||
-        (!ran_ns && get_clock() - last_ns >= MOST_WALL_NS)) {
+    checkpoint_is_due |= bw_now() > last_time && interval_is_full(ran_ns);
+    if (bw_now() >= bw_log_limit() || (checkpoint_is_due && (!hooks || hooks->is_ready()))) {
         bw_log_checkpoint();
     }
 }

@@ -6,8 +6,14 @@
 
 #include "engine/format/event.h"
 
-/* `most_steps` bounds an interval, unless it is 0. The hook may be NULL. */
-void bw_log_prepare(uint64_t most_steps, void (*before_checkpoint)(void));
+typedef struct BwCheckpointHooks {
+    /* It is asked at each tick once a checkpoint is due, and may put that off for a moment. */
+    bool (*is_ready)(void);
+    void (*prepare)(void);
+} BwCheckpointHooks;
+
+/* `most_steps` bounds an interval, unless it is 0. The hooks may be NULL. */
+void bw_log_prepare(uint64_t most_steps, const BwCheckpointHooks *hooks);
 
 /* Between two steps: makes this time 0, and takes its checkpoint. Until then nothing is kept. */
 void bw_log_begin(void);

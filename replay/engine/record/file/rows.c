@@ -2,6 +2,7 @@
 
 #include "engine/machine/hardware/host_cpu.h"
 #include "engine/machine/mmu/tlb.h"
+#include "engine/machine/tcg/cpus.h"
 #include "engine/machine/vcpu.h"
 #include "engine/record/file/connection.h"
 #include "engine/record/file/page_store.h"
@@ -55,6 +56,7 @@ void bw_store_checkpoint(const BwJob *job, int64_t checkpoint)
     g_autoptr(GBytes) list = bw_store_pages(job, checkpoint);
 
     store_cpu_count(job->cpu_count);
+    bw_cpus_sort_tlbs(job->tlb, job->cpu_count);
     bw_sql_begin("INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?, ?, ?, ?)");
     bw_sql_put_number(checkpoint);
     if (bw_on_hardware && checkpoint) {

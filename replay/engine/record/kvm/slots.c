@@ -3,60 +3,88 @@
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/record/file/page_copies.h"
+#include "engine/record/kvm/dirty_log.h"
 #include "engine/record/kvm/slots.h"
 #include "engine/record/kvm/vm.h"
 
 /* A free one has no size. */
 #define SLOT(i) (&g_array_index(bw_vcpu->kvm->slots, BwMapRange, i))
 
-/* The written pages of slots that are gone, as uint64_t. */
-static GArray *orphans;
+/* Pages that have left KVM's log with no visitor there, as uint32_t: by a scan, or with their slot. */
+static GArray *unvisited;
+/* A bit for each CPU: it has run since its log was read, and its log may hold something. */
+static uint32_t unread_logs, filled_logs;
+static bool has_scanned;
 
-static void harvest_slot(unsigned slot, BwPageVisitor *visit, void *opaque)
+typedef struct Harvest {
+    BwPageVisitor *visit;
+    void *opaque;
+    /* The pages that were not in the log, if any. None may be visited twice. */
+    GHashTable *visited;
+} Harvest;
+
+static void await_scan(void)
 {
-    uint64_t pages = SLOT(slot)->size >> BW_PAGE_BITS, first = pages, end = 0;
-    g_autofree unsigned long *bitmap = NULL;
+    GArray *pages = bw_dirty_log_await_scan();
 
-    if (!SLOT(slot)->writable) {
-        return;
+    if (pages && unvisited) {
+        g_array_append_vals(pages, unvisited->data, unvisited->len);
+        g_array_unref(unvisited);
     }
-    bitmap = g_new(unsigned long, BITS_TO_LONGS(pages));
-    BW_IOCTL(bw_vcpu->kvm->vm, KVM_GET_DIRTY_LOG,
-             (&(struct kvm_dirty_log){.slot = slot, .dirty_bitmap = bitmap}));
-    for (uint64_t i = 0; (i = find_next_bit(bitmap, pages, i)) < pages; i++) {
-        uint64_t offset = SLOT(slot)->offset + i * BW_PAGE_SIZE;
+    unvisited = pages ?: unvisited;
+}
 
-        bw_on_first_write(offset);
-        if (visit && visit(offset >> BW_PAGE_BITS, opaque)) {
-            clear_bit(i, bitmap);
-        } else {
-            first = MIN(first, QEMU_ALIGN_DOWN(i, BITS_PER_LONG));
-            end = MIN(pages, QEMU_ALIGN_UP(i + 1, BITS_PER_LONG));
-        }
-    }
-    if (first < end) {
-        BW_IOCTL(bw_vcpu->kvm->vm, KVM_CLEAR_DIRTY_LOG,
-                 (&(struct kvm_clear_dirty_log){.slot = slot,
-                                                .first_page = first,
-                                                .num_pages = end - first,
-                                                .dirty_bitmap = bitmap + BIT_WORD(first)}));
-    }
+static bool report(uint64_t page, void *opaque)
+{
+    const Harvest *harvest = opaque;
+
+    bw_on_first_write(page * BW_PAGE_SIZE);
+    return harvest->visit &&
+           (!harvest->visited || g_hash_table_add(harvest->visited, GSIZE_TO_POINTER(page))) &&
+           harvest->visit(page, harvest->opaque);
 }
 
 void bw_slots_harvest(BwPageVisitor *visit, void *opaque)
 {
-    for (unsigned i = 0; visit && orphans && i < orphans->len; i++) {
-        visit(g_array_index(orphans, uint64_t, i), opaque);
+    uint32_t cpu = BIT(bw_vcpu->number);
+    g_autoptr(GHashTable) visited = NULL;
+    Harvest harvest = {visit, opaque, NULL};
+
+    await_scan();
+    if (unvisited) {
+        harvest.visited = visited = visit ? g_hash_table_new(NULL, NULL) : NULL;
+        for (unsigned i = 0; i < unvisited->len; i++) {
+            report(g_array_index(unvisited, uint32_t, i), &harvest);
+        }
+        g_clear_pointer(&unvisited, g_array_unref);
     }
-    g_clear_pointer(&orphans, g_array_unref);
-    for (unsigned slot = 0; slot < bw_vcpu->kvm->slots->len; slot++) {
-        harvest_slot(slot, visit, opaque);
+    for (unsigned slot = 0; filled_logs & cpu && slot < bw_vcpu->kvm->slots->len; slot++) {
+        bw_dirty_log_read(bw_vcpu->kvm, slot, report, &harvest);
+    }
+    unread_logs &= ~cpu;
+    if (!visit) {
+        filled_logs &= ~cpu;
+        has_scanned = false;
     }
 }
 
-static bool keep_orphan(uint64_t page, void *opaque G_GNUC_UNUSED)
+bool bw_slots_scan_ahead(void)
 {
-    orphans = g_array_append_val(orphans ?: g_array_new(false, false, sizeof(page)), page);
+    if (!has_scanned && unread_logs) {
+        bw_dirty_log_start_scan(unread_logs);
+        filled_logs &= ~unread_logs;
+        unread_logs = 0;
+        has_scanned = true;
+        return false;
+    }
+    return !bw_dirty_log_is_scanning();
+}
+
+static bool keep_unvisited(uint64_t page, void *opaque G_GNUC_UNUSED)
+{
+    bw_on_first_write(page * BW_PAGE_SIZE);
+    unvisited = g_array_append_vals(unvisited ?: g_array_new(false, false, sizeof(uint32_t)),
+                                    &(uint32_t){page}, 1);
     return true;
 }
 
@@ -94,13 +122,14 @@ static void sync_with_map(void)
     if (bw_vcpu->kvm->slots_map == bw_map_latest()) {
         return;
     }
+    await_scan();
     g_bytes_unref(bw_vcpu->kvm->slots_map);
     bw_vcpu->kvm->slots_map = g_bytes_ref(bw_map_latest());
     bw_map_commit();
     ranges = bw_map_ranges(&count);
     for (unsigned slot = 0; slot < slots->len; slot++) {
         if (SLOT(slot)->size && index_of(SLOT(slot), ranges, count) == count) {
-            harvest_slot(slot, keep_orphan, NULL);
+            bw_dirty_log_read(bw_vcpu->kvm, slot, keep_unvisited, NULL);
             set_slot(slot, none);
         }
     }
@@ -123,5 +152,7 @@ bool bw_slots_can_save_pages(void)
 void bw_slots_prepare_to_run(void)
 {
     sync_with_map();
+    unread_logs |= BIT(bw_vcpu->number);
+    filled_logs |= BIT(bw_vcpu->number);
     bw_vcpu->kvm->control->saving = (uintptr_t)bw_page_copies_for_module();
 }

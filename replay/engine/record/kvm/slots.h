@@ -15,5 +15,11 @@ typedef bool BwPageVisitor(uint64_t page, void *opaque);
  */
 void bw_slots_harvest(BwPageVisitor *visit, void *opaque);
 
+/*
+ * A checkpoint is due. Unless a mark has just harvested the pages, this has them found and protected
+ * while the guest runs on, and returns false until that is done.
+ */
+bool bw_slots_scan_ahead(void);
+
 /* Whether the module can save a page for a checkpoint before the guest writes to it. */
 bool bw_slots_can_save_pages(void);

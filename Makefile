@@ -80,6 +80,7 @@ bench: linux
 	$(BIN)/python bench/against_qemu.py
 	$(BIN)/python bench/cpus.py
 	$(BIN)/python bench/scaling.py
+	$(BIN)/python bench/pauses.py
 	$(BIN)/python bench/forensics.py
 	$(BIN)/python bench/debugging.py
 	$(BIN)/python bench/tracing.py
@@ -97,6 +98,7 @@ soak: linux
 
 bench-kvm: linux
 	$(BIN)/python bench/under_kvm.py
+	$(BIN)/python bench/pauses.py --kvm --rounds 1
 
 clean:
 	rm -rf .venv build *.egg-info

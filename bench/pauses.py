@@ -23,9 +23,7 @@ GUESTS = BENCH.parent / "tests" / "guests"
 # The lab's host has 1.5 GiB.
 MEGABYTES = (128, 1280)
 PAGES = 4096
-MACHINE = (
-    "-kernel dirty.elf -nodefaults -display none -no-reboot -device isa-debug-exit,iobase=0xf4"
-)
+MACHINE = "-kernel dirty.elf -cpu max -nodefaults -display none -device isa-debug-exit,iobase=0xf4"
 
 
 def record(scratch: Path, *, kvm: bool) -> None:

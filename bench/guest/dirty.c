@@ -1,18 +1,20 @@
 /* A bare guest that writes to 4,096 scattered pages of 4 KiB, and sleeps until after their
  * checkpoint. */
-#include "runtime.h"
+#include "smp.h"
 
-#define ROUNDS 8
+#define ROUNDS 6
 #define PAGES 4096
 #define VIRTUAL(page) (0x40000000 + 4096 * (page))
 /* An odd factor shuffles the frames from 16 to 80 MiB. */
 #define PHYSICAL(page) (0x1000000 + 4096 * ((page)*4999 % 16384))
-/* Of 55 ms each. */
-#define TICKS_ASLEEP 12
+/* The writer needs almost this long in the lab, where it would share the CPU with the next pause.
+ */
+#define TICKS_ASLEEP 7
+#define TICK_MICROSECONDS 300000
 
 HANDLER on_tick(Frame *frame __attribute__((unused)))
 {
-    out8(0x20, 0x20);
+    end_interrupt();
 }
 
 void guest_main(void)
@@ -21,7 +23,14 @@ void guest_main(void)
         *entry_for(current_root(), VIRTUAL(page), 1) = PHYSICAL(page) | P | RW | A | D;
     }
     set_handler(32, on_tick);
-    start_timer(0xffff);
+    /* The firmware's timer would split the writes among checkpoints. */
+    out8(0x21, 0xff);
+    out8(0x43, 0x30);
+    out8(0x40, 1);
+    out8(0x40, 0);
+    enable_apic();
+    start_local_timer(32, TICK_MICROSECONDS);
+    __asm__ volatile("sti");
     for (unsigned round = 1; round <= ROUNDS; round++) {
         for (unsigned tick = 0; tick < TICKS_ASLEEP; tick++) {
             __asm__ volatile("hlt");

@@ -173,6 +173,17 @@ LABEL(store)
     mov %rax, (%rdi)
     DONE
 
+LABEL(emulated_exchange)
+    EMULATED
+    lock xchg %rax, (%rdi)
+    DONE
+
+/* This encoding means the same in every mode. */
+LABEL(emulated_byte_store)
+    EMULATED
+    stosb
+    DONE
+
 LABEL(copy)
     movsq
     DONE

@@ -64,14 +64,17 @@ traces >after
 dmesg -r >log
 """
 WARNINGS_OF_THE_CASES = [
-    "backwalk: the recorder wants interface version 3, and this is 2",
+    "backwalk: the recorder wants interface version 4, and this is 3",
     "backwalk: the recording of process N ends: the VM has an in-kernel interrupt controller",
     "backwalk: the recording of process N ends: "
     "the guest's CPUID offers PCID, INVPCID or protection keys",
     "backwalk: the recording of process N ends: the ring overflowed",
 ]
-# How many scribbles the module notices depends on what the CPU had cached.
-SCRIBBLE_NOTICED = "copies of its page tables were overwritten|bw_break: \\d+ callbacks suppressed"
+# How many scribbles the module notices depends on what the CPU had cached, and it limits its rate.
+SCRIBBLE_NOTICED = (
+    "copies of its page tables were overwritten|a page could not be saved"
+    "|bw_break: \\d+ callbacks suppressed"
+)
 
 
 def texts_in(folder):

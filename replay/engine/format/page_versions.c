@@ -17,11 +17,6 @@ uint32_t bw_version_seal(uint64_t page, uint64_t checkpoint, uint64_t content, u
     return (page * 8191 + checkpoint * 131071 + content * 524287 + 1 + link) % SEAL_MODULUS;
 }
 
-uint32_t bw_version_link_in(uint64_t page, uint64_t checkpoint, uint64_t content, uint32_t seal)
-{
-    return (seal + SEAL_MODULUS - bw_version_seal(page, checkpoint, content, 0)) % SEAL_MODULUS;
-}
-
 GBytes *bw_list_pack(const GArray *list)
 {
     size_t size = list->len * sizeof(BwListedPage);

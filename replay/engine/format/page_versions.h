@@ -17,7 +17,6 @@ typedef struct BwListedPage {
  */
 uint32_t bw_version_link(uint64_t page, uint64_t checkpoint);
 uint32_t bw_version_seal(uint64_t page, uint64_t checkpoint, uint64_t content, uint32_t link);
-uint32_t bw_version_link_in(uint64_t page, uint64_t checkpoint, uint64_t content, uint32_t seal);
 
 /* A zlib stream, since Python can read that with no other library. */
 GBytes *bw_list_pack(const GArray *list);

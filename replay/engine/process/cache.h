@@ -8,3 +8,5 @@ extern uint64_t bw_cache_size;
 /* Pages that wait for the writer, or those of the states that a replay keeps in memory. */
 #define BW_CACHE_FOR_PAGES (bw_cache_size / 4)
 #define BW_CACHE_FOR_SQLITE (bw_cache_size / 32)
+/* The unpacked pages from which the writer makes differences. */
+#define BW_CACHE_FOR_BASES (bw_cache_size / 32)

@@ -2,7 +2,7 @@
 
 #include "engine/record/file/connection.h"
 #include "engine/record/file/flight_recorder.h"
-#include "engine/record/file/version_links.h"
+#include "engine/record/file/version_rows.h"
 
 typedef enum {
     IS_KEEPING,
@@ -116,6 +116,11 @@ void bw_flight_recorder_hold(int64_t content)
     }
 }
 
+bool bw_flight_recorder_has_dropped(int64_t content)
+{
+    return holders && !g_hash_table_contains(holders, GSIZE_TO_POINTER(content));
+}
+
 static void drop_oldest(void)
 {
     g_autoptr(GArray) released = g_array_new(false, false, sizeof(int64_t));
@@ -124,7 +129,7 @@ static void drop_oldest(void)
     run(bound(VERSIONS, first, 0), released);
     run(bound(SUCCESSORS, first, 0), successors);
     for (unsigned i = 0; i < successors->len; i++) {
-        bw_version_links_point_to(g_array_index(successors, int64_t, i) - 1, first + 1);
+        bw_version_rows_start_at(g_array_index(successors, int64_t, i) - 1, first + 1);
     }
     /* A content that goes releases its base in turn. */
     for (unsigned i = 0; i < released->len; i++) {

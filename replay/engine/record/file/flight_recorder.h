@@ -9,6 +9,7 @@ void bw_flight_recorder_open(void);
 
 /* Tell it of each new row of page_versions, and of each new content that has a base. */
 void bw_flight_recorder_hold(int64_t content);
+bool bw_flight_recorder_has_dropped(int64_t content);
 
 /* Drops what is no longer to be kept, now that this checkpoint is stored. */
 void bw_flight_recorder_move(int64_t latest);

@@ -55,7 +55,8 @@ static void close_interval(void)
     job->cpu = bw_cpus_save_states();
     job->tlb = bw_cpus_save_unsorted_tlbs();
     job->map = g_bytes_ref(bw_map_latest());
-    job->pages = g_array_append_vals(g_array_new(false, false, sizeof(uint32_t)), written->data, written->len);
+    job->pages = g_array_append_vals(g_array_new(false, false, sizeof(uint32_t)), written->data,
+                                     written->len);
     job->copies = copies = bw_page_copies_make(job->pages);
     if (!bw_on_hardware) {
         job->summary = bw_usage_take();
@@ -124,10 +125,10 @@ uint64_t bw_log_limit(void)
 
 static bool interval_is_full(int64_t ran_ns)
 {
-    return running_ns >= MOST_RUNNING_NS ||
-        bw_ram_written()->len >= MOST_WRITTEN_PAGES || job->log->len >= MOST_LOG_BYTES ||
-        (!bw_on_hardware && bw_usage_count() >= MOST_SUMMARY_NOTES) ||
-        (!ran_ns && get_clock() - last_ns >= MOST_WALL_NS);
+    return running_ns >= MOST_RUNNING_NS || bw_ram_written()->len >= MOST_WRITTEN_PAGES ||
+           job->log->len >= MOST_LOG_BYTES ||
+           (!bw_on_hardware && bw_usage_count() >= MOST_SUMMARY_NOTES) ||
+           (!ran_ns && get_clock() - last_ns >= MOST_WALL_NS);
 }
 
 void bw_log_tick(int64_t ran_ns)

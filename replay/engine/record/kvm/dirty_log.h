@@ -4,7 +4,8 @@
 #include "engine/record/kvm/slots.h"
 #include "engine/record/kvm/vm.h"
 
-/* Visits each page of the slot that is in the log. It protects and drops those not expected again. */
+/* Visits each page of the slot that is in the log. It protects and drops those not expected again.
+ */
 void bw_dirty_log_read(const BwKvmVcpu *kvm, unsigned slot, BwPageVisitor *visit, void *opaque);
 
 /*

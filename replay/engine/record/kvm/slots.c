@@ -10,7 +10,8 @@
 /* A free one has no size. */
 #define SLOT(i) (&g_array_index(bw_vcpu->kvm->slots, BwMapRange, i))
 
-/* Pages that have left KVM's log with no visitor there, as uint32_t: by a scan, or with their slot. */
+/* Pages that have left KVM's log with no visitor there, as uint32_t: by a scan, or with their slot.
+ */
 static GArray *unvisited;
 /* A bit for each CPU: it has run since its log was read, and its log may hold something. */
 static uint32_t unread_logs, filled_logs;

@@ -16,8 +16,8 @@ typedef bool BwPageVisitor(uint64_t page, void *opaque);
 void bw_slots_harvest(BwPageVisitor *visit, void *opaque);
 
 /*
- * A checkpoint is due. Unless a mark has just harvested the pages, this has them found and protected
- * while the guest runs on, and returns false until that is done.
+ * A checkpoint is due. Unless a mark has just harvested the pages, this has them found and
+ * protected while the guest runs on, and returns false until that is done.
  */
 bool bw_slots_scan_ahead(void);
 

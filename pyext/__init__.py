@@ -9,6 +9,9 @@
 
 import os
 
+from .analysis.allocations.allocators import AllocationKind, Allocator
+from .analysis.allocations.life import Allocation
+from .analysis.calls.call import Call, Entrance, PastCall
 from .analysis.dataflow.hops import Hop, HopKind, Operand
 from .analysis.paging.mappings import Mapping
 from .analysis.paging.space import Difference, Region, Shift
@@ -42,6 +45,7 @@ from .machine import Cpu, Machine
 from .process import ProcessReplay, Thread
 from .recording import Recording
 from .registers import Registers
+from .symbols.dwarf.values import Enumerator, Pointer, String
 from .symbols.loaded import Definition, LoadedFile, Location, SourceLine
 from .symbols.table import Symbols
 from .triggers import Stop, Trigger, Write
@@ -55,7 +59,11 @@ __all__ = [
     "Access",
     "AddressError",
     "AddressSpace",
+    "Allocation",
+    "AllocationKind",
+    "Allocator",
     "ArgumentError",
+    "Call",
     "ClusterError",
     "Cpu",
     "CutOffWarning",
@@ -67,6 +75,8 @@ __all__ = [
     "DroppedError",
     "Ending",
     "EngineError",
+    "Entrance",
+    "Enumerator",
     "Error",
     "Event",
     "EventKind",
@@ -81,6 +91,8 @@ __all__ = [
     "Mapping",
     "Operand",
     "PageTableEntry",
+    "PastCall",
+    "Pointer",
     "Process",
     "ProcessReplay",
     "PteChange",
@@ -94,6 +106,7 @@ __all__ = [
     "StaleVerdict",
     "Stop",
     "StopReason",
+    "String",
     "SymbolWarning",
     "Symbols",
     "Thread",

@@ -6,9 +6,12 @@ from copy import copy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
 
+from .analysis.allocations.life import Allocation
+from .analysis.calls.call import PastCall
 from .analysis.dataflow.following import Follower
 from .analysis.dataflow.hops import Hop, Operand
 from .analysis.dataflow.starts import Start, start_at
+from .analysis.function_queries import FunctionQueries
 from .engine.client import Engine
 from .engine.protocol import StopReason
 from .events import Event
@@ -128,6 +131,10 @@ class Cpu:
     def _start(self, place: int | str | Operand, size: int | None) -> Start:
         return start_at(self, place, size)
 
+    def history(self, count: int = 30) -> list[PastCall]:
+        """List the last calls that led up to now, in the thread that it runs."""
+        return self._machine._functions.history(self._machine, self.number, count)
+
     def next_events(self) -> list[Event]:
         """List the logged events of the machine's next step, if that step is this CPU's."""
         return self._cursor.next_events() if self._cursor.cpu == self.number else []
@@ -140,8 +147,9 @@ class Machine:
     do to it changes what the guest does. If a move fails, the machine stays where it was.
     """
 
-    def __init__(self, store: Store, kernel: Kernel) -> None:
+    def __init__(self, store: Store, kernel: Kernel, functions: FunctionQueries) -> None:
         self._kernel = kernel
+        self._functions = functions
         self._engine = Engine(store.path)
         self._cursor = Cursor(store, self._engine, partial(anchors.placements, kernel))
 
@@ -265,6 +273,28 @@ class Machine:
         with closing(Cursor(self._cursor.store, self._engine)) as twin._cursor:
             twin._cursor.time = time
             return twin.locate(address)
+
+    def history(self, count: int = 30) -> list[PastCall]:
+        """List the last `count` calls that led up to now, oldest first. The machine does not move.
+
+        They are those of the thread that the running CPU is in, wherever that thread ran before.
+        Other threads are left out, and so are the interrupts and system calls that have returned.
+
+        >>> [(call.depth, call.function, call.result) for call in machine.history(3)]
+        [(0, 'accumulate', None), (1, 'square', 9), (0, 'fill_buffer', None)]
+        """
+        return self.cpus[self.cpu].history(count)
+
+    def allocations(self, vaddr: int, jobs: int | None = None) -> list[Allocation]:
+        """List the allocations and frees that have covered an address of Linux, up to now.
+
+        The oldest comes first. This needs vmlinux. The first call replays the recording as far as
+        now, on `jobs` cores, and later calls read the cache. The machine does not move.
+
+        >>> [(one.kind, one.cache, one.stack[1].function) for one in machine.allocations(at)[-2:]]
+        [('alloc', 'kmalloc-64', 'kmalloc_trace'), ('free', 'kmalloc-64', 'close_session')]
+        """
+        return self._functions.allocations(vaddr, self.time, jobs)
 
     def run_to(self, place: int | str, backwards: bool = False) -> Stop | None:
         """Run until the instruction at an address or a symbol is about to run.

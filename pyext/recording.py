@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from .analysis import event_search
+from .analysis.calls.call import Call
 from .analysis.cpu_choice import Cpus
+from .analysis.function_queries import FunctionQueries
 from .analysis.index.indexer import Indexer
 from .analysis.info import info_of, loss_of
 from .analysis.paging import space
@@ -82,6 +84,7 @@ class Recording:
         self._placement = linked and placement.Placement(linked, self._store, self.replay)
         self._indexer = Indexer(self._store)
         self._kernel = Kernel(self._store, lambda: self.symbols, self.replay, folders, host_files)
+        self._functions = FunctionQueries(self._store, self._kernel, self.replay)
         self._queries = Queries(self._store, self._indexer, self._kernel, self.replay)
 
     def close(self) -> None:
@@ -194,7 +197,7 @@ class Recording:
 
     def replay(self) -> Machine:
         """Return a new machine that stands at `start`. Several can be open at once."""
-        machine = Machine(self._fresh, self._kernel)
+        machine = Machine(self._fresh, self._kernel, self._functions)
         self._machines.add(machine)
         return machine
 
@@ -258,6 +261,25 @@ class Recording:
         return event_search.search(
             self._store, self._queries.span(start, end), kinds, vector, jobs, cpu
         )
+
+    def calls(
+        self,
+        function: str | Iterable[str],
+        start: int = 0,
+        end: int | None = None,
+        pid: int | str | None = None,
+        jobs: int | None = None,
+    ) -> list[Call]:
+        """List the calls of a function, or of several, that begin between two times, oldest first.
+
+        The function is the kernel's or a module's. With `pid`, only that process's calls count, and
+        the function may also be in its program or its libraries. A `SymbolWarning` names inlined
+        copies, which are left out.
+
+        >>> [(call.args["n"], call.result, call.caller) for call in rec.calls("square")][:2]
+        [(1, 1, 'accumulate'), (2, 4, 'accumulate')]
+        """
+        return self._functions.calls(function, start, end, pid, jobs)
 
     def build_index(self, jobs: int | None = None, scheduler: str | None = None) -> None:
         """Build the PTE index now, unless the file has it. Otherwise the first query builds it."""

@@ -29,7 +29,7 @@ def _run(*command: str | Path, cwd: Path, given: bytes | None = None) -> bytes:
     return subprocess.run(command, cwd=cwd, input=given, stdout=subprocess.PIPE, check=True).stdout
 
 
-def _extract(package: Path, pattern: str, target: Path) -> None:
+def extract(package: Path, pattern: str, target: Path) -> None:
     """Unpack one file, and stop there: the rest of the debug package is gigabytes."""
     unpack = ["dpkg-deb", "--fsys-tarfile", str(package)]
     pick = ["tar", "-xO", "--wildcards", "--occurrence=1", pattern]
@@ -58,7 +58,7 @@ def _download(folder: Path) -> None:
             ("busybox-static", "*/bin/busybox", "busybox"),
         ):
             _run("apt-get", *apt, "download", package, cwd=scratch)
-            _extract(next(scratch.glob(f"{package}_*.deb")), pattern, scratch / "files" / file)
+            extract(next(scratch.glob(f"{package}_*.deb")), pattern, scratch / "files" / file)
         (scratch / "files").rename(folder)
 
 

@@ -8,6 +8,7 @@ from typing import NoReturn
 import click
 
 from ..errors import Error, LabError
+from .calls import calls
 from .console import console
 from .debugging import gdb, lldb, serve
 from .demo import demo
@@ -47,7 +48,7 @@ class _Commands(click.Group):
     commands=[
         *(demo, record, info, verify, salvage, trim, events, index, serve, gdb, lldb, lab, doctor),
         *(pte, stale, ps, mappings, working_set, space, diff, timeline, drgn, shell, trace),
-        *(console, install_module),
+        *(calls, console, install_module),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

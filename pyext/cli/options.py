@@ -79,7 +79,7 @@ def _keep_modules(context: click.Context, _one: click.Parameter, folders: Sequen
     context.meta[_MODULES] = folders
 
 
-_modules_option = click.option(
+modules_option = click.option(
     "--modules",
     type=Path,
     multiple=True,
@@ -94,7 +94,7 @@ def _keep_sysroot(context: click.Context, _one: click.Parameter, folder: Path | 
     context.meta[_SYSROOT] = folder
 
 
-_sysroot_option = click.option(
+sysroot_option = click.option(
     "--sysroot",
     type=Path,
     metavar="DIR",
@@ -116,7 +116,7 @@ def symbols_option(command: _Command) -> _Command:
     option = click.option(
         "--symbols", type=Path, metavar="FILE", help="The kernel's ELF file, such as vmlinux."
     )
-    return option(_modules_option(_sysroot_option(command)))
+    return option(modules_option(sysroot_option(command)))
 
 
 def symbols_either_way(name: str) -> Callable[[_Command], _Command]:
@@ -149,7 +149,7 @@ def symbols_either_way(name: str) -> Callable[[_Command], _Command]:
         callback=keep,
         help="The kernel's ELF file, such as vmlinux; the same as SYMBOL_FILE.",
     )
-    return lambda command: argument(option(_modules_option(_sysroot_option(command))))
+    return lambda command: argument(option(modules_option(sysroot_option(command))))
 
 
 symbols_argument = symbols_either_way("symbol_file")

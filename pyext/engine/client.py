@@ -14,6 +14,7 @@ from ..registers import Registers
 from ..x86.entries import PageTableEntry, PteChange, Writer
 from ..x86.tlb import Loss, TlbEntry, cached_entry
 from . import protocol
+from .hooks import CallParts, HookList, Transfer
 from .messages import (
     NO_TRIGGERS,
     Clue,
@@ -390,6 +391,22 @@ class Engine:
         exception = None if vector == protocol.NEVER else vector
         instruction = code[:size] if began else None
         return StepReport(cpu, instruction, bool(delivered), exception, before, after, made)
+
+    # Calls of functions. See replay/engine/passes/calls/.
+
+    def calls(self, span: range, hooks: HookList, most: int) -> CallParts:
+        """Replay a span, or only until it has made more than `most` calls."""
+        reply = self._ask(Request.CALLS, span.start, span.stop, most, records=hooks)
+        return CallParts(*_sections(reply))
+
+    def read_call(self, time: int, hook: HookList, returned: bytes = b"") -> CallParts:
+        """Take a hook's readings at its entry, or just after an open call has `returned`."""
+        return CallParts(*_sections(self._ask(Request.READ_CALL, time, records=hook + returned)))
+
+    def transfers(self, span: range, most: int, slot: int = 0) -> list[Transfer]:
+        """The last `most` in a span, or of those that use one place on a stack."""
+        reply = self._ask(Request.TRANSFERS, span.start, span.stop, most, slot)
+        return list(map(Transfer._make, protocol.TRANSFER.iter_unpack(reply)))
 
     # Making parts of a file. See replay/engine/passes/timing/ and cuts/.
 

@@ -98,6 +98,10 @@ class Request(Enum):
     REGISTER_WRITER = "end number bit"  # then rows of ENCODING
     REPORT_STEPS = "at count"
 
+    CALLS = "at until most"  # then a HOOK_LIST, its hooks and their readings
+    READ_CALL = "at"  # then the same, and perhaps an OPEN_CALL
+    TRANSFERS = "at until most slot"
+
     TIME_INTERVAL = "interval waypoint_steps"
     CUT_CHECKPOINT = "at"
     CUT_LOG = "start end"
@@ -185,6 +189,22 @@ STEP_ACCESS = Row(
     "time vaddr paddr size is_write:B writer:B is_virtual:B is_device:B in_delivery:I",
 )
 
+# Calls of functions.
+_ORC = "ips entries count call_type modules module_ips module_entries module_count"
+HOOK_LIST = Row("BwHookList", f"{_within('orc', _ORC)} hook_count reading_count")
+HOOK = Row(
+    "BwHook",
+    "number address code_size traits from until gone root first_reading entry_readings "
+    "all_readings values_size kept_size key",
+)
+READING = Row("BwReading", "source base other offset cell size")
+CALL_ROW = Row("BwCallRow", "key time end notes:I hook:H cpu:H")
+CALL_NOTES = Row("BwCallNotes", "return_address depth")
+OPEN_CALL = Row("BwOpenCall", "slot space time hook cpu notes_size")
+FIRST_USE_OF_SLOT = Row("BwFirstUseOfSlot", "slot space time target rax rdx")
+DOUBTFUL_ENTRY = Row("BwDoubtfulEntry", "slot space time hook")
+TRANSFER = Row("BwTransfer", "time slot space after target kind:I cpu:I")
+
 # The timing of a recording made under KVM.
 TIMING = Row("BwTiming", "steps events patched diverged console_rows roots waypoints", True)
 CONSOLE_ROW = Row("BwConsoleRow", "time byte", signed=True)
@@ -269,6 +289,46 @@ class ClueKind(IntEnum):
     LEAF_CHANGED = 2
 
 
+class Source(IntEnum):
+    """Where a reading takes its bytes from. See passes/calls/readings.h."""
+
+    REGISTER = 0
+    CONSTANT = 1
+    MEMORY = 2
+    STRING = 3
+    ARRAY = 4
+    DIFFERENCE = 5
+    HEAD_PAGE = 6
+
+
+class OtherRegister(IntEnum):
+    """What a reading can take besides the 16 general registers."""
+
+    STACK = 16
+    PER_CPU = 17
+    ST0 = 18
+    XMM0 = 19
+
+
+class HookTrait(Enum):
+    """See passes/calls/calls.h."""
+
+    ENTRY_ONLY = 0
+    UNWINDS = 1
+    LEGACY = 2
+
+
+class TransferKind(IntEnum):
+    """How control moves. See passes/calls/instructions.h."""
+
+    CALL = 0
+    RETURN = 1
+    JUMP = 2
+    SYSTEM_CALL = 3
+    INTERRUPT = 4
+    RESUME = 5
+
+
 # The prefix of each enum's names in C, and the number of its first member. The others count on.
 ENUMS: dict[type[Enum], tuple[str, int]] = {
     Status: ("BW_", 0),
@@ -278,6 +338,10 @@ ENUMS: dict[type[Enum], tuple[str, int]] = {
     StaleVerdict: ("BW_", 0),
     Novelty: ("BW_", 0),
     ClueKind: ("BW_CLUE_", 0),
+    Source: ("BW_FROM_", 0),
+    OtherRegister: ("BW_REGISTER_", 16),
+    HookTrait: ("BW_HOOK_", 0),
+    TransferKind: ("BW_TRANSFER_", 0),
     Writer: ("BW_BY_", 0),
     Loss: ("BW_LOST_", 1),
     EventKind: ("BW_", 1),

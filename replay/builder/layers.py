@@ -26,7 +26,7 @@ LAYERS = (
     "record/devices play",
     "record/kvm debug passes",
     "record passes/index passes/stale passes/trace passes/timing passes/cuts passes/events"
-    " passes/flow",
+    " passes/flow passes/calls",
     "server",
     "hooks.h",
     "main.c",

@@ -8,9 +8,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import linux_guest
 from backwalk.lab import cache, tools
 from backwalk.lab.debian import Archive
-from backwalk.lab.kernel import Kernel
+from backwalk.lab.kernel import Kernel, prepare
 from builder.source import debian_mirror
 
 from .kernels import SOURCES
@@ -119,3 +120,18 @@ def root_disk(output):
             tools.run("make its disk", "/sbin/mkfs.ext4", "-d", root, target / "disk", "512M")
 
     return shutil.copy(cache.entry("guests", "debootstrap", fill) / "disk", output)
+
+
+def with_symbols(series, debian):
+    """A folder like that of the fixture `debian`, for the lab's kernel of another series."""
+    with cache.scratch() as scratch:
+        archive = Archive(scratch / "apt", print)
+        linux = prepare(series, archive)
+
+        def fill(target):
+            [package] = archive.download([f"linux-image-{linux.release}-dbg"], scratch)
+            linux_guest.extract(package, "./usr/lib/debug/boot/vmlinux-*", target / "vmlinux")
+            shutil.copy(linux.image, target / "bzImage")
+            shutil.copy(debian / "busybox", target)
+
+        return cache.entry("symbols", linux.release, fill)

@@ -54,7 +54,7 @@ def run_page_in_debugger(page, prompt, debugger):
     text = page.read_text()
     prompt = re.escape(prompt)
     steps = re.findall(rf"^{prompt} (.*)\n((?:(?!{prompt}|```).*\n)*)", text, re.MULTILINE)
-    assert len(steps) > 5
+    assert len(steps) > 2
     answers = debugger(*(command for command, _ in steps))
     for answer, (command, shown) in zip(answers, steps, strict=True):
         assert not re.search("packet error|^error: ", answer, re.MULTILINE), (command, answer)

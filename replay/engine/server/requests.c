@@ -9,6 +9,9 @@
 #include "engine/machine/tcg/cpus.h"
 #include "engine/machine/tcg/state.h"
 #include "engine/machine/tcg/steps.h"
+#include "engine/passes/calls/calls.h"
+#include "engine/passes/calls/readings.h"
+#include "engine/passes/calls/transfers.h"
 #include "engine/passes/cuts/cuts.h"
 #include "engine/passes/events/event_list.h"
 #include "engine/passes/flow/register_writers.h"
@@ -309,6 +312,24 @@ static void on_report_steps(const BwReportStepsRequest *request)
 {
     bw_report_steps(bw_checked_time(bw_now() + bw_checked_up_to(request->count, BW_PAGE_SIZE)),
                     reply);
+}
+
+static void on_calls(const BwCallsRequest *request)
+{
+    bw_list_calls(bw_checked_time(request->until), bw_checked_up_to(request->most, 1 << 24),
+                  records, records_size, reply);
+}
+
+static void on_read_call(void)
+{
+    bw_read_call(records, records_size, reply);
+}
+
+static void on_transfers(const BwTransfersRequest *request)
+{
+    uint64_t most = bw_checked_up_to(request->most, 1 << 24);
+
+    bw_list_transfers(bw_checked_time(request->until), MAX(most, 1), request->slot, reply);
 }
 
 static void on_time_interval(const BwTimeIntervalRequest *request)

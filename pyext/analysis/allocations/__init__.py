@@ -1,0 +1,1 @@
+"""The allocations and frees that covered an address of Linux."""

@@ -1,0 +1,1 @@
+"""The calls of a function, and the calls that led up to a time."""

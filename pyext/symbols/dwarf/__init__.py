@@ -1,0 +1,1 @@
+"""Functions, their parameters and their types, from a file's DWARF."""

@@ -1,5 +1,4 @@
-/* A bare guest that writes to 4,096 scattered pages of 4 KiB, and sleeps until after their
- * checkpoint. */
+/* A bare guest that writes to 4,096 scattered pages of 4 KiB, and then sleeps. */
 #include "smp.h"
 
 #define ROUNDS 6
@@ -7,10 +6,9 @@
 #define VIRTUAL(page) (0x40000000 + 4096 * (page))
 /* An odd factor shuffles the frames from 16 to 80 MiB. */
 #define PHYSICAL(page) (0x1000000 + 4096 * ((page)*4999 % 16384))
-/* The writer needs almost this long in the lab, where it would share the CPU with the next pause.
- */
+/* About a second, so that in the lab the writer is mostly done before the next pause. */
 #define TICKS_ASLEEP 7
-#define TICK_MICROSECONDS 300000
+#define TICK_LENGTH 300000
 
 HANDLER on_tick(Frame *frame __attribute__((unused)))
 {
@@ -29,7 +27,7 @@ void guest_main(void)
     out8(0x40, 1);
     out8(0x40, 0);
     enable_apic();
-    start_local_timer(32, TICK_MICROSECONDS);
+    start_local_timer(32, TICK_LENGTH);
     __asm__ volatile("sti");
     for (unsigned round = 1; round <= ROUNDS; round++) {
         for (unsigned tick = 0; tick < TICKS_ASLEEP; tick++) {

@@ -20,21 +20,21 @@ dmesg >dmesg.txt
 
 
 @pytest.mark.parametrize(
-    ("cpu", "kernel", "setup"),
+    ("kernel", "setup"),
     [
-        ("amd", "6.1", ""),
-        pytest.param("intel", "6.12", "", marks=LONG),
-        pytest.param("amd", "6.1", "echo N >/sys/module/kvm/parameters/tdp_mmu", marks=LONG),
+        ("6.1", ""),
+        pytest.param("6.12", "", marks=LONG),
+        pytest.param("6.1", "echo N >/sys/module/kvm/parameters/tdp_mmu", marks=LONG),
     ],
-    ids=["amd", "intel", "older-mmu"],
+    ids=["usual", "newer-kernel", "older-mmu"],
 )
-def test_the_module_saves_pages_before_they_change(tmp_path, cpu, kernel, setup):
+def test_the_module_saves_pages_before_they_change(tmp_path, kernel, setup):
     machine = [*rewriter_machine(tmp_path), "-name", "debug-threads=on"]
     script = SCRIPT.format(
         setup=setup,
         settings=" ".join(f"{name}={value}" for name, value in SMALLEST_CACHE.items()),
         record=record_command("run", machine, "--no-follow", "--from-console", "go"),
     )
-    output_on_success(in_emulated_lab(script, tmp_path, "--kernel", kernel, cpu=cpu))
+    output_on_success(in_emulated_lab(script, tmp_path, "--kernel", kernel))
     assert "WARNING" not in (tmp_path / "dmesg.txt").read_text()
     check_rewriting(tmp_path / "run.db", (tmp_path / "run.txt").read_text())

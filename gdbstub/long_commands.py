@@ -2,7 +2,8 @@
 
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from .wire import DisconnectedError, Wire
 
@@ -51,6 +52,25 @@ def attended(wire: Wire, command: Callable[[], str]) -> str:
             return command()
         finally:
             _cancellable.clear()
+    finally:
+        done.set()
+        attendant.join()
+
+
+@contextmanager
+def keeping_alive(wire: Wire) -> Iterator[None]:
+    """For a packet whose reply may take long, and that allows no output meanwhile."""
+    done = threading.Event()
+
+    def fidget() -> None:
+        with suppress(DisconnectedError):
+            while not done.wait(_KEEPALIVE_SECONDS):
+                wire.fidget()
+
+    attendant = threading.Thread(target=fidget, daemon=True)
+    attendant.start()
+    try:
+        yield
     finally:
         done.set()
         attendant.join()

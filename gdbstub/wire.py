@@ -59,6 +59,10 @@ class Wire:
         self._last_sent = b"$" + data + b"#" + _checksum(data)
         self._write(self._last_sent)
 
+    def fidget(self) -> None:
+        """Send a byte that is no packet. gdb passes over it, and begins its timeout anew."""
+        self._write(b"\n")
+
     def _skip_to_packet(self) -> None:
         whole = _PACKET.search(self._inbox)
         start = whole.start() if whole else self._inbox.rfind(b"$")

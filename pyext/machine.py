@@ -101,6 +101,13 @@ class Cpu:
         """Look up a symbol. For a per-CPU variable of Linux, give this CPU's own copy."""
         return self._kernel.symbol(self._machine, name, self.number)
 
+    def _user_files(self) -> Iterable[LoadedFile]:
+        return self._kernel.files.user_files(self._machine, self.number)
+
+    def backtrace(self) -> list[Location]:
+        """List its next instruction and then each caller, from the kernel into the user's code."""
+        return self._kernel.files.backtrace(self.time, self, self._user_files)
+
     def stack_trace(self) -> "drgn.StackTrace":
         """Return Linux's stack from this CPU's next instruction. This needs vmlinux and drgn."""
         return self._kernel.stack_of(self._machine, self.number)
@@ -393,6 +400,17 @@ class Machine:
         (char [16])"swapper/0"
         """
         return self._kernel.program_for(self)
+
+    def backtrace(self) -> list[Location]:
+        """List the next instruction and then each caller, for any guest with a symbol file.
+
+        It goes on through Linux's interrupts, exceptions and system calls into the user's code.
+        An inlined call is in the `lines` of its function's `Location`.
+
+        >>> [place.function for place in machine.backtrace()][-4:]
+        ['entry_SYSCALL_64_after_hwframe', 'write', 'main', '_start']
+        """
+        return self.cpus[self.cpu].backtrace()
 
     def stack_trace(self) -> "drgn.StackTrace":
         """Return Linux's stack from the current instruction. This needs vmlinux and drgn.

@@ -118,6 +118,9 @@ class Thread(Cpu):
             raise ArgumentError(f"process {self._process.pid} has no symbol {name!r} now")
         return super().symbol(name)
 
+    def _user_files(self) -> list[UserFile]:
+        return self._process.files
+
     def current_task(self) -> "drgn.Object":
         """Return its `struct task_struct *`. This needs vmlinux and drgn."""
         program = self._machine.program

@@ -10,6 +10,7 @@ from rig.kernels import Run, compiled, recorded, recorded_linux
 from rig.lldb import Lldb
 from rig.log_format import alter
 from rig.relay import Relay
+from rig.tenants import recorded_tenants, recorded_tenants_on
 
 settings.register_profile(
     "seeded",
@@ -95,6 +96,14 @@ def crew(debian, folder):
 @pytest.fixture(scope="session")
 def linux_at_fixed_address(debian, folder):
     return recorded_linux(debian, folder / "nokaslr.db", "nokaslr")
+
+
+@pytest.fixture(scope="session", params=["6.1", pytest.param("6.12", marks=pytest.mark.long)])
+def tenants(request, debian, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tenants")
+    if request.param == "6.1":
+        return recorded_tenants(debian, folder)
+    return recorded_tenants_on(request.param, debian, folder)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from backwalk.debugger.commands import COMMANDS, choices, execute
 from backwalk.debugger.gdb import entry_frames
 from backwalk.errors import ArgumentError, Error
 from backwalk.machine import Cpu, Machine
+from backwalk.symbols.unwinding import described_code
 from backwalk.text.notation import parse_address, parse_count, parse_time
 from backwalk.x86.control import CR0_PE
 from backwalk.x86.disassembly import LONGEST_INSTRUCTION, decode
@@ -50,11 +51,12 @@ def _kernel(connection: Connection, known_offset: str) -> Answer:
         return {"may_move": False, "kernel": None}
     kernel = None
     if known_offset != str(symbols.offset):
+        frames = None if connection.is_lldb else entry_frames.object_file(symbols)
         kernel = {
             "path": str(symbols.path.absolute()),
             "offset": symbols.offset,
             "unmoved": symbols.unmoved_sections,
-            "entry_frames": entry_frames.object_file(symbols).hex(),
+            "entry_frames": frames and str(frames),
         }
     session.known_offset = symbols.offset
     return {"may_move": may_move and bool(symbols.linux_text), "kernel": kernel}
@@ -84,6 +86,12 @@ def _files(connection: Connection, state: str) -> Answer:
         if is_new or state == "all"
         else None
     }
+
+
+def _described(connection: Connection, number: str) -> Answer:
+    """Where the file at this place in the list has call frame information."""
+    files = connection.libraries.wanted(connection.session)[parse_count(number) :]
+    return {"spans": described_code(files[0]) if files else []}
 
 
 def _choices(connection: Connection, parameter: str) -> Answer:
@@ -141,6 +149,7 @@ def _place(connection: Connection, machine: Machine) -> Answer:
         "time": machine.time,
         "first": machine.time <= connection.session.recording.start,
         "pc": cpu.regs.pc,
+        "sp": cpu.regs.rsp,
         "is_narrow": cpu.regs.code_bits < connection.architecture.bits,
         "returns": calls.is_at_return(cpu),
     }
@@ -210,6 +219,7 @@ _REQUESTS: dict[str, Callable[[Connection, str], Answer]] = {
     "describe": _describe,
     "kernel": _kernel,
     "files": _files,
+    "described": _described,
     "choices": _choices,
     "count": _count,
     "symbol": _symbol,

@@ -3,6 +3,7 @@
 from backwalk.engine.protocol import StopReason
 
 from ..connection import HEX, Connection, handles, part_of
+from ..long_commands import keeping_alive
 
 
 def _update(connection: Connection) -> None:
@@ -20,7 +21,9 @@ def _update(connection: Connection) -> None:
 
 @handles(f"qXfer:libraries(-svr4)?:read:[^:]*:{HEX},{HEX}")
 def _library_list(connection: Connection, svr4: str | None, offset: str, length: str) -> str:
-    if not int(offset, 16):
-        _update(connection)
     libraries = connection.libraries
-    return part_of(libraries.as_svr4_xml() if svr4 else libraries.as_xml(), offset, length)
+    # It may have to search the recording for modules, and to link them.
+    with keeping_alive(connection.wire):
+        if not int(offset, 16):
+            _update(connection)
+        return part_of(libraries.as_svr4_xml() if svr4 else libraries.as_xml(), offset, length)

@@ -6,7 +6,6 @@ standard library.
 
 import re
 import shlex
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,14 +14,18 @@ import gdb
 
 if TYPE_CHECKING:
     from . import front_end
+    from .gdb import stacks
 else:
     import importlib.util
 
-    _spec = importlib.util.spec_from_file_location(
-        "backwalk_front_end", Path(__file__).resolve().with_name("front_end.py")
-    )
-    front_end = importlib.util.module_from_spec(_spec)
-    _spec.loader.exec_module(front_end)
+    def _beside(name: str) -> Any:
+        path = Path(__file__).resolve().parent / name
+        spec = importlib.util.spec_from_file_location(f"backwalk_{path.stem}", path)
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+    front_end, stacks = _beside("front_end.py"), _beside("gdb/stacks.py")
 
 _SYSTEM_REGISTERS = (
     "cr0 cr2 cr3 cr4 efer fs_base gs_base k_gs_base cs_base ss_base ds_base es_base "
@@ -89,12 +92,14 @@ class BackwalkFrontEnd(front_end.FrontEnd):
         return _id_of(thread)
 
     def place_kernel(self, kernel: dict[str, Any]) -> None:
-        if kernel["offset"] or (_kernel.placed and _kernel.placed["offset"]):
-            _load_symbols(kernel)
-            self.show(f"KASLR moved the kernel by {kernel['offset']:#x}.")
-        elif not kernel["entry_frames"]:
+        has_moved = kernel["offset"] or (_kernel.placed and _kernel.placed["offset"])
+        if not has_moved and not kernel["entry_frames"]:
             return
-        _load_entry_frames(kernel)
+        _load_symbols(kernel)
+        if has_moved:
+            self.show(f"KASLR moved the kernel by {kernel['offset']:#x}.")
+        if kernel["entry_frames"] and not _kernel.placed:
+            stacks.add_for_linux()
         # The kernel's own lx-symbols loads the file anew, and knows nothing of the offset.
         for name in ("symbol-file", "file"):
             _hook(f"hookpost-{name}", "python backwalk_move_loaded_kernel()")
@@ -102,8 +107,7 @@ class BackwalkFrontEnd(front_end.FrontEnd):
 
 _backwalk = BackwalkFrontEnd()
 _kernel = front_end.Kernel()
-# gdb reads a file's frames when it first needs them, so these stay until it ends.
-_temporary_files: list[object] = []
+backwalk_finish = stacks.ReverseFinish(_backwalk.ask, front_end.CommandError)
 
 
 def _hook(name: str, line: str) -> None:
@@ -221,7 +225,7 @@ def _add_disassembler() -> None:
                 return None
             try:
                 flavor, thread = gdb.parameter("disassembly-flavor"), _backwalk.selected_thread()
-                request = f"qbackwalk.decode:{info.address:x},{flavor},{thread:x}"
+                request = f"qbackwalk.decode:{info.address % 2**64:x},{flavor},{thread:x}"
                 size, _, text = connection.send_packet(request).decode().partition(";")
             except (gdb.error, front_end.CommandError):  # the target is running
                 return None
@@ -250,12 +254,14 @@ def _load_symbols(kernel: dict[str, Any]) -> None:
     enabled = [point for point in gdb.breakpoints() if point.enabled]
     # `symbol-file -o` would move the per-CPU variables too.
     unmoved = "".join(f" -s {shlex.quote(name)} {at:#x}" for name, at in kernel["unmoved"].items())
-    path = shlex.quote(kernel["path"])
+    path, offset = shlex.quote(kernel["path"]), f"-o {kernel['offset']:#x}"
     try:
         for point in enabled:
             point.enabled = False
         _quietly("with confirm off -- symbol-file")
-        _quietly(f"with confirm off -- add-symbol-file {path} -o {kernel['offset']:#x}{unmoved}")
+        if frames := kernel["entry_frames"]:  # first, since some replace the kernel's own
+            _quietly(f"with confirm off -- add-symbol-file -readnow {shlex.quote(frames)} {offset}")
+        _quietly(f"with confirm off -- add-symbol-file {path} {offset}{unmoved}")
         _quietly("sharedlibrary")  # which went with the old symbols
     finally:
         for point in enabled:
@@ -263,21 +269,10 @@ def _load_symbols(kernel: dict[str, Any]) -> None:
                 point.enabled = True
 
 
-def _load_entry_frames(kernel: dict[str, Any]) -> None:
-    if kernel["entry_frames"]:
-        file = tempfile.NamedTemporaryFile(prefix="backwalk-entry-frames-")  # noqa: SIM115
-        _temporary_files.append(file)
-        file.write(bytes.fromhex(kernel["entry_frames"]))
-        file.flush()
-        _quietly(f"with confirm off -- add-symbol-file -readnow {shlex.quote(file.name)}")
-
-
 def backwalk_move_loaded_kernel() -> None:
     loaded = gdb.current_progspace().filename  # type: ignore[union-attr]
     if _kernel.placed and loaded and Path(loaded).samefile(_kernel.placed["path"]):
-        if _kernel.placed["offset"]:
-            _load_symbols(_kernel.placed)
-        _load_entry_frames(_kernel.placed)
+        _load_symbols(_kernel.placed)
 
 
 class _CodeSource:
@@ -317,8 +312,11 @@ def _file_loaded(event: gdb.NewObjFileEvent) -> None:
     if loaded.owner or not loaded.username or loaded.username.endswith(".ko"):
         return
     with suppress(front_end.CommandError):
-        for file in _backwalk.ask("files all")["files"]:
-            is_split = file["path"] == loaded.username != file["debug_path"]
+        for number, file in enumerate(_backwalk.ask("files all")["files"]):
+            if file["path"] != loaded.username:
+                continue
+            stacks.described_code[file["path"]] = _backwalk.ask(f"described {number}")["spans"]
+            is_split = file["path"] != file["debug_path"]
             if is_split and not any(other.owner == loaded for other in gdb.objfiles()):
                 loaded.add_separate_debug_file(file["debug_path"])
 
@@ -396,7 +394,7 @@ _kernel.relocate(_backwalk)
 gdb.events.new_objfile.connect(_file_loaded)
 gdb.events.stop.connect(backwalk_update_files)
 backwalk_update_files()
-if _kernel.placed and _kernel.placed["offset"]:
+if _kernel.placed and (_kernel.placed["offset"] or _kernel.placed["entry_frames"]):
     gdb.execute("frame")
 for _name in ("break", "tbreak", "hbreak", "thbreak", "dprintf"):
     _hook(f"hook-{_name}", "python backwalk_code.use_file()")
@@ -408,6 +406,7 @@ for _name in ("advance", "until"):
 # No hook follows a command that fails, and those two run before theirs.
 gdb.events.cont.connect(backwalk_code.use_memory)
 gdb.events.before_prompt.connect(backwalk_code.use_memory)
+_hook("hook-finish", "\n".join(["python backwalk_finish.prepare()", *_before_step]))
 _before_continue = []
 if _kernel.may_move:
     gdb.events.stop.connect(backwalk_relocate_kernel)
@@ -418,7 +417,7 @@ if _several_cpus:
     gdb.events.stop.connect(_forget_registers)
     gdb.events.breakpoint_created.connect(_lift_limits)
     # Their `reverse-` forms run these too.
-    for _name in ("step", "stepi", "next", "nexti", "finish"):
+    for _name in ("step", "stepi", "next", "nexti"):
         _hook(f"hook-{_name}", _before_step[0])
     _before_continue.append("python backwalk_limit_breakpoints()")
     _hook("hook-reverse-continue", _before_continue[-1])

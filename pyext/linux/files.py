@@ -4,10 +4,13 @@ import importlib.util
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache, cached_property
 
 from ..errors import SymbolWarning
 from ..symbols.loaded import Definition, LoadedFile, Location
 from ..symbols.table import Symbols
+from ..symbols.unwinding import Unwinder
+from ..symbols.views import CpuState
 from .modules import ModuleHistory
 from .program import MODULES_FROM, MODULES_UNTIL
 from .views import KernelReplay
@@ -80,6 +83,24 @@ class LoadedFiles:
     ) -> Location:
         """`when` is a machine or a time. Only with a machine is there a process to look in."""
         return Location.among(self._likely(when, address, cpu), address, is_return)
+
+    @cached_property
+    def _unwinder(self) -> Unwinder:
+        return Unwinder(self._symbols())
+
+    def backtrace(
+        self, time: int, cpu: CpuState, of_process: Callable[[], Iterable[LoadedFile]]
+    ) -> list[Location]:
+        """`of_process` gives the user's files, and is called only if the stack leads there."""
+        user_files = cache(lambda: list(of_process()))
+
+        def locate(address: int, is_return: bool) -> Location:
+            found = self.locate(time, address, is_return=is_return)
+            if found.file or address >> 63:
+                return found
+            return Location.among(user_files(), address, is_return)
+
+        return list(self._unwinder.frames(cpu, locate))
 
     def definitions(self, name: str, clones: bool = False) -> list[Definition]:
         """The kernel's, and then those of each load of a module, oldest first."""

@@ -73,3 +73,12 @@ def debug_file_of(path: Path) -> Path:
                     problem = f"{found}, which is truncated or of another build"
     warnings.warn(f"{path} keeps its debug information in {problem}", SymbolWarning, stacklevel=2)
     return path
+
+
+def section_of(path: Path, name: str) -> tuple[int, bytes]:
+    """Its address and its content, which is empty if the file has none."""
+    with opened_elf(path) as elf:
+        section = elf.get_section_by_name(name)
+        if not section or section["sh_type"] == "SHT_NOBITS":
+            return 0, b""
+        return section["sh_addr"], section.data()

@@ -67,6 +67,7 @@ class Symbols:
 
     `path` is the file, `bits` is 32 or 64, and `offset` is how far KASLR moved the kernel. The
     addresses of the symbols include that offset. Iterating gives each `Symbol`, by address.
+    `linked_code` has the range of each executable section, without the offset.
     """
 
     def __init__(self, path: Path, offset: int = 0, debug_path: Path | None = None) -> None:
@@ -84,7 +85,7 @@ class Symbols:
             for section in loaded
             if not section["sh_flags"] & SH_FLAGS.SHF_TLS
         ]
-        self._code = [
+        self.linked_code = [
             range(section["sh_addr"], section["sh_addr"] + section["sh_size"])
             for section in loaded
             if section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR
@@ -109,6 +110,11 @@ class Symbols:
         return self._sections.get(".text", 0) if is_linux else 0
 
     @property
+    def is_linux_64(self) -> bool:
+        """Whether the file is the vmlinux of an x86-64 Linux."""
+        return bool(self.linux_text) and self.bits == 64
+
+    @property
     def unmoved_sections(self) -> dict[str, int]:
         """The sections that KASLR does not move, such as the per-CPU data, with their addresses."""
         return {name: at for name, at in self._sections.items() if at < self.linux_text}
@@ -123,7 +129,7 @@ class Symbols:
 
     def is_code(self, address: int) -> bool:
         """Whether an address lies in one of the executable sections."""
-        return any(address - self.offset in section for section in self._code)
+        return any(address - self.offset in section for section in self.linked_code)
 
     def holds(self, address: int) -> bool:
         """Whether an address lies in one of the sections that are loaded at the offset."""
@@ -189,12 +195,6 @@ class Symbols:
     def address_of(self, name: str) -> int:
         """Return the address of the symbol with this name, or raise `ArgumentError`."""
         return self.named(name).address
-
-    def entry_stubs(self) -> list[tuple[int, int]]:
-        """List the start and the end of each of Linux's stubs for exceptions and interrupts."""
-        prefixes = ("asm_exc_", "asm_sysvec_", "asm_common_interrupt", "asm_spurious_interrupt")
-        found = self._table.by_address if self.linux_text and self.bits == 64 else []
-        return [(at, at + size) for at, size, name in found if name.startswith(prefixes)]
 
     def symbol_at(self, address: int) -> Symbol | None:
         """Return the symbol that covers an address, or None."""

@@ -1,73 +1,156 @@
-"""The callers of a kernel that drgn cannot unwind, from the call-frame tables of its ELF file."""
+"""Follows a stack outwards by the call frame information of the files that are loaded."""
 
-from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
 
-from elftools.common.exceptions import DWARFError, ELFError
-from elftools.dwarf.callframe import FDE
-from elftools.elf.elffile import ELFFile
-
+from . import isolation
+from .call_frames import Cfa, FrameTable, Function, How, Row, Rule
+from .elf_files import section_of
+from .expressions import evaluate
+from .frame_writing import debug_frame
+from .kernel_frames import KernelFrames
+from .loaded import LoadedFile, Location
 from .table import Symbols
 from .views import CpuState
 
 # The registers in the order of DWARF's numbers.
 _REGISTERS = {
-    32: "rax rcx rdx rbx rsp rbp rsi rdi".split(),
-    64: "rax rdx rcx rbx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15".split(),
+    32: "rax rcx rdx rbx rsp rbp rsi rdi rip".split(),
+    64: "rax rdx rcx rbx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip".split(),
 }
-_MOST_FRAMES = 64
+# A corrupt stack can lead in a circle.
+_MOST_FRAMES = 1024
+_MOST_PADDING = 15
+
+# From an address, and whether it is a return address.
+Locator = Callable[[int, bool], Location]
+_Values = dict[int, int]
 
 
-def _start(function: FDE) -> int:
-    return int(function["initial_location"])
+class _Tables:
+    """Those of one file."""
 
-
-class Unwinder:
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
 
     @cached_property
-    def _functions(self) -> list[FDE]:
-        entries: list[object] = []
+    def _tables(self) -> list[FrameTable]:
+        symbols, word = self._symbols, self._symbols.bits // 8
+        if symbols.is_linux_64:
+            kernel = KernelFrames(symbols)
+            return [FrameTable(debug_frame([*kernel.missing(), *kernel.corrected()])), kernel.own]
         # When the debug information is split off, .eh_frame stays in the stripped file.
-        for path in dict.fromkeys([self._symbols.debug_path, self._symbols.path]):
-            with suppress(ELFError, DWARFError), path.open("rb") as file:
-                dwarf = ELFFile(file).get_dwarf_info(follow_links=False)
-                entries += dwarf.CFI_entries() if dwarf.has_CFI() else []
-                entries += dwarf.EH_CFI_entries() if dwarf.has_EH_CFI() else []
-        return sorted((entry for entry in entries if isinstance(entry, FDE)), key=_start)
+        address, content = section_of(symbols.path, ".eh_frame")
+        own = FrameTable(section_of(symbols.debug_path, ".debug_frame")[1], word)
+        return [own, FrameTable(content, word, address)]
 
-    def _rules(self, pc: int) -> tuple[dict[Any, Any], int] | None:
-        """How to find the caller's registers, and the number of the one to return to."""
-        at = bisect_right(self._functions, pc, key=_start) - 1
-        if at < 0 or pc - _start(function := self._functions[at]) >= function["address_range"]:
+    def described(self) -> list[tuple[int, int]]:
+        entries = sorted(entry for table in self._tables for entry in table.entries)
+        spans: list[tuple[int, int]] = []
+        for start, stop, _offset in entries:
+            if spans and start - spans[-1][1] <= _MOST_PADDING:
+                start, stop = spans[-1][0], max(spans.pop()[1], stop)
+            spans.append((start, stop))
+        return spans
+
+    def function_at(self, linked: int) -> Function | None:
+        return next(filter(None, (table.function_at(linked) for table in self._tables)), None)
+
+
+def described_code(file: LoadedFile) -> list[tuple[int, int]]:
+    """The start and the end of each stretch that has call frame information, in the guest."""
+    spans = _Tables(file.symbols).described()
+    return [(start + file.offset, stop + file.offset) for start, stop in spans]
+
+
+def _word_at(cpu: CpuState, size: int, address: int) -> int:
+    address %= 2 ** (8 * size)
+    found = isolation.peek(cpu, address, min(size, 2**64 - address))
+    if len(found) < size:
+        raise LookupError(f"{address:#x} is not mapped")
+    return int.from_bytes(found, "little")
+
+
+def _restored(rule: Rule, frame: int, values: _Values, word_at: Callable[[int], int]) -> int:
+    if rule.how is How.LOST:
+        raise LookupError("the register was not saved")
+    if rule.how is How.IN_REGISTER:
+        return values[rule.number]
+    found = evaluate(rule.expression, values, word_at, frame + rule.number)
+    return word_at(found) if rule.how in (How.AT_OFFSET, How.AT_EXPRESSION) else found
+
+
+def _callers_values(row: Row, values: _Values, sp: int, word_at: Callable[[int], int]) -> _Values:
+    register, offset, expression = row.cfa
+    frame = evaluate(expression, values, word_at) if expression else values[register] + offset
+    found = {number: value for number, value in values.items() if number not in row.rules}
+    found[sp] = frame
+    for number, rule in row.rules.items():
+        with suppress(LookupError):
+            found[number] = _restored(rule, frame, values, word_at)
+    return found
+
+
+class Unwinder:
+    """It keeps the tables of each file that it has met."""
+
+    def __init__(self, symbols: Symbols | None) -> None:
+        self._own = [LoadedFile.of(symbols)] if symbols else []
+        self._bits = symbols.bits if symbols else 64
+        self._tables: dict[LoadedFile, _Tables] = {}
+
+    def _row_at(self, place: Location, address: int) -> tuple[Row, bool] | None:
+        """And whether the caller was interrupted."""
+        if not (file := place.file):
             return None
-        *_earlier, row = (row for row in function.get_decoded().table if row["pc"] <= pc)
-        return row, function.cie["return_address_register"]
+        if file not in self._tables:
+            self._tables[file] = _Tables(file.symbols)
+        function = self._tables[file].function_at(address - file.offset)
+        return (function.row_at(address - file.offset), function.is_signal) if function else None
+
+    def frames(self, cpu: CpuState, locate: Locator) -> Iterator[Location]:
+        """Innermost first. It ends at the first function that no table describes."""
+        names, size = _REGISTERS[self._bits], self._bits // 8
+        sp, pc, word_at = names.index("rsp"), names.index("rip"), partial(_word_at, cpu, size)
+        values = {number: getattr(cpu.regs, name) for number, name in enumerate(names)}
+        just_called = Row(0, Cfa(sp, size), {pc: Rule(How.AT_OFFSET, -size)})
+        place, is_return = locate(values[pc], False), False
+        for _ in range(_MOST_FRAMES):
+            yield place
+            described = self._row_at(place, place.address - is_return)
+            # A call through a bad pointer, such as to address 0, has only pushed where it was.
+            if not described and (is_return or not _is_astray(cpu, place)):
+                return
+            row, was_interrupted = described or (just_called, False)
+            try:
+                values = _callers_values(row, values, sp, word_at)
+                address = values[pc]
+            except LookupError:
+                return
+            # Only what a call has pushed is a return address. SYSCALL leaves its own in RCX.
+            is_return = (
+                not was_interrupted and row.rules.get(pc, Rule(How.LOST)).how is How.AT_OFFSET
+            )
+            if is_return and not address:
+                return
+            place = locate(address, is_return)
+            # The tables seldom mark the outermost frame, above which lies anything.
+            if is_return and not _is_in_code(place):
+                return
 
     def return_addresses(self, cpu: CpuState) -> Iterator[int]:
-        """Innermost first. It ends at the first function that the tables do not describe."""
-        names, size = _REGISTERS[self._symbols.bits], self._symbols.bits // 8
-        values = {number: getattr(cpu.regs, name) for number, name in enumerate(names)}
-        pc = cpu.regs.rip
-        for _ in range(_MOST_FRAMES):
-            if not (rules := self._rules(pc - self._symbols.offset)):
-                return
-            row, return_register = rules
-            if row["cfa"].expr or row["cfa"].reg not in values:
-                return
-            frame = values[row["cfa"].reg] + row["cfa"].offset
-            values.pop(return_register, None)
-            for number, rule in row.items():
-                if isinstance(number, int) and rule.type == "OFFSET":
-                    saved = cpu.peek((frame + rule.arg) % 2**64, size)
-                    values[number] = int.from_bytes(saved, "little")
-            values[names.index("rsp")] = frame
-            # The tables seldom mark the outermost frame, above which lies anything.
-            if not self._symbols.is_code(values.get(return_register, 0) - 1):
-                return
-            yield values[return_register]
-            pc = values[return_register] - 1
+        """Within the symbol file alone."""
+        _own, *callers = self.frames(cpu, partial(Location.among, self._own))
+        return (place.address for place in callers)
+
+
+def _is_in_code(place: Location) -> bool:
+    return bool(place.file and place.file.symbols.is_code(place.address - 1))
+
+
+def _is_astray(cpu: CpuState, place: Location) -> bool:
+    """Whether the CPU cannot have run anything at the address."""
+    if place.file:
+        return not place.file.symbols.is_code(place.address)
+    return not isolation.peek(cpu, place.address, 1)

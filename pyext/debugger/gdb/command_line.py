@@ -11,15 +11,18 @@ from .name_index import STOP_USING_INDEXES, index_options
 
 # People save this path in their editor's settings, so the file must not move.
 GDB_SCRIPT = Path(__file__).parents[1] / "gdb_script.py"
+_PATIENCE_SECONDS = 600
 
 
 def gdb_launch(folder: PrivateFolder, symbols: Symbols | None, architecture: str) -> Launch:
     if not shutil.which("gdb"):
         raise Error("gdb is not installed; on Debian, run: sudo apt-get install gdb")
     command = ["gdb", "-q", "-iex", "set sysroot"]
+    # A busy host can delay any reply. The stub is ours, and closes the socket if it dies.
+    command += ["-iex", f"set remotetimeout {_PATIENCE_SECONDS}"]
     if symbols:
-        # The script loads symbols that have an offset.
-        option = "--exec" if symbols.offset else "--se"
+        # The script loads symbols that have an offset, or need its call frame information.
+        option = "--exec" if symbols.offset or symbols.is_linux_64 else "--se"
         sources = folder.link("sources", symbols.path.absolute().parent)
         command += [f"--directory={sources}", f"{option}={symbols.path}"]
     command += ["-ex", f"set architecture {architecture}", "-ex", f"target remote {folder.socket}"]

@@ -7,7 +7,7 @@ from pathlib import Path
 from ...errors import Error
 from ...symbols.table import Symbols
 from ..launch import Launch, PrivateFolder
-from . import cold_parts
+from . import kernel_copy
 
 # lldb puts this script's folder on its module path, so nothing there may be named `lldb`.
 LLDB_SCRIPT = Path(__file__).with_name("lldb_script.py")
@@ -25,7 +25,7 @@ def _find_lldb() -> Path:
 
 
 def _lldb_target(folder: PrivateFolder, symbols: Symbols) -> str:
-    debug_file = cold_parts.cut_off(symbols, folder.path)
+    debug_file = kernel_copy.made_for_lldb(symbols, folder.path)
     if symbols.debug_path == symbols.path:
         return f"target create {folder.link('program', debug_file, symbols.path.name)}"
     program, debug = folder.link("program", symbols.path), folder.link("debug", debug_file)

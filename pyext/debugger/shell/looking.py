@@ -1,11 +1,12 @@
 """The shell's commands that show registers, code, memory and processes."""
 
 from ...errors import AddressError, ArgumentError
+from ...listings.backtraces import backtrace_listing
 from ...listings.processes import process_table
 from ...listings.spaces import regions_table
 from ...machine import Cpu
 from ...symbols import isolation
-from ...text.notation import code_address, parse_address, parse_count, parse_size, printable
+from ...text.notation import code_address, parse_address, parse_count, parse_size
 from .places import register
 from .session import ShellSession, command
 
@@ -131,8 +132,8 @@ def _space(session: ShellSession, pid: str | None = None) -> str:
 
 @command("backtrace", aliases="bt")
 def _backtrace(session: ShellSession) -> str:
-    """Show the stack of a Linux kernel. It needs drgn."""
-    return "\n".join(map(printable, str(session.cpu.stack_trace()).split("\n")))
+    """Show the calls that are under way, from the kernel into the user's code."""
+    return backtrace_listing(session.cpu.backtrace())
 
 
 @command("quit", aliases="q, exit")

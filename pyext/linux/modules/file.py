@@ -13,6 +13,9 @@ from . import linking
 from .layout import Layout
 from .search import DAMAGE, ModuleSearch, content_of
 
+# Raise it when the linked files change, so that the cache holds no old ones.
+_REVISION = 1
+
 
 class ModuleFile(LoadedFile):
     def __init__(self, layout: Layout, start: int, search: ModuleSearch) -> None:
@@ -39,7 +42,7 @@ class ModuleFile(LoadedFile):
     def path(self) -> Path:
         source = self._search.file_of(self.layout)
         folder = cache.folder_for(
-            "linked module", self.layout, source and (source, source.stat()[6:9:2])
+            "module", _REVISION, self.layout, source and (source, source.stat()[6:9:2])
         )
         # The name is the guest's.
         name = re.sub(r"[^A-Za-z0-9_]", "_", self.name)[:64] or "module"

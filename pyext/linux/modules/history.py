@@ -50,7 +50,7 @@ class ModuleHistory:
         """Oldest first. A growing recording is searched further if `until` lies in its new part."""
         if until is None or until > self._reached:
             symbols = self._symbols()
-            if symbols and symbols.linux_text and symbols.bits == 64:
+            if symbols and symbols.is_linux_64:
                 self._store.refresh()
                 self._catch_up(symbols)
         return self._files

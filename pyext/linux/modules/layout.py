@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ...symbols import elf_sections as elf
 from ...symbols import kernel_memory
 from ...symbols.elf_sections import Section
+from ...symbols.orc import OrcTable
 from ...symbols.table import Symbol
 from ...symbols.views import MachineState
 from ...text.notation import printable
@@ -32,8 +33,7 @@ class Layout(NamedTuple):
     build_id: bytes
     sections: tuple[Section, ...]
     symbols: tuple[Symbol, ...]
-    # Its unwind table: the address and the content of .orc_unwind_ip, and that of .orc_unwind.
-    orc: tuple[int, bytes, bytes]
+    orc: OrcTable
 
     def without_init(self) -> "Layout":
         gone = [one.extent for one in self.sections if one.name.startswith(".init")]
@@ -95,7 +95,7 @@ def being_loaded(machine: MachineState, header: int, headers: int, module: int) 
         elf.build_id_in(content(".note.gnu.build-id")),
         tuple(loaded),
         tidied((symbol for _section, symbol in symbols), loaded),
-        (orc_address, content(".orc_unwind_ip"), content(".orc_unwind")),
+        OrcTable(orc_address, content(".orc_unwind_ip"), content(".orc_unwind")),
     )
 
 
@@ -127,11 +127,11 @@ def already_loaded(machine: MachineState, module: "drgn.Object") -> Layout:
     rows = read(table.symtab.value_(), table.num_symtab.value_() * elf.SYMBOL.size)
     last_name = max((row[0] for row in elf.SYMBOL.iter_unpack(rows)), default=0)
     strings = read(table.strtab.value_(), last_name) + (table.strtab + last_name).string_() + b"\0"
-    orc = 0, b"", b""
+    orc = OrcTable(0, b"", b"")
     if arch.type_.has_member("num_orcs"):
         count, start = arch.num_orcs.value_(), arch.orc_unwind_ip.value_()
         entries = read(arch.orc_unwind.value_(), count * _ORC_ENTRY_SIZE)
-        orc = start, read(start, count * _ORC_ADDRESS_SIZE), entries
+        orc = OrcTable(start, read(start, count * _ORC_ADDRESS_SIZE), entries)
     note = next((one for one in sections if one.name == ".note.gnu.build-id"), None)
     return Layout(
         _name(read, module.value_()),

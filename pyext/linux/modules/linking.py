@@ -5,12 +5,15 @@ its own way, or cannot. The result is an ordinary file, which all of them read a
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from mmap import mmap
 from pathlib import Path
 
 from ...symbols import elf_sections as elf
+from ...symbols.call_frames import FrameTable
 from ...symbols.elf_sections import Section
+from ...symbols.frame_writing import debug_frame
+from ...symbols.orc import Orc
 from ...symbols.table import Symbol
 from .layout import Layout, tidied
 
@@ -89,6 +92,12 @@ def _empty(section: Section) -> Section:
     return Section(section.name, kind, flags, section.address, size=section.size)
 
 
+def _all_frames(module: Layout, symbols: Iterable[Symbol], own: bytes) -> bytes:
+    """The compiler's call frame information, and ORC's for the code that it does not describe."""
+    code = [section.extent for section in module.sections if section.is_code]
+    return own + debug_frame(Orc(module.orc).undescribed(symbols, code, FrameTable(own)), len(own))
+
+
 def link(module: Layout, content: bytes | mmap | None, output: Path) -> None:
     """Without the `content` of a file, the result has only what the guest's memory told."""
     debug: dict[str, bytes] = {}
@@ -96,6 +105,7 @@ def link(module: Layout, content: bytes | mmap | None, output: Path) -> None:
     if content is not None:
         debug, listed = _from_file(module, content)
         symbols = tidied(listed, module.sections)
+    debug[".debug_frame"] = _all_frames(module, symbols, debug.get(".debug_frame", b""))
     # With a build ID, a debugger would take what it has cached of another load.
     placed = [section for section in module.sections if not section.name.startswith(".note")]
     if all(section.name != ".text" for section in placed):  # gdb aborts without one

@@ -3,15 +3,15 @@
 
 static long beta_count = 7;
 
-static __attribute__((noipa)) void beta_scale(long factor)
+static __attribute__((noipa)) void beta_grow(long factor)
 {
     beta_count *= factor;
-    pr_err("beta_scale=%px count=%ld\n", beta_scale, beta_count);
+    pr_err("beta_grow=%px count=%ld\n", beta_grow, beta_count);
 }
 
 static int __init beta_init(void)
 {
-    beta_scale(3);
+    beta_grow(3);
     return 0;
 }
 

@@ -11,12 +11,13 @@ first=$(base)
 rmmod alpha
 insmod /beta.ko
 # Linux hands out freed addresses again only after a while.
-for _ in 1 2 3 4 5 6 7 8 9; do
+for _ in $(seq 50); do
     [ "$(base)" = "$first" ] && break
     rmmod beta
     insmod /beta.ko
 done
 insmod /alpha.ko
+[ -e /debian.ko ] && insmod /debian.ko
 echo "both are loaded"
 visitor
 poweroff -f

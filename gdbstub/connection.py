@@ -9,10 +9,10 @@ from backwalk.engine.protocol import StopReason
 from backwalk.machine import Cpu, Machine
 from backwalk.triggers import Trigger
 
-from .course import Course, limited
+from .course import Course
 from .description import Architecture
 from .libraries import Libraries
-from .threads import Threads
+from .threads import Mentioned
 from .wire import Wire
 
 OK = "OK"
@@ -29,15 +29,15 @@ class Connection:
     architecture: Architecture
     # Shows a message where the stub runs, for what the protocol cannot carry.
     notify: Callable[[str], None]
-    threads: Threads
+    threads: Mentioned
     features: set[str] = field(default_factory=set)
     # By the type of their Z packet, address and length.
     triggers: dict[tuple[int, int, int], list[Trigger]] = field(default_factory=dict)
     # Breakpoints that the debugger took out to step off them, by the time and their address.
     lifted: dict[int, dict[int, list[Trigger]]] = field(default_factory=dict)
-    # Until the next prompt: the CPUs that the breakpoint at an address is for. Those under None
-    # are for every address that is not listed. Without an entry, it is for all CPUs.
-    breakpoint_cpus: dict[int | None, list[int]] = field(default_factory=dict)
+    # Until the next prompt: the threads that the breakpoint at an address is for. Those under
+    # None are for every address that is not listed. Without an entry, it is for all threads.
+    breakpoint_threads: dict[int | None, list[int]] = field(default_factory=dict)
     libraries: Libraries = field(default_factory=Libraries)
     course: Course | None = None
     last_stop: str = ""
@@ -58,7 +58,16 @@ class Connection:
     @property
     def cpu(self) -> Cpu:
         """The one whose registers and memory the debugger is reading."""
-        return self.session.cpu_or_running(self.threads.general)
+        return self.session.threads[self.threads.general]
+
+    @property
+    def names_threads(self) -> bool:
+        """The only CPU of a machine needs no name."""
+        return self.session.has_several_cpus or self.session.process is not None
+
+    def name_field(self, thread: int) -> str:
+        """For a stop reply to LLDB."""
+        return f"hexname:{self.session.threads.name(thread).encode().hex()};"
 
     def is_at_breakpoint(self, cpu: Cpu) -> bool:
         return any(
@@ -68,11 +77,11 @@ class Connection:
 
     @property
     def all_triggers(self) -> list[Trigger]:
-        found, elsewhere = [], self.breakpoint_cpus.get(None)
+        found, elsewhere = [], self.breakpoint_threads.get(None)
         for (_kind, address, _length), listed in self.triggers.items():
             is_code = listed[0].reason is StopReason.BREAKPOINT
-            cpus = self.breakpoint_cpus.get(address, elsewhere) if is_code else None
-            found += limited(listed, cpus) if cpus else listed
+            some = self.breakpoint_threads.get(address, elsewhere) if is_code else None
+            found += self.session.threads.limited(listed, some) if some else listed
         return found
 
     def print(self, text: str) -> None:

@@ -1,19 +1,20 @@
-"""Carries out a debugger's resumes on CPUs that cannot be resumed one by one.
+"""Carries out a debugger's resumes on threads that cannot be resumed one by one.
 
 A debugger believes that it can run one thread and hold the others still, but in a replay all move.
 Two things follow, which this module hides from it.
 
 - It steps a thread off a breakpoint alone, and gdb aborts if another thread stops then. So the
-  other CPUs' hits on such a detour are passed over, and the next resume goes back for them.
-- Another CPU's hit cuts a step short. If gdb passes over that hit and resumes, the step must still
-  end where it would have ended, however far its CPU has got by then.
+  other threads' hits on such a detour are passed over, and the next resume goes back for them.
+- Another thread's hit cuts a step short. If gdb passes over that hit and resumes, the step must
+  still end where it would have ended, however far its thread has got by then.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from backwalk.debugger.commands import Session
+from backwalk.debugger.threads import Threads
 from backwalk.engine.protocol import StopReason
 from backwalk.registers import Registers
 from backwalk.triggers import Stop, Trigger
@@ -23,15 +24,17 @@ class Resume(NamedTuple):
     """What the debugger asks for."""
 
     backwards: bool
-    # The CPU that is to make one step, if any.
+    # The thread that is to make one step, if any.
     stepped: int | None = None
-    # The CPUs that it resumes, unless that is all of them. No other may stop.
+    # The threads that it resumes, unless that is all of them. No other may stop.
     alone: Collection[int] | None = None
+    # Whether it passes a signal on, which a debugger does after it has been told of that.
+    has_signal: bool = False
 
 
 @dataclass
 class _Detour:
-    cpu: int
+    thread: int
     start: int
     end: int
     triggers: list[Trigger]
@@ -40,21 +43,17 @@ class _Detour:
     is_off_breakpoint: bool
     # Whether the user has had the prompt at its end.
     shown: bool = False
-    # Of each CPU that it has stepped, as they were after that step.
+    # Of each thread that it has stepped, as they were after that step.
     registers: dict[int, Registers] = field(default_factory=dict)
 
 
 @dataclass
 class _Step:
-    cpu: int
+    thread: int
     start: int
     triggers: list[Trigger]
-    # Where it ends if no other CPU stops it.
+    # Where it ends if no other thread stops it.
     goal: Stop | None = None
-
-
-def limited(triggers: list[Trigger], cpus: Collection[int]) -> list[Trigger]:
-    return [replace(one, cpu=cpu) for one in triggers for cpu in cpus if one.cpu in (None, cpu)]
 
 
 @dataclass
@@ -62,6 +61,7 @@ class Course:
     """The resumes in one direction, each from where the last one ended."""
 
     session: Session
+    threads: Threads
     backwards: bool
     # Input on it interrupts a run.
     stop_on: int
@@ -79,8 +79,8 @@ class Course:
 
     @property
     def unfinished(self) -> int | None:
-        """The CPU whose step the next resume of all CPUs goes on with, whatever it asks for."""
-        return self._cut_short.cpu if self._cut_short else None
+        """The one whose step the next resume of all threads goes on with, whatever it asks for."""
+        return self._cut_short.thread if self._cut_short else None
 
     def show(self) -> None:
         """The debugger has ended its command, and shows the stop to the user."""
@@ -95,20 +95,20 @@ class Course:
     ) -> Stop | None:
         """Return None if it ends at the limit. `lifted` are the breakpoints that it steps off."""
         detour, self._detour = self._detour, None
-        cpu = resume.stepped
+        thread = resume.stepped
         if resume.alone is None:
-            cpu = cpu if self.unfinished is None else self.unfinished
-            stop = self._together(cpu, limit, triggers + lifted * (cpu is not None), detour)
-        elif cpu is None:
-            stop = self._run(limit, limited(triggers, resume.alone))
+            thread = thread if self.unfinished is None else self.unfinished
+            stop = self._together(thread, limit, triggers + lifted * (thread is not None), detour)
+        elif thread is None:
+            stop = self._run(limit, self.threads.limited(triggers, resume.alone))
         else:
-            stop = self._stride(cpu, limited(triggers + lifted, resume.alone))
-            if lifted or not detour or detour.cpu != cpu:
-                self._detour = self._extended(detour, cpu, triggers, lifted)
+            stop = self._stride(thread, self.threads.limited(triggers + lifted, resume.alone))
+            if lifted or not detour or detour.thread != thread:
+                self._detour = self._extended(detour, thread, triggers, lifted)
                 if self._holds_hit(self._detour, stop, limit):
                     self.time = stop.time
                     return stop
-        is_edge = self._is_edge(stop, cpu, limit)
+        is_edge = self._is_edge(stop, thread, limit)
         if is_edge:
             self.session.machine.seek(limit)
         self.time = self.session.machine.time
@@ -116,21 +116,23 @@ class Course:
         return None if is_edge else stop
 
     def _extended(
-        self, earlier: _Detour | None, cpu: int, triggers: list[Trigger], lifted: list[Trigger]
+        self, earlier: _Detour | None, thread: int, triggers: list[Trigger], lifted: list[Trigger]
     ) -> _Detour:
         """A debugger may step several threads off their breakpoints, one after the other."""
-        detour = _Detour(cpu, self.time, self.session.machine.time, triggers + lifted, bool(lifted))
+        detour = _Detour(
+            thread, self.time, self.session.machine.time, triggers + lifted, bool(lifted)
+        )
         if earlier:
             detour.start, detour.registers = earlier.start, earlier.registers
             detour.triggers = list(dict.fromkeys(earlier.triggers + detour.triggers))
             detour.is_off_breakpoint |= earlier.is_off_breakpoint
-        detour.registers[cpu] = self.session.cpu_or_running(cpu).regs
+        detour.registers[thread] = self.threads[thread].regs
         return detour
 
-    def registers_after_step(self, cpu: int) -> Registers | None:
-        """If the CPU was stepped off a breakpoint on the detour that has led to now."""
+    def registers_after_step(self, thread: int) -> Registers | None:
+        """If the thread was stepped off a breakpoint on the detour that has led to now."""
         if self._detour and self.time == self.session.machine.time:
-            return self._detour.registers.get(cpu)
+            return self._detour.registers.get(thread)
         return None
 
     def _is_past(self, time: int, other: int) -> bool:
@@ -144,15 +146,15 @@ class Course:
             return False
         if stepped is None or stop.time == self.time:
             return True
-        return stop.cpu != stepped or (not self.backwards and self.session.has_several_cpus)
+        return stop.thread != stepped or (not self.backwards and self.threads.are_several)
 
-    def _stride(self, cpu: int, triggers: list[Trigger]) -> Stop:
-        machine, enters = self.session.machine, self.session.enter_handlers
-        return machine.stride(self.backwards, triggers, self.stop_on, cpu, enter_handlers=enters)
+    def _stride(self, thread: int, triggers: list[Trigger]) -> Stop:
+        enters = self.session.enter_handlers
+        return self.threads.stride(thread, self.backwards, triggers, self.stop_on, enters)
 
     def _run(self, limit: int, triggers: list[Trigger]) -> Stop:
         while True:
-            stop = self.session.machine.run(limit, triggers, self.stop_on)
+            stop = self.threads.run(limit, triggers, self.stop_on)
             if (stop.time, stop.reason) not in self._seen:
                 return stop
 
@@ -162,7 +164,7 @@ class Course:
             self._seen.add((stop.time, StopReason.BREAKPOINT))
         if stop.address is not None:
             self._seen.add((stop.time, stop.reason))
-        if not self._is_edge(stop, detour.cpu, limit):
+        if not self._is_edge(stop, detour.thread, limit):
             return False
         if stop.time != self.time and self._catch_up(detour, limit, detour.triggers):
             self.session.machine.seek(stop.time)
@@ -183,27 +185,27 @@ class Course:
         return None if stop.reason is StopReason.LIMIT else stop
 
     def _together(
-        self, cpu: int | None, limit: int, triggers: list[Trigger], detour: _Detour | None
+        self, thread: int | None, limit: int, triggers: list[Trigger], detour: _Detour | None
     ) -> Stop:
         machine = self.session.machine
-        if detour and cpu is not None and cpu != detour.cpu and not detour.shown:
-            machine.seek(detour.start)  # the step is meant from where gdb last saw its CPU
+        if detour and thread is not None and thread != detour.thread and not detour.shown:
+            machine.seek(detour.start)  # the step is meant from where gdb last saw its thread
             detour = None
         step, self._cut_short = self._cut_short, None
         if step:
             return self._finish(step)
-        step = None if cpu is None else _Step(cpu, machine.time, triggers)
+        step = None if thread is None else _Step(thread, machine.time, triggers)
         if detour and (stop := self._catch_up(detour, limit, triggers)):
             return self._noted(stop, step)
         if not step:
             return self._run(limit, triggers)
-        stop = self._stride(step.cpu, triggers)
-        if stop.cpu != step.cpu and (stop.time, stop.reason) in self._seen:
+        stop = self._stride(step.thread, triggers)
+        if stop.thread != step.thread and (stop.time, stop.reason) in self._seen:
             return self._finish(step)
         return self._noted(stop, step)
 
     def _noted(self, stop: Stop, step: _Step | None) -> Stop:
-        if step and stop.address is not None and stop.cpu != step.cpu:
+        if step and stop.address is not None and stop.thread != step.thread:
             self._cut_short = step
         return stop
 
@@ -211,11 +213,13 @@ class Course:
         machine, reached = self.session.machine, self.session.machine.time
         if not step.goal:
             machine.seek(step.start)
-            step.goal = self._stride(step.cpu, limited(step.triggers, [step.cpu]))
+            step.goal = self._stride(
+                step.thread, self.threads.limited(step.triggers, [step.thread])
+            )
         if self._is_past(step.goal.time, reached):
-            others = set(range(self.session.recording.cpus)) - {step.cpu}
+            others = set(self.threads.known) - {step.thread}
             machine.seek(reached)
-            stop = self._run(step.goal.time, limited(step.triggers, others))
+            stop = self._run(step.goal.time, self.threads.limited(step.triggers, others))
             if stop.reason is not StopReason.LIMIT:
                 return self._noted(stop, step)
         machine.seek(step.goal.time)

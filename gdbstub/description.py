@@ -56,8 +56,8 @@ class Register:
         return (value % (1 << self.bits)).to_bytes(self.bits // 8, "little").hex()
 
 
-_CORE, _SSE, _AVX, _SEGMENTS = (
-    f"org.gnu.gdb.i386.{name}" for name in ("core", "sse", "avx", "segments")
+_CORE, _SSE, _AVX, _SEGMENTS, _LINUX = (
+    f"org.gnu.gdb.i386.{name}" for name in ("core", "sse", "avx", "segments", "linux")
 )
 _SYSTEM = "org.backwalk.system"
 _FLAG_BITS = {"CF": 0, "PF": 2, "AF": 4, "ZF": 6, "SF": 7, "TF": 8, "IF": 9, "DF": 10, "OF": 11}
@@ -147,6 +147,9 @@ def _list(wide: bool) -> Iterator[Register]:
     ).split():
         yield Register(_SYSTEM, name, bits, f"uint{bits}", name, "system")
     yield Register(_SYSTEM, "cs_offset", bits, f"uint{bits}", "rip", "system")
+    if wide:
+        # Only with this does gdb know Linux's ways, and so ask for thread-local variables.
+        yield Register(_LINUX, "orig_rax", bits, "int", lambda _regs: -1, "system")
 
 
 @cache

@@ -22,7 +22,7 @@ class HeldStop(NamedTuple):
 
     time: int
     backwards: bool
-    cpu: int
+    thread: int
     reply: str
 
 

@@ -17,7 +17,7 @@ from backwalk.text.notation import printable
 from . import handlers as handlers
 from .connection import HANDLERS, UNSUPPORTED, Connection
 from .description import Architecture
-from .threads import Threads
+from .threads import Mentioned
 from .wire import DisconnectedError, Wire
 
 _BUSY = "another debugger is attached to this replay"
@@ -107,9 +107,9 @@ class Stub:
 
     def serve_one(self, wire: Wire, first_packet: str | None = None) -> None:
         """Answer one debugger until it leaves."""
-        cpu = self.session.cpu.number
+        thread = self.session.thread
         connection = Connection(
-            wire, self.session, self.architecture, self.notify, Threads(cpu, cpu)
+            wire, self.session, self.architecture, self.notify, Mentioned(thread, thread)
         )
         self.session.known_offset = None
         with suppress(DisconnectedError):

@@ -1,20 +1,16 @@
-"""A CPU is a thread to the debugger. This keeps track of which ones it is talking about."""
+"""Keeps track of which threads the debugger is talking about. `Session.threads` has the threads."""
 
 from dataclasses import dataclass, field
 
 
-def thread_id(cpu: int) -> str:
-    return f"{cpu + 1:x}"
-
-
-def cpu_of(thread: str | None) -> int | None:
+def id_in(text: str | None) -> int | None:
     """None for the ids that mean any thread or all of them."""
-    return int(thread, 16) - 1 if thread and int(thread, 16) > 0 else None
+    return int(text, 16) if text and int(text, 16) > 0 else None
 
 
 @dataclass
-class Threads:
-    """Each field is about CPUs, by their numbers."""
+class Mentioned:
+    """Each field is about threads, by their ids."""
 
     # The one in the last stop reply.
     stopped: int
@@ -26,6 +22,6 @@ class Threads:
     # Those that the debugger has named since all of them last ran. Its user may have selected any.
     named: set[int] = field(default_factory=set)
 
-    def report(self, cpu: int, time: int) -> None:
-        self.stopped = self.general = cpu
+    def report(self, thread: int, time: int) -> None:
+        self.stopped = self.general = thread
         self.stopped_at = time

@@ -108,6 +108,10 @@ class Cpu:
         """List its next instruction and then each caller, from the kernel into the user's code."""
         return self._kernel.files.backtrace(self.time, self, self._user_files)
 
+    def locate(self, address: int) -> Location:
+        """Say what lies at an address now. A user address is that of the process on this CPU."""
+        return self._kernel.files.locate(self._machine, checked_address(address), self.number)
+
     def stack_trace(self) -> "drgn.StackTrace":
         """Return Linux's stack from this CPU's next instruction. This needs vmlinux and drgn."""
         return self._kernel.stack_of(self._machine, self.number)

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from .analysis.calls.call import PastCall
 from .analysis.dataflow.cells import MEMORY
 from .analysis.dataflow.hops import Operand
 from .analysis.dataflow.starts import Start
@@ -21,9 +23,10 @@ from .linux.user.programs import UserFile
 from .linux.user.view import ProcessView, ThreadReader
 from .machine import Cpu, Machine
 from .registers import Registers
+from .symbols.loaded import Definition, Location
 from .symbols.table import Symbol
 from .text.notation import printable
-from .text.ranges import whole_number
+from .text.ranges import checked_address, whole_number
 from .triggers import Stop, Trigger, Write
 from .x86.entries import split_at_pages
 
@@ -105,6 +108,8 @@ class Thread(Cpu):
     def symbol(self, name: str) -> Symbol:
         """Look up a symbol of the process, or else of the kernel. It has its own thread-locals.
 
+        If a library is not loaded now, the address is from its next load, or else its last.
+
         >>> int.from_bytes(thread.read(thread.symbol("errno").address, 4), "little")
         9
         """
@@ -114,17 +119,32 @@ class Thread(Cpu):
                 return symbol._replace(address=self.tls_address(file, symbol.address))
             if symbol := file.symbols.find(name):
                 return symbol
-        if not self._kernel.symbols():
-            raise ArgumentError(f"process {self._process.pid} has no symbol {name!r} now")
+        kernel = self._kernel.symbols()
+        if not (kernel and kernel.find(name)) and (loads := self._process.definitions(name)):
+            return next((one for one in loads if one.times.stop > self.time), loads[-1]).symbol
+        if not kernel:
+            raise ArgumentError(f"process {self._process.pid} has no symbol {name!r}")
         return super().symbol(name)
 
     def _user_files(self) -> list[UserFile]:
         return self._process.files
 
+    def locate(self, address: int) -> Location:
+        """Say what lies at an address now, in its process or in the kernel."""
+        if checked_address(address) >> 63:
+            return super().locate(address)
+        return Location.among(self._process.files, address)
+
     def current_task(self) -> "drgn.Object":
         """Return its `struct task_struct *`. This needs vmlinux and drgn."""
         program = self._machine.program
         return import_drgn().Object(program, "struct task_struct *", self._life.task)
+
+    def history(self, count: int = 30) -> list[PastCall]:
+        """List its last calls. If it is on no CPU, they end where it left the last one."""
+        if self._view.tasks.cpu_of(self._life.task) is not None:
+            return super().history(count)
+        return self._machine._functions.history_of_task(self._life.task, self.time, count)
 
     def last_write(self, vaddr: int, size: int) -> Write | None:
         """Find the last write, by any CPU or device, to the memory that it has at an address."""
@@ -231,6 +251,35 @@ class ProcessReplay:
         which = "" if tid is None else f" {tid}"
         raise ArgumentError(f"process {self.pid} has no thread{which} at time {now}")
 
+    def definitions(self, name: str) -> list[Definition]:
+        """List each symbol with this name that its files ever have, with its times."""
+        return [one for file in self.life.files for one in file.definitions(name)]
+
+    def anchored(self, trigger: Trigger, name: str) -> Trigger:
+        """Like `Machine.anchored`, and also for a symbol of its programs and libraries."""
+        for one in self.definitions(name):
+            if trigger.address - one.symbol.address in range(one.symbol.size or 1):
+                return replace(trigger, anchor=one.symbol)
+        return self.machine.anchored(trigger, name) if trigger.address >> 63 else trigger
+
+    def _placements(self, trigger: Trigger) -> list[Trigger]:
+        if not (anchor := trigger.anchor):
+            return [trigger]
+        loads = self.machine.definitions if trigger.address >> 63 else self.definitions
+        offset = trigger.address - anchor.address
+        return [
+            replace(trigger, address=one.symbol.address + offset, times=one.times, anchor=None)
+            for one in loads(anchor.name)
+        ]
+
+    def placed(self, trigger: Trigger) -> Trigger | None:
+        """Return an anchored trigger at its address now, or None if its file is not loaded."""
+        now = self.machine.time
+        found = [one for one in self._placements(trigger) if one.times is None or now in one.times]
+        # Several files may have the name.
+        found.sort(key=lambda one: one.address != self.machine.regs.pc)
+        return found[0] if found else None
+
     def _move(
         self,
         limit: int,
@@ -238,7 +287,8 @@ class ProcessReplay:
         triggers: Trigger | Iterable[Trigger],
         stop_on: int | None,
     ) -> Move:
-        listed = [triggers] if isinstance(triggers, Trigger) else list(triggers)
+        given = [triggers] if isinstance(triggers, Trigger) else triggers
+        listed = [one for trigger in given for one in self._placements(trigger)]
         limit = max(limit, self.start) if backwards else min(limit, self.end)
         tasks = self._view.tasks
         return Move(self.life.lifeline, tasks, self.machine, limit, backwards, listed, stop_on)
@@ -260,13 +310,15 @@ class ProcessReplay:
         A symbol is found wherever its program or library is loaded.
         """
         if isinstance(place, str):
-            found = (one for file in self.life.files for one in file.definitions(place))
-            triggers = [
-                Trigger(StopReason.BREAKPOINT, one.symbol.address, times=one.times) for one in found
-            ] or [Trigger(StopReason.BREAKPOINT, self.thread().symbol(place).address)]
+            loads = self.definitions(place) or self.machine.definitions(place)
+            if not loads:
+                raise ArgumentError(f"process {self.pid} has no symbol {place!r}")
+            trigger = Trigger(
+                StopReason.BREAKPOINT, loads[0].symbol.address, anchor=loads[0].symbol
+            )
         else:
-            triggers = [Trigger(StopReason.BREAKPOINT, place)]
-        stop = self._move(self.start if backwards else self.end, backwards, triggers, None).run()
+            trigger = Trigger(StopReason.BREAKPOINT, place)
+        stop = self._move(self.start if backwards else self.end, backwards, trigger, None).run()
         return None if stop.reason is StopReason.LIMIT else stop
 
     def _move_of(

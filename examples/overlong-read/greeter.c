@@ -49,7 +49,7 @@ int main(void)
 
     if (pipe(channel) || sem_init(&arrived, 0, 0) ||
         pthread_create(&receiver, NULL, receive, NULL) ||
-        pthread_create(&greeter, NULL, greet, NULL) || !send_name("Augusta Ada", "Lovelace")) {
+        pthread_create(&greeter, NULL, greet, NULL) || !send_name("Ada Countess of", "Lovelace")) {
         return 1;
     }
     return pthread_join(greeter, NULL) || pthread_join(receiver, NULL);

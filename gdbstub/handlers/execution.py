@@ -5,13 +5,15 @@ import re
 from backwalk.debugger.front_end import FILES_CHANGED, KERNEL_MOVED
 from backwalk.engine.protocol import StopReason
 from backwalk.errors import Error
+from backwalk.listings.processes import ending_text
 from backwalk.symbols import isolation
 from backwalk.triggers import Stop, Trigger
 
 from ..connection import FAILED, OK, THREAD, Connection, handles
 from ..course import Course, Resume
 from ..libraries import HeldStop
-from ..threads import cpu_of, thread_id
+from ..signals import remote_number
+from ..threads import id_in
 from .triggers import SOFTWARE
 
 _ACTION = re.compile(f"([cs]|[CS][0-9a-fA-F]{{2}})(?::{THREAD})?")
@@ -27,12 +29,13 @@ def _stopped(signal: int = _SIGTRAP, field: str = "") -> str:
     return f"T{signal:02x}{field}"
 
 
-def _on_thread(connection: Connection, cpu: int, stop: str) -> str:
-    connection.threads.report(cpu, connection.machine.time)
-    connection.last_stop = f"{stop}thread:{thread_id(cpu)};"
-    if connection.is_lldb and connection.session.has_several_cpus:
-        connection.last_stop += f"name:CPU {cpu};"
-        others = (connection.machine.cpus[n] for n in connection.session.present_cpus if n != cpu)
+def _on_thread(connection: Connection, thread: int, stop: str) -> str:
+    connection.threads.report(thread, connection.machine.time)
+    connection.last_stop = f"{stop}thread:{thread:x};"
+    if connection.is_lldb and connection.names_threads:
+        threads = connection.session.threads
+        connection.last_stop += connection.name_field(thread)
+        others = (threads.view(other) for other in threads.present if other != thread)
         if any(map(connection.is_at_breakpoint, others)):
             # No other thread has a reason. If LLDB asked them, it would take that for a hit.
             connection.last_stop += f"jstopinfo:{b'[]'.hex()};"
@@ -44,12 +47,38 @@ def _for_lldb(why: str) -> str:
     return _stopped(_SIGINT, f"description:{why.encode().hex()};")
 
 
+def _edge_text(connection: Connection) -> str:
+    recording, process = connection.session.recording, connection.session.process
+    edges = {
+        recording.end: "the end of the recording",
+        recording.start: "the start of the recording",
+    }
+    if process:
+        edges[process.start] = f"the start of process {process.pid}"
+    if process and process.ending:
+        edges[process.end] = ending_text(process)
+    return edges.get(connection.machine.time, "")
+
+
+def _fatal_signal(connection: Connection, resume: Resume) -> int | None:
+    """A debugger is told of it at the process's end, until it passes it on."""
+    process = connection.session.process
+    ending = process.ending if process and process.end == connection.machine.time else None
+    if not ending or resume.backwards or resume.has_signal:
+        return None
+    # gdb would take a SIGTRAP for the end of a step, and step again.
+    number = remote_number(ending.signal_name or "")
+    return None if number == _SIGTRAP else number
+
+
 def _at_edge(connection: Connection, resume: Resume) -> str:
+    edge = _edge_text(connection)
     if connection.is_lldb:
-        recording = connection.session.recording
-        edge = {recording.end: ", the end", recording.start: ", the start"}
-        now = connection.machine.time
-        return _for_lldb(f"time {now}" + (f"{edge[now]} of the recording" if now in edge else ""))
+        return _for_lldb(f"time {connection.machine.time}" + f", {edge}" * bool(edge))
+    if signal := _fatal_signal(connection, resume):
+        return _stopped(signal)
+    if edge and connection.session.process:
+        connection.print(f"backwalk: {edge}")
     if connection.is_gdb and resume.alone is not None and resume.stepped is not None:
         # If its step off a breakpoint got the proper reply, gdb would hang at its next resume.
         connection.print("No more reverse-execution history.")
@@ -73,9 +102,10 @@ def _halted(connection: Connection, why: str) -> str:
 
 def _is_readable(connection: Connection, watch: Trigger) -> bool:
     machine, address, size = connection.machine, watch.address, watch.size
+    cpu = connection.session.threads[None]
     if connection.physical_memory:
         return len(machine.peek(address, size, physical=True)) == size
-    return len(isolation.peek(machine, address, size)) == size
+    return len(isolation.peek(cpu, address, size)) == size
 
 
 def _watchpoint_hit(connection: Connection, reason: StopReason, address: int) -> str:
@@ -106,11 +136,11 @@ def _paused(connection: Connection) -> str:
     return _for_lldb(FILES_CHANGED) if connection.is_lldb else _NEW_LIBRARIES
 
 
-def _after_libraries(connection: Connection, resume: Resume, cpu: int, reply: str) -> str:
+def _after_libraries(connection: Connection, resume: Resume, thread: int, reply: str) -> str:
     """gdb must have the new files before it looks at a stop, and a reply can have one reason."""
     libraries = connection.libraries
     if connection.is_gdb and reply != _NEW_LIBRARIES and libraries.are_stale(connection.session):
-        libraries.held = HeldStop(connection.machine.time, resume.backwards, cpu, reply)
+        libraries.held = HeldStop(connection.machine.time, resume.backwards, thread, reply)
         return _NEW_LIBRARIES
     return reply
 
@@ -133,27 +163,28 @@ def _report(connection: Connection, stop: Stop) -> str:
 
 def _course(connection: Connection, backwards: bool) -> Course:
     course, now = connection.course, connection.machine.time
-    if not course or (course.backwards, course.time) != (backwards, now):
-        course = Course(connection.session, backwards, connection.wire.input_fd, now)
+    threads = connection.session.threads
+    if not course or (course.backwards, course.time, course.threads) != (backwards, now, threads):
+        course = Course(connection.session, threads, backwards, connection.wire.input_fd, now)
         connection.course = course
     return course
 
 
-def _lifted(connection: Connection, cpu: int | None) -> list[Trigger]:
+def _lifted(connection: Connection, thread: int | None) -> list[Trigger]:
     """A handler on the way may run the very instruction that the debugger is stepping off."""
     lifted = connection.lifted.get(connection.machine.time)
-    if cpu is None or not lifted:
+    if thread is None or not lifted:
         return []
-    return lifted.get(connection.session.cpu_or_running(cpu).regs.pc, [])
+    return lifted.get(connection.session.threads[thread].regs.pc, [])
 
 
 def _move(connection: Connection, resume: Resume) -> tuple[str, int | None]:
-    """The stop reply, and the CPU that hit a trigger if one did."""
-    recording, course = connection.session.recording, _course(connection, resume.backwards)
-    limit = recording.start if resume.backwards else recording.end
+    """The stop reply, and the thread that hit a trigger if one did."""
+    bounds, course = connection.session.threads.bounds, _course(connection, resume.backwards)
+    limit = bounds.start if resume.backwards else bounds.end
     if connection.aim is not None:
-        limit = min(max(connection.aim, recording.start), course.origin)
-    if course.origin == limit:
+        limit = min(max(connection.aim, bounds.start), course.origin)
+    if course.origin <= limit if resume.backwards else course.origin >= limit:
         return _at_edge(connection, resume), None
     # LLDB takes any stop for the answer to its Ctrl-C, so one from before this packet is spent.
     connection.wire.interrupted &= not connection.is_lldb
@@ -164,7 +195,7 @@ def _move(connection: Connection, resume: Resume) -> tuple[str, int | None]:
     if resume.stepped is None and _has_misplaced_triggers(connection):
         return _halted(connection, KERNEL_MOVED), None
     lifted = _lifted(connection, resume.stepped)
-    meant = resume if connection.session.has_several_cpus else resume._replace(alone=None)
+    meant = resume if connection.session.threads.are_several else resume._replace(alone=None)
     pause = limit
     if resume.stepped is None and course.unfinished is None:
         if connection.libraries.are_stale(connection.session):
@@ -173,7 +204,7 @@ def _move(connection: Connection, resume: Resume) -> tuple[str, int | None]:
     stop = course.resume(meant, pause, connection.all_triggers, lifted)
     if not stop:
         return _at_edge(connection, resume) if pause == limit else _paused(connection), None
-    return _report(connection, stop), None if stop.address is None else stop.cpu
+    return _report(connection, stop), None if stop.address is None else stop.thread
 
 
 def _resume(connection: Connection, resume: Resume) -> str:
@@ -182,16 +213,17 @@ def _resume(connection: Connection, resume: Resume) -> str:
         resume = resume._replace(backwards=True)
     held, connection.libraries.held = connection.libraries.held, None
     if held and (held.time, held.backwards) == (connection.machine.time, resume.backwards):
-        return _on_thread(connection, held.cpu, held.reply)
+        return _on_thread(connection, held.thread, held.reply)
     stepped = resume.stepped
     if resume.alone is None:
         connection.threads.named.clear()
         unfinished = _course(connection, resume.backwards).unfinished
         stepped = stepped if unfinished is None else unfinished
     try:
-        reply, cpu = _move(connection, resume)
+        reply, thread = _move(connection, resume)
     except Error as error:
-        connection.course, cpu = None, connection.threads.stopped if stepped is None else stepped
+        connection.course = None
+        thread = connection.threads.stopped if stepped is None else stepped
         if connection.is_lldb:
             reply = _for_lldb(str(error))
         else:
@@ -200,20 +232,21 @@ def _resume(connection: Connection, resume: Resume) -> str:
             reply = _at_edge(connection, resume)
     finally:
         connection.lifted.clear()
-    if cpu is None:
-        cpu = session.cpu.number if connection.aim is not None else stepped
-    if cpu is None:
-        cpu = connection.machine.cpu
-    # LLDB's step off a breakpoint does not change which CPU a reverse command is for.
-    session.selected = cpu
-    if resume.alone is not None and cpu not in resume.alone:
-        cpu = min(resume.alone) if stepped is None else stepped
-    return _on_thread(connection, cpu, _after_libraries(connection, resume, cpu, reply))
+    is_at_end = session.process and session.process.end == connection.machine.time
+    if thread is None and connection.aim is not None:
+        thread = session.thread
+    elif thread is None:
+        thread = session.threads.running if stepped is None or is_at_end else stepped
+    # LLDB's step off a breakpoint does not change which thread a reverse command is for.
+    session.selected = thread
+    if resume.alone is not None and thread not in resume.alone:
+        thread = min(resume.alone) if stepped is None else stepped
+    return _on_thread(connection, thread, _after_libraries(connection, resume, thread, reply))
 
 
 @handles(r"\?")
 def _why_stopped(connection: Connection) -> str:
-    return _on_thread(connection, connection.session.cpu.number, _stopped())
+    return _on_thread(connection, connection.session.thread, _stopped())
 
 
 @handles(r"vCont\?")
@@ -223,29 +256,34 @@ def _actions(_connection: Connection) -> str:
 
 @handles("vCont;(.+)")
 def _forwards(connection: Connection, actions: str) -> str:
-    stepped, resumed = None, []
+    threads, stepped, resumed = connection.session.threads, None, []
     for text in actions.split(";"):
         action = _ACTION.fullmatch(text)
-        if not action or (cpu_of(action[2]) or 0) >= connection.session.recording.cpus:
+        if not action:
             return FAILED
-        resumed.append(cpu := cpu_of(action[2]))
+        if (thread := id_in(action[2])) is not None and thread not in threads.known:
+            # LLDB learns of the threads that `process` has chosen only at its next stop.
+            return FAILED if connection.aim is None else _resume(connection, Resume(False))
+        resumed.append(thread)
         if action[1][0] in "sS" and stepped is None:
-            stepped = connection.threads.general if cpu is None else cpu
-    named = {cpu for cpu in resumed if cpu is not None}
+            stepped = connection.threads.general if thread is None else thread
+    named = {thread for thread in resumed if thread is not None}
     # LLDB names every thread that it resumes.
-    is_all = None in resumed or (len(named) > 1 and named >= {*connection.session.present_cpus})
+    is_all = None in resumed or (len(named) > 1 and named >= {*threads.present})
     alone = None if is_all else named
-    return _resume(connection, Resume(False, stepped, alone))
+    has_signal = any(text[0] in "CS" for text in actions.split(";"))
+    return _resume(connection, Resume(False, stepped, alone, has_signal))
 
 
 @handles("([cs]|[CS][0-9a-fA-F]{2})(?:[:;].*)?")
 def _forwards_without_threads(connection: Connection, action: str) -> str:
     threads = connection.threads
-    if action[0] in "cC":
-        return _resume(connection, Resume(False))
-    if threads.alone is None:
-        return _resume(connection, Resume(False, threads.general))
-    return _resume(connection, Resume(False, threads.alone, {threads.alone}))
+    resume = Resume(False, has_signal=action[0] in "CS")
+    if action[0] in "sS" and threads.alone is None:
+        resume = resume._replace(stepped=threads.general)
+    elif action[0] in "sS" and threads.alone is not None:
+        resume = resume._replace(stepped=threads.alone, alone={threads.alone})
+    return _resume(connection, resume)
 
 
 def _asks_which_thread(connection: Connection) -> bool:
@@ -272,7 +310,7 @@ def _backwards(connection: Connection, action: str) -> str:
         connection.asked_which_thread = False
         return _resume(connection, Resume(True, threads.general))
     connection.asked_which_thread = True
-    return _on_thread(connection, connection.session.cpu.number, _stopped(field="create:;"))
+    return _on_thread(connection, connection.session.thread, _stopped(field="create:;"))
 
 
 @handles(r"qqemu\.sstepbits")

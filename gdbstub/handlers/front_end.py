@@ -9,15 +9,17 @@ from collections.abc import Callable
 from backwalk.debugger import calls, loaded_files
 from backwalk.debugger.commands import COMMANDS, choices, execute
 from backwalk.debugger.gdb import entry_frames
+from backwalk.debugger.gdb.empty_file import empty_file
+from backwalk.debugger.lldb import thread_locals
+from backwalk.debugger.threads import Threads
 from backwalk.errors import ArgumentError, Error
-from backwalk.machine import Cpu, Machine
 from backwalk.symbols.unwinding import described_code
 from backwalk.text.notation import parse_address, parse_count, parse_time
 from backwalk.x86.control import CR0_PE
 from backwalk.x86.disassembly import LONGEST_INSTRUCTION, decode
 
 from ..connection import HEX, OK, THREAD, Connection, handles
-from ..threads import cpu_of
+from ..threads import id_in
 
 Answer = dict[str, object]
 # Both debuggers have commands of these names.
@@ -33,7 +35,7 @@ def _may_load_modules(connection: Connection) -> bool:
 
 def _describe(connection: Connection, _nothing: str) -> Answer:
     return {
-        "several_cpus": connection.session.has_several_cpus,
+        "may_have_threads": connection.session.may_have_threads,
         "may_load_modules": _may_load_modules(connection),
         "commands": [
             {key: getattr(one, key) for key in ("name", "parameters", "example", "description")}
@@ -94,6 +96,10 @@ def _described(connection: Connection, number: str) -> Answer:
     return {"spans": described_code(files[0]) if files else []}
 
 
+def _empty_file(_connection: Connection, _nothing: str) -> Answer:
+    return {"path": str(empty_file())}
+
+
 def _choices(connection: Connection, parameter: str) -> Answer:
     return {"choices": choices(connection.session, parameter)}
 
@@ -116,7 +122,7 @@ def _run(connection: Connection, line: str) -> Answer:
 
 
 def _select(connection: Connection, thread: str) -> Answer:
-    connection.session.selected = max(parse_count(thread), 1) - 1
+    connection.session.selected = parse_count(thread)
     return {}
 
 
@@ -125,29 +131,22 @@ def _breakpoint_threads(connection: Connection, text: str) -> Answer:
 
     The address `*` stands for all that are not listed, and the thread `*` for all threads.
     """
-    connection.breakpoint_cpus.clear()
+    connection.breakpoint_threads.clear()
     for pair in text.split():
         address, _, thread = pair.partition("=")
         place = None if address == "*" else parse_address(address)
-        cpus = connection.breakpoint_cpus.setdefault(place, [])
-        if thread == "*":
-            cpus += range(connection.session.recording.cpus)
-        else:
-            cpus.append(max(parse_count(thread), 1) - 1)
+        threads = connection.breakpoint_threads.setdefault(place, [])
+        threads += connection.session.threads.known if thread == "*" else [parse_count(thread)]
     return {}
 
 
-def _selected_in(connection: Connection, machine: Machine) -> Cpu:
-    cpu = machine.cpus[connection.session.cpu.number]
-    return cpu if cpu.present else machine.cpus[machine.cpu]
-
-
-def _place(connection: Connection, machine: Machine) -> Answer:
-    cpu = _selected_in(connection, machine)
+def _place(connection: Connection, threads: Threads) -> Answer:
+    thread, machine = threads.or_running(connection.session.thread), threads.machine
+    cpu = threads.view(thread)
     return {
-        "thread": cpu.number + 1,
+        "thread": thread,
         "time": machine.time,
-        "first": machine.time <= connection.session.recording.start,
+        "first": machine.time <= threads.bounds.start,
         "pc": cpu.regs.pc,
         "sp": cpu.regs.rsp,
         "is_narrow": cpu.regs.code_bits < connection.architecture.bits,
@@ -156,33 +155,39 @@ def _place(connection: Connection, machine: Machine) -> Answer:
 
 
 def _now(connection: Connection, _nothing: str) -> Answer:
-    return _place(connection, connection.machine)
+    process = connection.session.process
+    return _place(connection, connection.session.threads) | {"pid": process and process.pid}
 
 
-def _scout_at(connection: Connection, time: str) -> Machine:
-    connection.session.scout.seek(parse_time(time, connection.session.recording))
-    return connection.session.scout
+def _scout_at(connection: Connection, time: str) -> Threads:
+    session = connection.session
+    session.scout.seek(parse_time(time, session.recording))
+    return session.threads_in(session.scout)
 
 
 def _previous(connection: Connection, time: str) -> Answer:
     """Where a single step backwards from a time leads."""
-    scout = _scout_at(connection, time)
-    session = connection.session
-    scout.stride(True, cpu=session.cpu.number, enter_handlers=session.enter_handlers)
+    session, scout = connection.session, _scout_at(connection, time)
+    scout.stride(session.thread, True, enter_handlers=session.enter_handlers)
     return _place(connection, scout)
 
 
 def _previous_over_call(connection: Connection, time: str) -> Answer:
     scout = _scout_at(connection, time)
-    calls.back_over_call(scout, connection.session.cpu.number)
+    calls.back_over_call(scout, connection.session.thread)
     return _place(connection, scout)
 
 
 def _caller(connection: Connection, slot: str) -> Answer:
     scout = _scout_at(connection, str(connection.machine.time))
-    if not calls.back_to_call(scout, connection.session.cpu.number, parse_address(slot)):
+    if not calls.back_to_call(scout, connection.session.thread, parse_address(slot)):
         raise ArgumentError("no call made this frame")
     return _place(connection, scout)
+
+
+def _thread_locals(connection: Connection, _nothing: str) -> Answer:
+    process = connection.session.process
+    return {"macros": thread_locals.macros(process) if process else ""}
 
 
 @handles("QSetProcessEvent:aim ?([0-9]{0,20})")
@@ -201,7 +206,7 @@ def _decode(connection: Connection, place: str, syntax: str, thread: str) -> str
 
     It is no monitor command, since gdb asks in the midst of printing.
     """
-    cpu = connection.session.cpu_or_running(cpu_of(thread))
+    cpu = connection.session.threads[id_in(thread)]
     regs, address = cpu.regs, int(place, 16)
     base = regs.pc - regs.rip
     in_segment = address - base in range(1 << 16) or address == regs.pc
@@ -230,6 +235,8 @@ _REQUESTS: dict[str, Callable[[Connection, str], Answer]] = {
     "previous": _previous,
     "previous-over-call": _previous_over_call,
     "caller": _caller,
+    "thread-locals": _thread_locals,
+    "empty-file": _empty_file,
 }
 
 

@@ -15,7 +15,7 @@ _FEATURES = (
 @handles("qSupported:?(.*)")
 def _supported(connection: Connection, offered: str) -> str:
     connection.features = set(offered.split(";"))
-    threads = ";qXfer:threads:read+" * connection.session.has_several_cpus
+    threads = ";qXfer:threads:read+" * connection.session.may_have_threads
     # LLDB would take a program in that list for the kernel, so its script loads the files.
     libraries = ";qXfer:libraries:read+;qXfer:libraries-svr4:read+" * connection.is_gdb
     return _FEATURES + threads + libraries

@@ -1,6 +1,7 @@
 """Registers and memory (GDB manual, E.2)."""
 
-from backwalk.errors import Error
+from backwalk.errors import AddressError, Error
+from backwalk.process import Thread
 from backwalk.registers import Registers
 from backwalk.symbols import isolation
 
@@ -14,11 +15,11 @@ _READ_ONLY = "a replay cannot be changed"
 
 def _registers(connection: Connection) -> Registers:
     """LLDB steps each thread that is at a breakpoint before it resumes. In a spin loop, each such
-    step can park another CPU there again, so it would never be done if it saw that.
+    step can park another thread there again, so it would never be done if it saw that.
     """
     cpu, course = connection.cpu, connection.course
     if connection.is_lldb and course and connection.is_at_breakpoint(cpu):
-        return course.registers_after_step(cpu.number) or cpu.regs
+        return course.registers_after_step(connection.threads.general) or cpu.regs
     return cpu.regs
 
 
@@ -39,7 +40,11 @@ def _one_register(connection: Connection, number: str) -> str:
 def _virtual_memory(connection: Connection, start: int, size: int) -> bytes:
     # LLDB sets Hg for registers only, since it takes all threads to have the same memory.
     selected = isolation.peek(connection.session.cpu, start, size) if connection.is_lldb else b""
-    return selected or isolation.peek(connection.cpu, start, size)
+    cpu = connection.cpu
+    found = selected or isolation.peek(cpu, start, size)
+    if not found and isinstance(cpu, Thread) and (why := cpu.why_unreadable(start)):
+        raise AddressError(why)
+    return found
 
 
 @handles(f"m{HEX},{HEX}")

@@ -41,9 +41,9 @@ def _insert(connection: Connection, kind: str, address: str, length: str, option
 @handles(f"z([0-4]),{HEX},{HEX}")
 def _remove(connection: Connection, kind: str, address: str, length: str) -> str:
     removed = connection.triggers.pop((int(kind), int(address, 16), int(length, 16)), [])
-    machine = connection.machine
+    machine, threads = connection.machine, connection.session.threads
     if _REASONS[int(kind)] is StopReason.BREAKPOINT and any(
-        machine.cpus[cpu].regs.pc == int(address, 16) for cpu in connection.session.present_cpus
+        threads.view(thread).regs.pc == int(address, 16) for thread in threads.present
     ):
         earlier = connection.lifted.get(machine.time, {})
         connection.lifted = {machine.time: earlier | {int(address, 16): removed}}

@@ -24,23 +24,26 @@ from .options import (
     at_option,
     opened,
     recording_argument,
-    starting_time,
     symbols_argument,
     symbols_either_way,
 )
 from .output import say
+from .starting import go_to_start, pid_option
 
 _DEBUGGER_ARGUMENTS = "backwalk.debugger_arguments"
 
 
 @contextmanager
-def _session(path: str, symbol_file: Path | None, at: str | None) -> Iterator[Session]:
+def _session(
+    path: str, symbol_file: Path | None, at: str | None, pid: str | None
+) -> Iterator[Session]:
     with opened(path, symbol_file) as recording:
-        time = starting_time(at, recording)
-        machine = recording.replay()
-        machine.seek(time)
-        recording.index_in_background()
-        yield Session(recording, machine)
+        session = Session(recording, recording.replay())
+        go_to_start(session, at, pid)
+        # Few who debug a program ask about page tables.
+        if not session.process:
+            recording.index_in_background()
+        yield session
 
 
 def _host_and_port(text: str) -> tuple[str, int]:
@@ -55,12 +58,20 @@ def _host_and_port(text: str) -> tuple[str, int]:
 @click.option("--listen", metavar="HOST:PORT", help="[default: 127.0.0.1:1234]")
 @click.option("--stdio", is_flag=True, help="Serve one debugger on standard input and output.")
 @at_option
+@pid_option
 @symbols_either_way("symbols")
-def serve(path: str, listen: str | None, stdio: bool, at: str | None, symbols: Path | None) -> None:
+def serve(
+    path: str,
+    listen: str | None,
+    stdio: bool,
+    at: str | None,
+    pid: str | None,
+    symbols: Path | None,
+) -> None:
     """Serve a recording to any debugger that speaks GDB's remote protocol."""
     if stdio and listen is not None:
         raise click.UsageError("give either --listen or --stdio")
-    with _session(path, symbols, at) as session:
+    with _session(path, symbols, at, pid) as session:
         stub = server.Stub(session, architecture_of(session), say)
         if stdio:
             # gdb passes Ctrl-C on as a byte.
@@ -103,11 +114,12 @@ def _debug(
     path: str,
     symbol_file: Path | None,
     at: str | None,
+    pid: str | None,
     prepare: Callable[[launch.PrivateFolder, server.Stub], launch.Launch],
 ) -> int:
     """The stub's socket is in a private folder, so no other user can reach it."""
     with (
-        _session(path, symbol_file, at) as session,
+        _session(path, symbol_file, at, pid) as session,
         launch.private_folder() as folder,
         socket.create_server(str(folder.socket), family=socket.AF_UNIX) as listener,
     ):
@@ -144,6 +156,7 @@ def _print_script(context: click.Context, _option: click.Parameter, wanted: bool
 @recording_argument
 @symbols_argument
 @at_option
+@pid_option
 @click.option(
     "--script",
     is_flag=True,
@@ -152,13 +165,16 @@ def _print_script(context: click.Context, _option: click.Parameter, wanted: bool
     callback=_print_script,
     help="Print the path of the script that adds the commands to a gdb of your own.",
 )
-def gdb(path: str, symbol_file: Path | None, at: str | None) -> int:
+def gdb(path: str, symbol_file: Path | None, at: str | None, pid: str | None) -> int:
     """Debug a recording in gdb, with commands such as seek, last, console and pte."""
     return _debug(
         path,
         symbol_file,
         at,
-        lambda folder, stub: gdb_launch(folder, stub.session.symbols, stub.architecture),
+        pid,
+        lambda folder, stub: gdb_launch(
+            folder, stub.session.symbols, stub.architecture, bool(stub.session.process)
+        ),
     )
 
 
@@ -166,11 +182,12 @@ def gdb(path: str, symbol_file: Path | None, at: str | None) -> int:
 @recording_argument
 @symbols_argument
 @at_option
-def lldb(path: str, symbol_file: Path | None, at: str | None) -> int:
+@pid_option
+def lldb(path: str, symbol_file: Path | None, at: str | None, pid: str | None) -> int:
     """Debug a recording in lldb, with reverse execution and the commands that gdb gets.
 
     BACKWALK_LLDB names the program, if it is not lldb or the newest lldb-N.
     """
     return _debug(
-        path, symbol_file, at, lambda folder, stub: lldb_launch(folder, stub.session.symbols)
+        path, symbol_file, at, pid, lambda folder, stub: lldb_launch(folder, stub.session.symbols)
     )

@@ -7,20 +7,22 @@ import click
 
 from ..debugger.shell.interpreter import new_session, run_line
 from ..errors import Error
-from .options import at_option, opened, recording_argument, starting_time, symbols_argument
+from .options import at_option, opened, recording_argument, symbols_argument
 from .output import EXIT_REFUSED, say
+from .starting import go_to_start, pid_option
 
 
 @click.command()
 @recording_argument
 @symbols_argument
 @at_option
-def shell(path: str, symbol_file: Path | None, at: str | None) -> int:
+@pid_option
+def shell(path: str, symbol_file: Path | None, at: str | None, pid: str | None) -> int:
     """Explore a recording with no debugger. Commands may also come from a pipe."""
     failed = False
     with opened(path, symbol_file) as recording:
         session = new_session(recording)
-        session.machine.seek(starting_time(at, recording))
+        go_to_start(session, at, pid)
 
         def carry_out(line: str) -> None:
             nonlocal failed

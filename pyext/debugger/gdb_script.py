@@ -114,13 +114,33 @@ def _hook(name: str, line: str) -> None:
     _quietly(f"define {name}\n{line}\nend")
 
 
+def _have_main_symbol_file() -> None:
+    if not gdb.current_progspace().filename:  # type: ignore[union-attr]
+        path = shlex.quote(_backwalk.ask("empty-file")["path"])
+        _quietly(f"with confirm off -- symbol-file {path}")
+
+
+def _follow_process() -> int:
+    """Set gdb up for a process, if one is being debugged. Return the selected thread's id."""
+    now = _backwalk.ask("now")
+    if now["pid"]:
+        _have_main_symbol_file()
+        _quietly("set breakpoint pending on")
+        # Otherwise gdb warns that it cannot pass them on backwards.
+        _quietly("handle SIGSEGV SIGBUS SIGILL SIGFPE SIGABRT SIGTERM SIGKILL nopass")
+        # Without glibc's debug information, it has no type.
+        _quietly("macro define errno (*(int *)&errno)")
+    return int(now["thread"])
+
+
 def _catch_up() -> None:
     """The machine has moved without gdb's knowledge."""
     _quietly("maintenance flush register-cache")
     _quietly("maintenance flush dcache")
-    if _several_cpus:
-        wanted = _backwalk.ask("now")["thread"]
-        _quietly("info threads")  # which finds the CPUs that have come or gone
+    if _may_have_threads:
+        wanted = _follow_process()
+        # It finds the threads that have come or gone, and lists none.
+        _quietly("with print thread-events off -- info threads 999999")
         next(one for one in gdb.selected_inferior().threads() if _id_of(one) == wanted).switch()
     # Enabling a watchpoint makes gdb read its value anew.
     for point in gdb.breakpoints():
@@ -259,6 +279,7 @@ def _load_symbols(kernel: dict[str, Any]) -> None:
         for point in enabled:
             point.enabled = False
         _quietly("with confirm off -- symbol-file")
+        _have_main_symbol_file()
         if frames := kernel["entry_frames"]:  # first, since some replace the kernel's own
             _quietly(f"with confirm off -- add-symbol-file -readnow {shlex.quote(frames)} {offset}")
         _quietly(f"with confirm off -- add-symbol-file {path} {offset}{unmoved}")
@@ -377,7 +398,7 @@ try:
     _stub = _backwalk.ask("describe")
 except front_end.CommandError as _error:
     raise gdb.GdbError(f"connect to Backwalk's stub before you source this: {_error}") from None
-_commands, _several_cpus = _stub["commands"], _stub["several_cpus"]
+_commands, _may_have_threads = _stub["commands"], _stub["may_have_threads"]
 _add_commands(_commands)
 BackwalkOverview(_commands)
 BackwalkInfoRegisters()
@@ -391,6 +412,7 @@ _quietly("set sysroot")
 if _stub["may_load_modules"]:
     _quietly("set breakpoint pending on")
 _kernel.relocate(_backwalk)
+_follow_process()
 gdb.events.new_objfile.connect(_file_loaded)
 gdb.events.stop.connect(backwalk_update_files)
 backwalk_update_files()
@@ -399,7 +421,7 @@ if _kernel.placed and (_kernel.placed["offset"] or _kernel.placed["entry_frames"
 for _name in ("break", "tbreak", "hbreak", "thbreak", "dprintf"):
     _hook(f"hook-{_name}", "python backwalk_code.use_file()")
     _hook(f"hookpost-{_name}", "python backwalk_code.use_memory()")
-_before_step = ["python backwalk_limit_breakpoints(stepping=True)"] if _several_cpus else []
+_before_step = ["python backwalk_limit_breakpoints(stepping=True)"] if _may_have_threads else []
 for _name in ("advance", "until"):
     _lines = ["python backwalk_relocate_kernel(); backwalk_code.use_file()", *_before_step]
     _hook(f"hook-{_name}", "\n".join(_lines))
@@ -413,7 +435,7 @@ if _kernel.may_move:
     gdb.events.before_prompt.connect(backwalk_relocate_kernel)
     # Before any other way to run, the stub stops at once if the symbols have to move.
     _before_continue.append("python backwalk_relocate_kernel()")
-if _several_cpus:
+if _may_have_threads:
     gdb.events.stop.connect(_forget_registers)
     gdb.events.breakpoint_created.connect(_lift_limits)
     # Their `reverse-` forms run these too.

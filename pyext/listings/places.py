@@ -2,6 +2,7 @@
 
 from ..events import EventKind
 from ..machine import Cpu, Machine
+from ..process import Thread
 from ..text.notation import code_address
 
 
@@ -21,9 +22,9 @@ def next_step(cpu: Cpu | Machine) -> str:
     return cpu.disassemble()[0].text if cpu.peek(cpu.regs.pc, 1) else "(not mapped)"
 
 
-def code_place(machine: Machine, cpu: Cpu) -> str:
+def code_place(cpu: Cpu) -> str:
     regs = cpu.regs
-    where = code_address(regs.pc, machine.name_at(regs.pc))
+    where = code_address(regs.pc, cpu.locate(regs.pc).name)
     if regs.pc != regs.rip or regs.code_bits == 16:
         where = f"{regs.cs:04x}:{regs.rip:04x} = {where}, {regs.code_bits}-bit"
     return f"{where}: {next_step(cpu)}"
@@ -32,4 +33,6 @@ def code_place(machine: Machine, cpu: Cpu) -> str:
 def place(machine: Machine, cpu: Cpu | None = None) -> str:
     """Of the running CPU by default. It names the CPU if the machine has several."""
     cpu = cpu or machine.cpus[machine.cpu]
-    return f"CPU {cpu.number}  " * (len(machine.cpus) > 1) + code_place(machine, cpu)
+    if isinstance(cpu, Thread):
+        return f"thread {cpu.tid}  {code_place(cpu)}"
+    return f"CPU {cpu.number}  " * (len(machine.cpus) > 1) + code_place(cpu)

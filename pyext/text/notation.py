@@ -80,13 +80,16 @@ def parse_steps(text: str) -> int | None:
     return None
 
 
-def parse_time(text: str, within: Marked) -> int:
-    """A count of steps, `start`, `end`, a percentage of the recording, or a bookmark."""
-    word = text.strip().lower()
+def parse_time(text: str, within: Marked, part: Bounded | None = None) -> int:
+    """A count of steps, `start`, `end`, a percentage of the recording, or a bookmark.
+
+    With `part`, the words and the percentage are of that part of the recording.
+    """
+    word, part = text.strip().lower(), part or within
     if word in ("start", "end"):
-        return within.end if word == "end" else within.start
+        return part.end if word == "end" else part.start
     if re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,18})?%", word):
-        start, end = within.start, within.end
+        start, end = part.start, part.end
         return checked_time(start + int(Fraction(word[:-1]) * (end - start) / 100), within)
     time = _number(word.removeprefix("-"))
     # A bookmark may have a name such as 4K.

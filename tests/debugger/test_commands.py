@@ -147,6 +147,8 @@ def test_addresses_may_be_typed_as_they_were_copied(debugger, moments):
 
 def test_every_command_has_help_with_an_example(debugger, calls):
     names = [command.name for command in COMMANDS if command.name not in ("help", "where")]
+    if debugger is not backwalk_gdb:  # lldb has a `process` of its own
+        names[names.index("process")] = "pid"
     asked = names if debugger is backwalk_gdb else [name.split()[0] for name in names]
     for name, text in zip(names, debugger(calls, *(f"help {n}" for n in asked)), strict=True):
         assert f"Usage: {name}" in text

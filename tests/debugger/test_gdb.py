@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 import backwalk
-from rig.command import BACKWALK, children_of, read_until, running
+from rig.command import BACKWALK, PATIENCE, children_of, read_until, running
 from rig.debugger import backwalk_gdb, plain_gdb, serving, time_in, value_in
 from rig.kernels import recorded
 
@@ -262,7 +262,10 @@ def test_ctrl_c_in_a_long_command_leaves_the_replies_in_step(linux, tmp_path, st
         db.execute("DELETE FROM facts WHERE name = 'indexed_until'")
     command = [BACKWALK, "gdb", path, "--"]
     if stub == "pipe":
-        command = ["gdb", "-ex", f"target remote | {BACKWALK} serve {path} --stdio"]
+        # On a busy host, the stub takes longer to start than gdb waits by default.
+        command = ["gdb", "-ex", f"set remotetimeout {PATIENCE}"]
+        command += ["-ex", f"target remote | {BACKWALK} serve {path} --stdio"]
+        command += ["-ex", "set remotetimeout 2"]
     with running(*command, "-nx", stderr=subprocess.STDOUT) as session:
         session.stdin.write(b"set debug remote on\nmonitor pte history 200000000\n")
         read_until(session.stdout, "Packet received: O\n")

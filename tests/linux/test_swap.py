@@ -195,3 +195,13 @@ def test_the_timeline_marks_a_swap_out_and_names_it(run, recording, tmp_path):
     assert bytes(pixel[:3]).hex() == "e6c34a"
     assert swap_words(run) in details
     assert "called by try_to_unmap_one, in pager" in details
+
+
+def test_a_process_says_that_its_page_is_swapped_out(run):
+    with backwalk.open(run.path) as without_vmlinux:
+        process = without_vmlinux.process(run.reports["pid"])
+        process.run_to("dirty_again")
+        with pytest.raises(backwalk.AddressError, match=rf"is swapped out \({swap_words(run)}\)"):
+            process.thread().read(SWAPPED, 1)
+        process.run_to("map_dirty")
+        assert process.thread().read(SWAPPED, 1) == b"\2"

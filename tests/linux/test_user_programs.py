@@ -12,12 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import backwalk
+import linux_guest
 from backwalk import StopReason, Trigger
 from backwalk.linux.layout import structs
 from backwalk.linux.program import plain_program
 from backwalk.linux.user import sysroot
 from rig import debian_guests
 from rig.crew import BAD_POINTER, ROUNDS, line_of, recorded_crew
+from rig.kernels import SOURCES, recorded_linux
 
 SYS_READ, SYS_NANOSLEEP = 0, 35
 long = pytest.mark.long
@@ -114,6 +116,7 @@ def test_sleeping_threads_have_their_registers_and_their_variables(run, process)
         told = [run.reports[f"worker{number}{what}"] for what in ("", "_sp", "_pc")]
         assert [worker.tid, worker.regs.rsp, worker.regs.pc] == told
         assert (worker.regs.xmm7, value(worker, "mine")) == (0x7700 + number, 100 + number)
+        assert [frame.function for frame in worker.backtrace()][:2] == ["await_gate", "work"]
         assert worker.state == f"in system call {SYS_READ}"
 
 
@@ -257,6 +260,35 @@ def test_files_come_from_a_sysroot_only_if_they_are_the_same_build(crew, tmp_pat
         paths = {file.name: file.path for file in recording.process("crew").life.files}
     assert paths["crew"] == root / "store" / "crew"
     assert paths["plugin.so"].read_bytes() == (beside / "plugin.so").read_bytes()
+
+
+@long
+def test_a_program_on_a_disk_needs_its_sysroot(debian, tmp_path):
+    guest, root, disk = (tmp_path / name for name in ("guest", "root", "disk"))
+    linux_guest.prepare_other(debian, SOURCES / "crew", guest)
+    subprocess.run(["cpio", "-idF", guest / "initrd.cpio", "-D", root], check=True)
+    # Far more than Linux reads ahead.
+    os.truncate(root / "lib" / "plugin.so", 16 << 20)
+    subprocess.run(["/sbin/mkfs.ext4", "-d", root, disk, "64M"], check=True)
+    drive = "-drive", f"file={disk},format=raw,if=none,id=d", "-device", "nvme,serial=d,drive=d"
+    line = "quiet cryptomgr.notests rdinit=/none root=/dev/nvme0n1 rootwait rw init=/init"
+    run = recorded_linux(guest, tmp_path / "disk.db", line, *drive)
+    with backwalk.open(run.path) as recording:
+        assert "/lib/plugin.so" in recording.process("crew").life.missing_files
+    with backwalk.open(run.path, sysroot=root) as recording:
+        process = recording.process("crew")
+        assert process.life.missing_files == []
+        assert process.run_to("plugin_run").address == run.reports["first_plugin"]
+
+
+def test_a_recording_may_start_in_the_middle_of_a_process(run, recording, process, tmp_path):
+    asleep = process.run_to("all_asleep").time
+    recording.trim(tmp_path / "late.db", asleep)
+    with backwalk.open(tmp_path / "late.db") as late:
+        found = late.process("crew")
+        assert (found.start, found.ending) == (late.start, process.ending)
+        assert [value(thread, "mine") for thread in found.threads] == [7, 100, 101]
+        assert found.run_to("plugin_run").address == run.reports["first_plugin"]
 
 
 def test_a_program_as_the_symbol_file_finds_the_process_that_crashes(crew):

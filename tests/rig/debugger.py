@@ -40,9 +40,10 @@ def plain_gdb(run, *commands, at="start", symbols=True, target=None):
     )
 
 
-def backwalk_gdb(run, *commands, at="start"):
+def backwalk_gdb(run, *commands, at="start", options=()):
     files = [run.kernel] if run.kernel else []
-    return _answers([BACKWALK, "gdb", run.path, *files, "--at", at, "--"], commands)
+    times = ["--at", at] if at else []
+    return _answers([BACKWALK, "gdb", run.path, *files, *times, *options, "--"], commands)
 
 
 def _relay(descriptor):

@@ -34,19 +34,20 @@ class Lldb:
             "BACKWALK_LLDB": str(root / f"usr/bin/lldb-{version}"),
         }
 
-    def command(self, run, at):
+    def command(self, run, at, options=()):
         settings = [word for line in _SETTINGS for word in ("-O", f"settings set {line}")]
         files = [run.kernel] if run.kernel else []
-        return [BACKWALK, "lldb", run.path, *files, "--at", at, "--", "-x", *settings]
+        times = ["--at", at] if at else []
+        return [BACKWALK, "lldb", run.path, *files, *times, *options, "--", "-x", *settings]
 
-    def __call__(self, run, *commands, at="start"):
+    def __call__(self, run, *commands, at="start", options=()):
         """Run the commands in batch mode, and return what each printed."""
         with tempfile.NamedTemporaryFile("w") as script:
             script.writelines(f"{_MARK}\n{line}\n" for line in commands)
             script.flush()
             source = f"command source --stop-on-error false --stop-on-continue false {script.name}"
             done = subprocess.run(
-                [*map(str, self.command(run, at)), "--batch", "-o", source],
+                [*map(str, self.command(run, at, options)), "--batch", "-o", source],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -23,7 +23,7 @@ def _cpus(session: Session) -> str:
         (
             f"{'*' if cpu.number == session.cpu.number else ' '} {cpu.number}",
             places.activity(machine, cpu),
-            places.code_place(machine, cpu) if cpu.present else "",
+            places.code_place(cpu) if cpu.present else "",
         )
         for cpu in machine.cpus
     ]
@@ -36,6 +36,8 @@ def _cpu(session: Session, number: str = "") -> str:
 
     CPUs count from 0. In a debugger, a CPU's thread has its number plus one.
     """
+    if number and session.process:
+        raise ArgumentError("a process's threads are selected now; `process off` ends that")
     if number:
-        session.selected = _plugged_cpu(session, number)
+        session.selected = _plugged_cpu(session, number) + 1
     return f"CPU {session.cpu.number} is selected"

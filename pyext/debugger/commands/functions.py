@@ -21,7 +21,7 @@ def _calls(session: Session, function: str, start: str = "start", end: str = "en
     """
     recording = session.recording
     first, last = parse_time(start, recording), parse_time(end, recording)
-    pid = None
+    pid = session.process.pid if session.process else None
     calls = recording.calls(function, first, last, pid)
     if not calls:
         whose = "" if pid is None else f" in process {pid}"

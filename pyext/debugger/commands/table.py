@@ -10,11 +10,13 @@ from typing import NamedTuple
 from ...errors import ArgumentError, CutOffWarning
 from ...listings import stale as stale_listings
 from ...machine import Cpu, Machine
+from ...process import ProcessReplay
 from ...recording import Recording
 from ...symbols.table import Symbols
 from ...text.notation import printable
 from ...text.tables import table
 from ..loaded_files import UserFiles
+from ..threads import CpuThreads, ProcessThreads, Threads
 
 _BITS = "present writable user accessed dirty global frame P RW US PWT PCD A D PS PAT G NX".split()
 # Parameters that take the rest of the line.
@@ -23,7 +25,8 @@ _PHRASES = ("TEXT", "NAME", "TIME")
 
 class Position(NamedTuple):
     time: int
-    cpu: int
+    thread: int
+    pid: int | None
 
 
 @dataclass
@@ -33,17 +36,38 @@ class Session:
     recording: Recording
     machine: Machine
     enter_handlers: bool = False
-    # The number of the CPU that commands work on. None is the running one.
+    # The id of the thread that commands work on. None is the running one.
     selected: int | None = None
     # The position before each command that moved the machine.
     departures: list[Position] = field(default_factory=list)
     commands: list["Command"] = field(default_factory=lambda: COMMANDS)
     # KASLR's offset as the front end has it, which its breakpoints rest on. None if it has none.
     known_offset: int | None = None
-    user_files: UserFiles | None = None
+    # The one that is being debugged, unless the whole machine is.
+    process: ProcessReplay | None = None
 
     def __post_init__(self) -> None:
         self.machine.outlive_engines()
+        self.follow(self.process)
+
+    def follow(self, process: ProcessReplay | None) -> None:
+        self.process, self.selected = process, None
+        self.threads = self.threads_in(self.machine)
+
+    def threads_in(self, machine: Machine) -> Threads:
+        if not self.process:
+            return CpuThreads(self.recording, machine)
+        process = self.process if machine is self.machine else self.process.on(machine)
+        return ProcessThreads(self.recording, machine, process)
+
+    @property
+    def user_files(self) -> UserFiles | None:
+        return self.process.life if self.process else None
+
+    @property
+    def may_have_threads(self) -> bool:
+        """Whether the machine has several CPUs, or may have processes."""
+        return self.has_several_cpus or not self.symbols or bool(self.symbols.linux_text)
 
     @property
     def symbols(self) -> Symbols | None:
@@ -62,21 +86,19 @@ class Session:
             else [0]
         )
 
-    def cpu_or_running(self, number: int | None) -> Cpu:
-        if not self.has_several_cpus:
-            return self.machine.cpus[0]
-        if number is None or number not in self.present_cpus:
-            number = self.machine.cpu
-        return self.machine.cpus[number]
+    @property
+    def thread(self) -> int:
+        """The id of the selected thread, or of the running one while that is not present."""
+        return self.threads.or_running(self.selected)
 
     @property
     def cpu(self) -> Cpu:
-        """The selected CPU, or the running one while that is not plugged in."""
-        return self.cpu_or_running(self.selected)
+        """That thread's registers and memory. In a process, it is a `Thread`."""
+        return self.threads.view(self.thread)
 
     @property
     def position(self) -> Position:
-        return Position(self.machine.time, self.cpu.number)
+        return Position(self.machine.time, self.thread, self.process.pid if self.process else None)
 
     def on_cpu(self, number: int) -> str:
         """Words to add to a sentence, which a recording of one CPU does without."""

@@ -24,18 +24,18 @@ def _where(session: Session) -> str:
 def _seek(session: Session, time: str) -> str:
     """Go to a time, to start, to end, to N% of the recording, or to a bookmark.
 
-    +N and -N go that many steps from now.
+    +N and -N go that many steps from now. In a process, start, end and N% are of its life.
     `seek undo` goes back to before the last seek, last, console or pte goto, and can be repeated.
     """
     if time.lower() in ("undo", "-"):
         if not session.departures:
             raise ArgumentError("there is no seek to undo")
         session.machine.seek(session.departures[-1].time)
-        session.selected = session.departures.pop().cpu
+        session.selected = session.departures.pop().thread
     elif (steps := parse_steps(time)) is not None:
         session.travel(session.machine.time + steps)
     else:
-        session.travel(parse_time(time, session.recording))
+        session.travel(parse_time(time, session.recording, session.threads.bounds))
     return _when(session)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from ...errors import Error
 from ...symbols.table import Symbols
 from ..launch import Launch, PrivateFolder
+from .empty_file import empty_file
 from .name_index import STOP_USING_INDEXES, index_options
 
 # People save this path in their editor's settings, so the file must not move.
@@ -14,7 +15,9 @@ GDB_SCRIPT = Path(__file__).parents[1] / "gdb_script.py"
 _PATIENCE_SECONDS = 600
 
 
-def gdb_launch(folder: PrivateFolder, symbols: Symbols | None, architecture: str) -> Launch:
+def gdb_launch(
+    folder: PrivateFolder, symbols: Symbols | None, architecture: str, has_process: bool
+) -> Launch:
     if not shutil.which("gdb"):
         raise Error("gdb is not installed; on Debian, run: sudo apt-get install gdb")
     command = ["gdb", "-q", "-iex", "set sysroot"]
@@ -25,6 +28,8 @@ def gdb_launch(folder: PrivateFolder, symbols: Symbols | None, architecture: str
         option = "--exec" if symbols.offset or symbols.is_linux_64 else "--se"
         sources = folder.link("sources", symbols.path.absolute().parent)
         command += [f"--directory={sources}", f"{option}={symbols.path}"]
+    if has_process and (not symbols or symbols.offset):
+        command.append(f"{'--symbols' if symbols else '--se'}={empty_file()}")
     command += ["-ex", f"set architecture {architecture}", "-ex", f"target remote {folder.socket}"]
     command += ["-x", str(GDB_SCRIPT)]
     if symbols and (options := index_options(folder, symbols.debug_path)):

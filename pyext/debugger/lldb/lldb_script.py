@@ -8,6 +8,8 @@ and has lldb continue. So lldb itself deals with breakpoints, their conditions a
 """
 
 import importlib.util
+import re
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -34,6 +36,8 @@ Place = dict[str, Any]
 _kernel = front_end.Kernel()
 # The modules, programs and libraries that lldb has, by their paths and offsets.
 _files: dict[tuple[str, int], lldb.SBModule] = {}
+# Has the macros for a process's thread-local variables.
+_prefix = tempfile.NamedTemporaryFile("w", prefix="backwalk-thread-locals-")  # noqa: SIM115
 
 
 class Lldb(front_end.FrontEnd):
@@ -213,8 +217,17 @@ class Lldb(front_end.FrontEnd):
             for point in enabled:
                 point.SetEnabled(True)
 
+    def _update_thread_locals(self) -> None:
+        macros = self.ask("thread-locals")["macros"]
+        if macros or _prefix.tell():
+            _prefix.truncate(_prefix.seek(0))
+            print(macros, file=_prefix, flush=True)
+            self._handle(f'settings set target.expr-prefix "{_prefix.name}"')
+
     def update_files(self, is_shown: bool = True) -> None:
         """Give lldb the modules, programs and libraries that are loaded now."""
+        if is_shown:
+            self._update_thread_locals()
         if (listed := self.ask("files shown" if is_shown else "files")["files"]) is None:
             return
         wanted = {(file["path"], file["offset"]): file["debug_path"] for file in listed}
@@ -225,7 +238,9 @@ class Lldb(front_end.FrontEnd):
             for (path, offset), debug_path in wanted.items():
                 if (path, offset) not in _files:
                     split = None if debug_path == path else debug_path
-                    module = _files[path, offset] = self._target.AddModule(path, None, None, split)
+                    # With the target's triple, which has no system, it refuses Linux's programs.
+                    module = self._target.AddModule(path, "x86_64", None, split)
+                    _files[path, offset] = module
                     self._target.SetModuleLoadAddress(module, offset)
 
 
@@ -314,6 +329,8 @@ def _add_family(debugger: lldb.SBDebugger, name: str, members: list[dict[str, st
         raise front_end.CommandError(f"usage: {' | '.join(map(front_end.usage, members))}")
 
     text = front_end.family_help(members) if members[1:] else front_end.help_text(members[0])
+    if name == "process":  # lldb has one of its own, and lets nobody replace or extend it
+        name, text = "pid", re.sub("(`|: )process", r"\1pid", text)
     _add(debugger, name, text, run)
 
 

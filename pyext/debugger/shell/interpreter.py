@@ -71,11 +71,16 @@ def _relocate_triggers(session: ShellSession) -> None:
 def _anchor_last_trigger(session: ShellSession, expression: str) -> None:
     """A trigger that was set by the name of a module's symbol moves with the module."""
     number, found = session.triggers_made, _LEADING_NAME.match(expression)
-    if not found or not session.symbols or re.fullmatch("[0-9a-fA-F]{16}", found[1]):
+    if (
+        not found
+        or not (session.symbols or session.process)
+        or re.fullmatch("[0-9a-fA-F]{16}", found[1])
+    ):
         return
     # A dot may be part of the name, as in post.cold, or lead to a member.
     for name in dict.fromkeys(found.groups()):
-        session.triggers[number] = session.machine.anchored(session.triggers[number], name)
+        holder = session.process or session.machine
+        session.triggers[number] = holder.anchored(session.triggers[number], name)
 
 
 def status(session: ShellSession) -> str:

@@ -2,11 +2,13 @@
 
 from ...errors import AddressError, ArgumentError
 from ...listings.backtraces import backtrace_listing
-from ...listings.processes import process_table
+from ...listings.processes import process_table, thread_table
 from ...listings.spaces import regions_table
 from ...machine import Cpu
+from ...process import Thread
 from ...symbols import isolation
 from ...text.notation import code_address, parse_address, parse_count, parse_size
+from ..commands import execute
 from .places import register
 from .session import ShellSession, command
 
@@ -38,9 +40,9 @@ def _regs(session: ShellSession, name: str = "") -> str:
 @command("disassemble", "[ADDR] [COUNT]", "do_exit 20", aliases="dis, disas")
 def _disassemble(session: ShellSession, address: str = "", count: str = "10") -> str:
     """Show instructions from an address, or from the next one to run."""
-    machine, cpu = session.machine, session.cpu
+    cpu = session.cpu
     found = cpu.disassemble(parse_address(address) if address else None, parse_count(count))
-    places = [code_address(one.address, machine.name_at(one.address)) + ":" for one in found]
+    places = [code_address(one.address, cpu.locate(one.address).name) + ":" for one in found]
     width = max(map(len, places), default=0)
     return "\n".join(
         f"{'=>' if one.address == cpu.regs.pc else '  '} {place:<{width}} {one.text}"
@@ -54,6 +56,8 @@ def _read(cpu: Cpu, start: int, count: int, physical: bool) -> tuple[bytes, list
         raise ArgumentError(f"a dump has 1 to {LARGEST_DUMP} bytes, not {count}")
     data = cpu.peek(start, count, True) if physical else isolation.peek(cpu, start, count)
     missing = f"{start + len(data):#x} is not {'' if physical else 'mapped to '}RAM now"
+    if isinstance(cpu, Thread) and not physical:
+        missing = cpu.why_unreadable(start + len(data)) or missing
     if not data:
         raise AddressError(missing)
     return data, [missing] * (len(data) < count)
@@ -101,10 +105,10 @@ def _words(session: ShellSession, address: str, count: str = "8", width: str = "
 @command("print", "ADDR [SIZE]", "jiffies_64", aliases="p")
 def _print(session: ShellSession, address: str, size: str = "") -> str:
     """Show the value of a register, of a sum, or of a variable of up to 8 bytes."""
-    machine, number = session.machine, parse_address(address)
+    number = parse_address(address)
     # A small number is more likely a count than the offset of a per-CPU variable.
-    is_small = session.symbols and number < session.symbols.linux_text
-    place = code_address(number, None if is_small else machine.name_at(number))
+    is_small = not session.process and session.symbols and number < session.symbols.linux_text
+    place = code_address(number, None if is_small else session.cpu.locate(number).name)
     if not size:
         return f"{place} = {number}"
     if (count := parse_size(size)) > max(_WIDTHS):
@@ -116,17 +120,34 @@ def _print(session: ShellSession, address: str, size: str = "") -> str:
 
 @command("ps")
 def _ps(session: ShellSession) -> str:
-    """List the Linux processes that live now. It needs drgn."""
+    """List the Linux processes that live now."""
     now = session.machine.time
     living = [p for p in session.recording.processes() if p.start <= now < (p.end or now + 1)]
     return process_table(living) or "no process lives now"
 
 
+@command("threads", aliases="info threads")
+def _threads(session: ShellSession) -> str:
+    """List the threads of the process that is being debugged, or else the CPUs."""
+    process = session.process
+    return thread_table(process, session.thread) if process else execute(session, "cpus")
+
+
+@command("thread", "ID", "85")
+def _thread(session: ShellSession, text: str) -> str:
+    """Select a thread of the process. Without a process, a CPU's id is its number plus one."""
+    if (thread := parse_count(text)) not in session.threads.present:
+        raise ArgumentError(f"there is no thread {thread} now; `threads` lists them")
+    session.selected = thread
+    return ""
+
+
 @command("space", "[PID]", "1")
 def _space(session: ShellSession, pid: str | None = None) -> str:
     """Show all that is mapped now, through CR3 or in a Linux process."""
-    cpu = session.cpu.number if pid is None else None
-    regions = session.recording.address_space(session.machine.time, pid=pid, cpu=cpu)
+    chosen = session.process.pid if pid is None and session.process else pid
+    cpu = session.cpu.number if chosen is None else None
+    regions = session.recording.address_space(session.machine.time, pid=chosen, cpu=cpu)
     return regions_table(regions) or "no page is mapped now"
 
 

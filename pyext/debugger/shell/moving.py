@@ -6,6 +6,7 @@ from collections.abc import Callable
 from ...engine.protocol import StopReason
 from ...errors import ArgumentError
 from ...listings.places import next_step
+from ...listings.processes import ending_text
 from ...text.notation import code_address, parse_address, parse_count, parse_size
 from ...triggers import Stop, Trigger, checked_cpu
 from .. import calls
@@ -19,9 +20,13 @@ _KINDS = {
 }
 
 
+def _placed(session: ShellSession, number: int) -> Trigger | None:
+    return (session.process or session.machine).placed(session.triggers[number])
+
+
 def _described(session: ShellSession, number: int) -> str:
-    trigger = session.machine.placed(session.triggers[number]) or session.triggers[number]
-    where = code_address(trigger.address, session.machine.name_at(trigger.address))
+    trigger = _placed(session, number) or session.triggers[number]
+    where = code_address(trigger.address, session.cpu.locate(trigger.address).name)
     size = "" if trigger.reason is StopReason.BREAKPOINT else f"{trigger.size} bytes at "
     only = "" if trigger.cpu is None else f", on CPU {trigger.cpu} only"
     return f"{_KINDS[trigger.reason]} {number}: {size}{where}{only}"
@@ -29,8 +34,8 @@ def _described(session: ShellSession, number: int) -> str:
 
 def _why(session: ShellSession, stop: Stop) -> str:
     """Nothing, if a run just reached its limit."""
-    for number, trigger in session.triggers.items():
-        one = session.machine.placed(trigger)
+    for number in session.triggers:
+        one = _placed(session, number)
         if not one or one.reason is not stop.reason or one.cpu not in (None, stop.cpu):
             continue
         if 0 <= (stop.address or 0) - one.address < one.size:
@@ -39,41 +44,49 @@ def _why(session: ShellSession, stop: Stop) -> str:
 
 
 def _edge(session: ShellSession, backwards: bool) -> tuple[int, str]:
-    time, name = (session.recording.start, "start") if backwards else (session.recording.end, "end")
+    bounds, process = session.threads.bounds, session.process
+    if process and backwards:
+        return bounds.start, f"this is the start of process {process.pid}"
+    if process:
+        return bounds.end, ending_text(process)
+    time, name = (bounds.start, "start") if backwards else (bounds.end, "end")
     return time, f"this is the {name} of the recording"
 
 
 def _one_step(session: ShellSession, backwards: bool, stop_on: int) -> str:
-    machine, triggers = session.machine, session.triggers.values()
-    session.selected = cpu = session.cpu.number
-    stop = machine.stride(backwards, triggers, stop_on, cpu, enter_handlers=session.enter_handlers)
+    triggers = session.triggers.values()
+    session.selected = thread = session.thread
+    stop = session.threads.stride(thread, backwards, triggers, stop_on, session.enter_handlers)
+    edge, at_edge = _edge(session, backwards)
     if stop.address is not None:
-        session.selected = stop.cpu
-    elif stop.reason is StopReason.LIMIT and stop.cpu != cpu:
-        return _edge(session, backwards)[1]
+        session.selected = stop.thread
+    elif stop.reason is StopReason.LIMIT and stop.thread != thread:
+        is_edge = stop.time == edge or not session.process
+        return at_edge if is_edge else f"thread {thread} {'starts' if backwards else 'ends'} here"
     return _why(session, stop)
 
 
 def _over_call(session: ShellSession, backwards: bool, stop_on: int) -> str:
-    machine, cpu = session.machine, session.cpu
+    threads, thread, cpu = session.threads, session.thread, session.cpu
+    edge, at_edge = _edge(session, backwards)
     if backwards:
-        calls.back_over_call(machine, cpu.number, stop_on)
-        if machine.time == session.recording.start and machine.cpu != cpu.number:
-            return _edge(session, backwards)[1]
+        calls.back_over_call(threads, thread, stop_on)
+        if session.machine.time == edge and threads.running != thread:
+            return at_edge
         session.selected = None
         return "interrupted" if select.select([stop_on], [], [], 0)[0] else ""
     if "call" not in next_step(cpu).split():
         return _one_step(session, False, stop_on)
     caller, [call] = cpu.regs, cpu.disassemble()
     returned = Trigger(StopReason.BREAKPOINT, call.address + len(call.code))
-    session.selected = None  # the task may return on another CPU
     while True:
-        stop = machine.run(session.recording.end, [returned, *session.triggers.values()], stop_on)
+        stop = threads.run(edge, [returned, *session.triggers.values()], stop_on)
+        session.selected = None  # the task may return on another CPU
         # A deeper call of the same function, or another task, passes the same address.
-        if machine.regs.pc == returned.address and machine.regs.rsp == caller.rsp:
+        if (session.cpu.regs.pc, session.cpu.regs.rsp) == (returned.address, caller.rsp):
             return ""
         if stop.reason is StopReason.LIMIT:
-            return "the call does not return in the recording"
+            return at_edge if session.process else "the call does not return in the recording"
         if why := _why(session, stop):
             return why
 
@@ -125,10 +138,12 @@ def _reverse_next(session: ShellSession, count: str = "1") -> str:
 def _run(session: ShellSession, backwards: bool) -> str:
     edge, at_edge = _edge(session, backwards)
     departure = session.position
+    if session.machine.time < edge if backwards else session.machine.time > edge:
+        return at_edge  # of a process, which `seek` has left behind
     with interruption() as stop_on:
-        stop = session.machine.run(edge, session.triggers.values(), stop_on)
+        stop = session.threads.run(edge, session.triggers.values(), stop_on)
     session.departures.append(departure)
-    session.selected = None
+    session.selected = stop.thread if session.process else None
     return _why(session, stop) or at_edge
 
 

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...errors import AddressError, ArgumentError
+from ...errors import ArgumentError
 from ...linux.program import import_drgn
 from ...machine import Cpu, Machine
+from ...process import Thread
 from ...symbols import isolation
 from ...symbols.table import Symbol
 from ...text.notation import parse_address
@@ -58,8 +59,7 @@ def _member(machine: Machine, cpu: Cpu, stars: str, name: str, accessors: str) -
 def _pointed_to(cpu: Cpu, address: int) -> Place:
     size = 8 if cpu.regs.code_bits == 64 else 4
     pointer = isolation.peek(cpu, address, size)
-    if len(pointer) < size:
-        raise AddressError(f"{address:#x} is not mapped to RAM at time {cpu.time}")
+    pointer = pointer if len(pointer) == size else cpu.read(address, size)  # which says why not
     return Place(int.from_bytes(pointer, "little"), size)
 
 
@@ -76,6 +76,12 @@ def _term(machine: Machine, cpu: Cpu, text: str, note: Callable[[str], None]) ->
     number = None
     with suppress(ArgumentError):
         number = parse_address(text)
+    if not text[:1].isdigit() and isinstance(cpu, Thread):
+        with suppress(ArgumentError):
+            if not (own := cpu.symbol(text)).address >> 63:
+                if number is not None:
+                    note(f"{text} is the symbol of that name; for hex write 0x{text}")
+                return Place(own.address, own.size)
     if not text[:1].isdigit() and (linked := _in_symbol_file(machine, text)):
         if number is not None:
             note(f"{text} is the symbol of that name; for hex write 0x{text}")
@@ -95,7 +101,7 @@ def _term(machine: Machine, cpu: Cpu, text: str, note: Callable[[str], None]) ->
     if text.startswith("*"):
         return _pointed_to(cpu, _term(machine, cpu, text[1:], note).address)
     if re.fullmatch(r"[A-Za-z_][\w.]*", text):
-        in_module = machine.symbol(text)
+        in_module = cpu.symbol(text)
         return Place(in_module.address, in_module.size)
     return Place(parse_address(text))  # which fails, and says what an address is
 

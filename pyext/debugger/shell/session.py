@@ -11,7 +11,7 @@ from ..commands import Command, Session
 
 OWN_COMMANDS: list[Command] = []
 # Other names for commands, as fingers that know gdb type them.
-ALIASES = {"stale": "tlb stale", "info threads": "cpus", "info cpus": "cpus"}
+ALIASES = {"stale": "tlb stale", "info cpus": "cpus"}
 
 
 @dataclass

@@ -32,11 +32,16 @@ class Ending:
     status: int | None
     signal: int | None
 
+    @property
+    def signal_name(self) -> str | None:
+        """Such as "SIGSEGV", or None if the process exits."""
+        names = {one.value: one.name for one in signal.Signals}
+        return names.get(self.signal, f"signal {self.signal}") if self.signal else None
+
     def __str__(self) -> str:
         if self.signal is None:
             return f"exits with status {self.status}"
-        names = {one.value: one.name for one in signal.Signals}
-        return f"is killed by {names.get(self.signal, f'signal {self.signal}')}"
+        return f"is killed by {self.signal_name}"
 
 
 def _find(lifeline: Lifeline, tasks: Tasks, machine: Movable) -> Ending | None:

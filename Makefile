@@ -100,6 +100,7 @@ soak: linux
 bench-kvm: linux
 	$(BIN)/python bench/under_kvm.py
 	$(BIN)/python bench/pauses.py --kvm --rounds 1
+	$(BIN)/python bench/kvm_seeks.py
 
 clean:
 	rm -rf .venv build *.egg-info

@@ -253,8 +253,8 @@ def test_spinning_cpus_are_forced_out_and_keep_their_own_state(amd):
 
 
 def test_waypoints_hold_every_cpu(amd, tmp_path):
-    run = Run(amd["firmware"].path.with_name("three.db"), None, "")
-    check_routes(spaced_copy(run, tmp_path, 20_000))
+    run = Run(amd["firmware"].path.with_name("rivals.db"), None, "")
+    check_routes(spaced_copy(run, tmp_path, 300_000))
 
 
 def test_waypoints_follow_a_search_for_a_mark_that_goes_back(amd, tmp_path, monkeypatch):

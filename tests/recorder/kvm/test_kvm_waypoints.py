@@ -1,5 +1,6 @@
 """Seeks and searches in intervals that are far longer than a replay should be."""
 
+import json
 import random
 import shutil
 import sqlite3
@@ -7,15 +8,19 @@ from contextlib import closing
 from itertools import pairwise
 
 import pytest
+import zstandard
 
 import backwalk as api
 from backwalk.engine.client import Engine
 from backwalk.engine.protocol import StopReason
+from backwalk.jobs.cluster import parcels
 from backwalk.navigation.cursor import Cursor
 from backwalk.recorder import timing
 from backwalk.store import Store, waypoints
 from rig.command import backwalk, output_of
 from rig.fast_host import join_intervals
+from rig.fuzzer import other_bytes
+from rig.kept import FOLDER, answers_of, unpacked
 from rig.kernels import Run, compiled, small_machine
 from rig.kvm import record_line
 from rig.lab import lab_output
@@ -129,6 +134,26 @@ def test_a_trimmed_copy_keeps_the_waypoints_of_its_span(timed, tmp_path):
     check_routes(path, timed)
 
 
+def test_a_parcel_for_a_cluster_has_the_waypoints(cursor, tmp_path):
+    def seek_to_the_end(engine):
+        return engine.digest(time), engine.steps_replayed() < STEPS + 10
+
+    time = cursor.store.end - 1
+    parcel = parcels.pack(cursor.store, cursor.store.intervals)
+    assert parcels.run_on(parcel, tmp_path, seek_to_the_end) == (cursor.engine.digest(time), True)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_waypoint_at_every_step_leaves_a_kept_recording_its_digests(tmp_path, version):
+    path = unpacked("kvm", tmp_path, version)
+    change(path, "INSERT INTO facts VALUES ('waypoint_steps', 1)")
+    kept = json.loads((FOLDER / f"format-{version}-kvm.json").read_text())
+    assert answers_of(path) == kept
+    with closing(Store(path)) as store:
+        assert len(waypoint_times(store.path)) > store.end / 2
+    assert output_of("verify", path).startswith("ok")
+
+
 DAMAGE = {
     "time": "UPDATE waypoints SET time = time + 1 WHERE time = {time}",
     "steps": "UPDATE waypoints SET steps = steps + 1 WHERE time = {time}",
@@ -176,6 +201,26 @@ def test_a_list_of_pages_outside_ram_is_damage(timed, tmp_path):
         machine.seek(STEPS // 2)
         with pytest.raises(api.DamageError, match="waypoint"):
             machine.seek(2 * STEPS)
+
+
+def test_forged_waypoints_never_crash_the_engine(timed, tmp_path):
+    path, time = shutil.copy(timed, tmp_path / "forged.db"), waypoint_times(timed)[5]
+    rng, refused = random.Random(1), 0
+    with closing(Engine(path)) as engine, closing(sqlite3.connect(path)) as db:
+        for column in ("cpu", "tlb", "memory_map", "pages") * 25:
+            [(sound,)] = db.execute(f"SELECT {column} FROM waypoints WHERE time = ?", [time])
+            update = f"UPDATE waypoints SET {column} = ? WHERE time = {time}"
+            with db:
+                db.execute(update, [pack(other_bytes(rng, zstandard.decompress(sound)))])
+            engine.keep_snapshots(True)  # which drops those that it has
+            engine.seek(0)
+            try:
+                engine.digest(time + 100)
+            except api.ReplayError:
+                refused += 1
+            with db:
+                db.execute(update, [sound])
+    assert refused > 10
 
 
 def test_lost_waypoints_hide_no_hit(timed, tmp_path):

@@ -58,3 +58,28 @@ def test_history_leaps_over_system_calls_that_have_returned(crew, rec):
     still_open = [call for call in inside if call.end is None and call.time >= nap.time]
     assert [call.entrance for call in still_open[:2]] == [Entrance.CALL, Entrance.SYSTEM_CALL]
     assert (still_open[0].function, still_open[-1].function) == ("nap", "hrtimer_nanosleep")
+
+
+@pytest.mark.long
+def test_inlined_copies_are_named_in_a_large_file(rec):
+    with pytest.raises(backwalk.ArgumentError, match="list_add has no calls, since it is inlined"):
+        rec.calls("list_add")
+    # A few source files have a real copy of it, and the others have it inlined.
+    with pytest.warns(backwalk.SymbolWarning, match="inlined copies of kmalloc_array"):
+        rec.calls("kmalloc_array", rec.end)
+
+
+@pytest.mark.long
+def test_calls_are_where_breakpoints_hit(crew, rec):
+    [first, *_, last] = rec.calls("tally", pid=crew.reports["pid"])
+    calls = rec.calls("schedule", first.time, last.time)
+    with rec.replay() as machine:
+        machine.seek(first.time)
+        hits = []
+        while machine.run_to("schedule") and machine.time < last.time:
+            hits.append((machine.time, machine.cpu, machine.regs.rsp))
+        assert [(call.time, call.cpu) for call in calls] == [hit[:2] for hit in hits] != []
+        for call, (_time, _cpu, stack) in zip(calls, hits, strict=True):
+            if call.end is not None:
+                machine.seek(call.end)
+                assert (machine.regs.pc, machine.regs.rsp) == (call.return_address, stack + 8)

@@ -5,7 +5,7 @@ import re
 import struct
 import zlib
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
@@ -13,13 +13,14 @@ from pathlib import Path
 
 from ...errors import ArgumentError
 from ..elf_files import opened_elf
-from .entries import Bytes, Entry, Unit, leb128, number_at
+from .entries import Abbreviation, Bytes, Entry, Unit, leb128, number_at
 from .lists import code_of
 
 _PREFIX = ".debug_"
 # In a larger file, the search for inlined copies looks into only some units.
 _SMALL_FILE = 1 << 22
-_MOST_UNITS_SEARCHED = 8
+_MOST_UNITS_SEARCHED = 4
+_MOST_MENTIONS = 300
 
 
 def _sections_of(path: Path) -> dict[str, Bytes]:
@@ -50,6 +51,12 @@ def _parts(section: Bytes) -> Iterator[tuple[int, int, int]]:
         )
         yield at, head, at + head + length
         at += head + length
+
+
+def _abbreviations_before(unit: Unit, offset: int) -> Iterator[Abbreviation]:
+    """Those of the entries whose first attribute may be at an offset."""
+    codes = (leb128(unit.data, offset - size)[0] for size in (1, 2))
+    return filter(None, map(unit.abbreviations.get, codes))
 
 
 class DebugInfo:
@@ -132,34 +139,37 @@ class DebugInfo:
                 return found
         return None
 
-    def _units_naming(self, name: str) -> Iterator[int]:
-        """A name can be the tail of a longer one."""
+    def _mentions(self, name: str) -> Iterator[int]:
+        """The offsets in .debug_info that may refer to a name, which can be another one's tail."""
         for text in re.finditer(re.escape(name.encode() + b"\0"), self._sections.get("str", b"")):
             reference = re.escape(text.start().to_bytes(4, "little"))
-            for found in re.finditer(reference, self._sections["info"]):
-                yield self._unit_starts[bisect_right(self._unit_starts, found.start()) - 1]
+            yield from (found.start() for found in re.finditer(reference, self._sections["info"]))
+
+    def _units_inlining(self, name: str) -> Iterator[int]:
+        for offset in islice(self._mentions(name), _MOST_MENTIONS):
+            unit = self._unit_holding(offset)
+            for one in _abbreviations_before(unit, offset - unit.start):
+                if any(attribute[0] == "inline" for attribute in one.attributes):
+                    yield unit.start
 
     def _hosts_in(self, start: int, name: str) -> Iterator[str]:
         unit, functions = self._unit(start), self._functions_of(start)
-        codes = [
-            code
-            for code, one in unit.abbreviations.items()
-            if one.tag == "inlined_subroutine" and one.attributes[0][0] == "abstract_origin"
-        ]
         for origin in functions:
             if "inline" not in origin or origin.inherited("name") != name:
                 continue
             for found in re.finditer(re.escape(origin.offset.to_bytes(4, "little")), unit.data):
-                if any(leb128(unit.data, found.start() - n)[0] in codes for n in (1, 2)):
+                before = _abbreviations_before(unit, found.start())
+                if any(one.tag == "inlined_subroutine" for one in before):
                     index = bisect_right(functions, found.start(), key=lambda one: one.offset) - 1
                     yield functions[index].inherited("name") or "?"
 
-    def inlining_functions(self, name: str, copies: Iterable[Entry]) -> list[str]:
+    def inlining_functions(self, name: str, copies: Sequence[Entry]) -> list[str]:
         """Those that have a function inlined. In a large file, these may be only some of them."""
         if len(self._sections.get("info", b"")) <= _SMALL_FILE:
             units = self._unit_starts
         else:
-            units = [copy.unit.start for copy in copies] or list(
-                islice(self._units_naming(name), _MOST_UNITS_SEARCHED)
-            )
+            units = [copy.unit.start for copy in copies]
+            # A static function may come from a header.
+            if not any(copy.inherited("external") for copy in copies):
+                units += islice(self._units_inlining(name), _MOST_UNITS_SEARCHED)
         return sorted({host for start in set(units) for host in self._hosts_in(start, name)})

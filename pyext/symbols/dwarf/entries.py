@@ -49,7 +49,7 @@ def _text_at(strings: Bytes, at: int) -> str:
     return bytes(found[0]).decode(errors="replace") if found else ""
 
 
-class _Abbreviation(NamedTuple):
+class Abbreviation(NamedTuple):
     tag: str
     has_children: bool
     # The name, the form and any implicit value of each.
@@ -89,7 +89,7 @@ class Unit:
             self._sizes["ref_addr"] = self.address_size
 
     @cached_property
-    def abbreviations(self) -> dict[int, _Abbreviation]:
+    def abbreviations(self) -> dict[int, Abbreviation]:
         table, found = self.sections["abbrev"], {}
         code, at = leb128(table, self._table)
         while code:
@@ -109,7 +109,7 @@ class Unit:
                 size = (
                     size + self._sizes[form] if size is not None and form in self._sizes else None
                 )
-            found[code] = _Abbreviation(
+            found[code] = Abbreviation(
                 _TAGS.get(tag, ""), has_children, attributes, size, before_sibling
             )
             code, at = leb128(table, at + 2)

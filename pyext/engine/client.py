@@ -403,9 +403,10 @@ class Engine:
         """Take a hook's readings at its entry, or just after an open call has `returned`."""
         return CallParts(*_sections(self._ask(Request.READ_CALL, time, records=hook + returned)))
 
-    def transfers(self, span: range, most: int, slot: int = 0) -> list[Transfer]:
+    def transfers(self, span: range, most: int, slot: int = 0, ignored_jumps: Iterable[tuple[int, int]] = ()) -> list[Transfer]:
         """The last `most` in a span, or of those that use one place on a stack."""
-        reply = self._ask(Request.TRANSFERS, span.start, span.stop, most, slot)
+        records = _pack(protocol.JUMP_ENDS, sorted(ignored_jumps))
+        reply = self._ask(Request.TRANSFERS, span.start, span.stop, most, slot, records=records)
         return list(map(Transfer._make, protocol.TRANSFER.iter_unpack(reply)))
 
     # Making parts of a file. See replay/engine/passes/timing/ and cuts/.

@@ -100,7 +100,7 @@ class Request(Enum):
 
     CALLS = "at until most"  # then a HOOK_LIST, its hooks and their readings
     READ_CALL = "at"  # then the same, and perhaps an OPEN_CALL
-    TRANSFERS = "at until most slot"
+    TRANSFERS = "at until most slot"  # then rows of JUMP_ENDS
 
     TIME_INTERVAL = "interval waypoint_steps"
     CUT_CHECKPOINT = "at"
@@ -203,6 +203,7 @@ CALL_NOTES = Row("BwCallNotes", "return_address depth")
 OPEN_CALL = Row("BwOpenCall", "slot space time hook cpu notes_size")
 FIRST_USE_OF_SLOT = Row("BwFirstUseOfSlot", "slot space time target rax rdx")
 DOUBTFUL_ENTRY = Row("BwDoubtfulEntry", "slot space time hook")
+JUMP_ENDS = Row("BwJumpEnds", "after target")
 TRANSFER = Row("BwTransfer", "time slot space after target kind:I cpu:I")
 
 # The timing of a recording made under KVM.

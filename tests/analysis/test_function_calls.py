@@ -245,6 +245,11 @@ def test_history_has_a_call_that_never_returns(rec, found):
     assert [call.end is None for call in calls] == [False, True, False, True, True]
 
 
+def test_history_looks_past_a_long_loop(rec):
+    [spin] = rec.calls("spin")
+    assert outline(tree_at(rec, spin.end, 2)) == [(0, "finish"), (0, "spin")]
+
+
 def test_history_shows_only_the_handler_that_is_running(rec, found):
     [touch] = found["touch"]
     inside = tree_at(rec, touch.time + 1000, 5)

@@ -135,6 +135,11 @@ __asm__(".text; .globl touch; .type touch, @function; touch:"
         "movl $1, 0x40000000; ret; .size touch, . - touch");
 void touch(void);
 
+/* Unlike a compiler's loop, it has a jump that could be a tail call. */
+__asm__(".text; .globl spin; .type spin, @function; spin: mov $100000, %eax;"
+        "1: dec %eax; jz 2f; jmp 1b; 2: ret; .size spin, . - spin");
+void spin(void);
+
 WHOLE void linger(unsigned steps)
 {
     while (steps--) {
@@ -263,5 +268,6 @@ __attribute__((force_align_arg_pointer)) void guest_main(void)
     attempt(stay, 2);
     take_turns();
     finish();
+    spin();
     sink = 0;
 }

@@ -25,6 +25,8 @@ class Trail:
         # All transfers of a span.
         self._span = range(0)
         self._transfers: list[Transfer] = []
+        # The two ends of each jump that is known to be no call. A spinning thread makes millions.
+        self.plain_jumps: set[tuple[int, int]] = set()
 
     def _interval_before(self, time: int) -> range:
         return range(self._store.span_of(self._store.interval_at(time - 1)).start, time)
@@ -39,11 +41,13 @@ class Trail:
         while time > limit:
             if time - 1 not in self._span:
                 span = self._interval_before(time)
-                self._transfers = self._engine.transfers(span, _AT_ONCE)
+                self._transfers = self._engine.transfers(span, _AT_ONCE, 0, self.plain_jumps)
                 is_cut = len(self._transfers) == _AT_ONCE
                 self._span = range(self._transfers[0].time if is_cut else span.start, time)
-            if found := next((one for one in self._held_before(time) if one.cpu == cpu), None):
-                return found
+            for one in self._held_before(time):
+                is_plain = (one.after, one.target) in self.plain_jumps
+                if one.cpu == cpu and not (is_plain and one.kind == TransferKind.JUMP):
+                    return one
             time = self._span.start
         return None
 

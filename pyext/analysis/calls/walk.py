@@ -18,8 +18,9 @@ _SAME_STACK = 1 << 20
 _ABANDONED_WITHIN = 1 << 16
 # Past so many transfers, such a call counts as another thread's.
 _MOST_LOOKED_AHEAD = 4096
-# A thread that only loops makes jumps without end. The walk stops after so many with no call.
-_MOST_FRUITLESS = 1 << 19
+# A thread that only spins is interrupted without end. The walk stops after so many transfers with
+# no call.
+_MOST_FRUITLESS = 1 << 12
 _ENTRANCES = {
     TransferKind.CALL: Entrance.CALL,
     TransferKind.JUMP: Entrance.TAIL_CALL,
@@ -73,6 +74,8 @@ class Walk:
             entrance = _ENTRANCES[TransferKind(transfer.kind)]
             place = last.time + 1, last.cpu, last.target, transfer.after, transfer.slot
             self._found.append(Arrival(*place, entrance, end, is_abandoned))
+        elif role is False and last is transfer:
+            self._trail.plain_jumps.add((transfer.after, transfer.target))
 
     def _leap_to_call(self, stranger: Transfer) -> Transfer | None:
         """Calls that were found just below the stranger's slot are its thread's too."""

@@ -17,6 +17,8 @@
 static BwTransfer *ring;
 static size_t room, count;
 static uint64_t wanted_slot;
+static const BwJumpEnds *ignored_jumps;
+static size_t ignored_jump_count;
 /* What is known of a transfer before its step. */
 static BwTransfer begun;
 
@@ -70,6 +72,27 @@ static BwTransfer delivered(const BwDelivery *delivery)
                         .kind = BW_TRANSFER_INTERRUPT};
 }
 
+static int by_ends(const void *first, const void *second)
+{
+    const BwJumpEnds *one = first, *other = second;
+
+    if (one->after != other->after) {
+        return one->after < other->after ? -1 : 1;
+    }
+    return (one->target > other->target) - (one->target < other->target);
+}
+
+static bool is_wanted(const BwTransfer *transfer)
+{
+    BwJumpEnds ends = {transfer->after, transfer->target};
+
+    if (transfer->kind != BW_TRANSFER_JUMP) {
+        return !wanted_slot || transfer->slot == wanted_slot;
+    }
+    return !wanted_slot &&
+           !bsearch(&ends, ignored_jumps, ignored_jump_count, sizeof(ends), by_ends);
+}
+
 static void after_steps(uint64_t start)
 {
     uint64_t step = bw_now() - 1;
@@ -88,7 +111,7 @@ static void after_steps(uint64_t start)
     }
     transfer.target = bw_linear(bw_env->eip);
     transfer.cpu = bw_vcpu->number;
-    if (!wanted_slot || (transfer.slot == wanted_slot && transfer.kind != BW_TRANSFER_JUMP)) {
+    if (is_wanted(&transfer)) {
         ring[count++ % room] = transfer;
     }
 }
@@ -98,7 +121,7 @@ static void stop(void *opaque G_GNUC_UNUSED)
     g_clear_pointer(&ring, g_free);
 }
 
-void bw_list_transfers(uint64_t until, size_t most, uint64_t slot, GByteArray *out)
+void bw_list_transfers(uint64_t until, size_t most, uint64_t slot, const BwJumpEnds *ignored, size_t ignored_count, GByteArray *out)
 {
     static const BwProbes probes = {.add = add_probe};
     static const BwObserver observer = {.after_steps = after_steps, .probes = &probes};
@@ -108,6 +131,8 @@ void bw_list_transfers(uint64_t until, size_t most, uint64_t slot, GByteArray *o
     room = most;
     count = 0;
     wanted_slot = slot;
+    ignored_jumps = ignored;
+    ignored_jump_count = ignored_count;
     begun.time = UINT64_MAX;
     bw_player_observe(&observer, until);
     for (size_t i = count - MIN(count, room); i < count; i++) {

@@ -16,6 +16,13 @@ typedef struct BwTransfer {
     uint32_t kind, cpu;
 } BwTransfer;
 
-/* Replays from now until a time, and appends the last `most`. A `slot` other than 0 selects some.
+typedef struct BwJumpEnds {
+    uint64_t after, target;
+} BwJumpEnds;
+
+/*
+ * Replays from now until a time, and appends the last `most`. A `slot` other than 0 selects those
+ * that use it. The `ignored` jumps, which are sorted, are left out.
  */
-void bw_list_transfers(uint64_t until, size_t most, uint64_t slot, GByteArray *out);
+void bw_list_transfers(uint64_t until, size_t most, uint64_t slot, const BwJumpEnds *ignored,
+                       size_t ignored_count, GByteArray *out);

@@ -403,7 +403,9 @@ class Engine:
         """Take a hook's readings at its entry, or just after an open call has `returned`."""
         return CallParts(*_sections(self._ask(Request.READ_CALL, time, records=hook + returned)))
 
-    def transfers(self, span: range, most: int, slot: int = 0, ignored_jumps: Iterable[tuple[int, int]] = ()) -> list[Transfer]:
+    def transfers(
+        self, span: range, most: int, slot: int = 0, ignored_jumps: Iterable[tuple[int, int]] = ()
+    ) -> list[Transfer]:
         """The last `most` in a span, or of those that use one place on a stack."""
         records = _pack(protocol.JUMP_ENDS, sorted(ignored_jumps))
         reply = self._ask(Request.TRANSFERS, span.start, span.stop, most, slot, records=records)

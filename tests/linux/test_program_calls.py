@@ -1,9 +1,12 @@
 """`calls` and `history` in a threaded PIE program, on two CPUs and under page-table isolation."""
 
+import re
+
 import pytest
 
 import backwalk
 from backwalk import Entrance
+from rig import command
 from rig.crew import ROUNDS
 
 
@@ -83,3 +86,23 @@ def test_calls_are_where_breakpoints_hit(crew, rec):
             if call.end is not None:
                 machine.seek(call.end)
                 assert (machine.regs.pc, machine.regs.rsp) == (call.return_address, stack + 8)
+
+
+def test_a_sleeping_thread_has_its_own_history(crew, rec):
+    pid, tid = crew.reports["pid"], crew.reports["worker1"]
+    [moment] = rec.calls("all_asleep", pid=pid)
+    with rec.replay() as machine:
+        machine.seek(moment.time)
+        [thread] = (one for one in rec.process(pid, machine).threads if one.tid == tid)
+        history = thread.history(600)
+    assert {call.tid for call in history[-20:]} == {tid}
+    still_open = [call.function for call in history if call.end is None]
+    assert "pipe_read" in still_open
+    assert still_open[-1] == "__switch_to_asm"
+
+
+@pytest.mark.long
+def test_the_shell_keeps_to_the_chosen_process(crew):
+    typed = f"process {crew.reports['pid']}\ncalls visit"
+    output = command.backwalk("shell", crew.path, crew.kernel, typed=typed).stdout
+    assert re.findall(r"have_children\+\w+ +visit\(visitor=(\d)\)", output) == ["1", "5"]

@@ -18,9 +18,8 @@ _SAME_STACK = 1 << 20
 _ABANDONED_WITHIN = 1 << 16
 # Past so many transfers, such a call counts as another thread's.
 _MOST_LOOKED_AHEAD = 4096
-# A thread that only spins is interrupted without end. The walk stops after so many transfers with
-# no call.
-_MOST_FRUITLESS = 1 << 12
+# The walk stops when it has passed so many transfers, or so many handlers, with no call among them.
+_MOST_FRUITLESS, _MOST_HANDLERS = 1 << 17, 1 << 12
 _ENTRANCES = {
     TransferKind.CALL: Entrance.CALL,
     TransferKind.JUMP: Entrance.TAIL_CALL,
@@ -193,14 +192,18 @@ class Walk:
 
     def last(self, count: int, time: int, cpu: int) -> list[Arrival]:
         """Oldest first."""
-        fruitless = 0
-        while len(self._found) < count and fruitless < _MOST_FRUITLESS:
+        fruitless = handlers = 0
+        while (
+            len(self._found) < count and fruitless < _MOST_FRUITLESS and handlers < _MOST_HANDLERS
+        ):
             known = len(self._found)
-            transfer = self._trail.previous(time, cpu)
-            if not (transfer := transfer and self._pass(transfer)):
+            later = self._trail.previous(time, cpu)
+            if not later or not (transfer := self._pass(later)):
                 break
             time, cpu = transfer.time, transfer.cpu
-            fruitless = fruitless + 1 if len(self._found) == known else 0
+            fruitless, handlers = fruitless + 1, handlers + (later.kind == TransferKind.RESUME)
+            if len(self._found) != known:
+                fruitless = handlers = 0
         arrivals = self._found[::-1]
         self._set_depths(arrivals)
         return arrivals

@@ -329,7 +329,8 @@ static void on_transfers(const BwTransfersRequest *request)
 {
     uint64_t most = bw_checked_up_to(request->most, 1 << 24);
 
-    bw_list_transfers(bw_checked_time(request->until), MAX(most, 1), request->slot, RECORDS(BwJumpEnds), reply);
+    bw_list_transfers(bw_checked_time(request->until), MAX(most, 1), request->slot,
+                      RECORDS(BwJumpEnds), reply);
 }
 
 static void on_time_interval(const BwTimeIntervalRequest *request)

@@ -121,7 +121,8 @@ static void stop(void *opaque G_GNUC_UNUSED)
     g_clear_pointer(&ring, g_free);
 }
 
-void bw_list_transfers(uint64_t until, size_t most, uint64_t slot, const BwJumpEnds *ignored, size_t ignored_count, GByteArray *out)
+void bw_list_transfers(uint64_t until, size_t most, uint64_t slot, const BwJumpEnds *ignored,
+                       size_t ignored_count, GByteArray *out)
 {
     static const BwProbes probes = {.add = add_probe};
     static const BwObserver observer = {.after_steps = after_steps, .probes = &probes};

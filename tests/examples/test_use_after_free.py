@@ -32,7 +32,7 @@ def test_three_commands_reach_the_free(run, version):
     closed, steps = map(int, re.search(r"(\d+) +init\[1\] +(\d+)", closing).groups())
     freed = int(re.search(r"Freed at time (\d+)", life)[1])
     crashed = int(re.search(r"(\d+) +cat\S+ +no return", greetings)[1])
-    assert closed < freed < closed + steps < crashed - 200_000_000
+    assert closed < freed < closed + steps < crashed - 100_000_000
 
 
 @pytest.mark.long

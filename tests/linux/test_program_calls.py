@@ -94,7 +94,7 @@ def test_a_sleeping_thread_has_its_own_history(crew, rec):
     with rec.replay() as machine:
         machine.seek(moment.time)
         [thread] = (one for one in rec.process(pid, machine).threads if one.tid == tid)
-        history = thread.history(600)
+        history = thread.history(1500)
     assert {call.tid for call in history[-20:]} == {tid}
     still_open = [call.function for call in history if call.end is None]
     assert "pipe_read" in still_open

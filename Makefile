@@ -84,6 +84,7 @@ bench: linux
 	$(BIN)/python bench/forensics.py
 	$(BIN)/python bench/debugging.py
 	$(BIN)/python bench/functions.py
+	$(BIN)/python bench/dataflow.py
 	$(BIN)/python bench/tracing.py
 	$(BIN)/python bench/cluster.py
 	$(BIN)/python bench/live.py

@@ -148,6 +148,8 @@ class FrontEnd(ABC):
         if not _REGISTER.fullmatch(text):
             value = self._value(text)
             if not value.in_register:
+                if value.address is None and not text.startswith(("0x", "&")):
+                    self.show(f"note: this follows the memory at the address {value.number:#x}")
                 return self._lvalue(text, value)
             if not (register := self.register_of(text)):
                 raise CommandError(f"{text} is neither in memory nor in one register here")

@@ -70,3 +70,11 @@ def test_shell(journeys, expected):
         assert "read from a device at physical address 0xa0000" in answer
         assert re.search(r"Bytes 2-3 \(0x\w+\) were read from port 0x21", answer)
         assert "Bytes 4-7 (0x554d4551) were written by DMA" in answer
+        answer = typed("dataflow saved")
+        assert len(times_in(answer)) == 4
+        assert "(saved and restored 498 more times)" in answer
+        seek, going_on = re.search(r"latest 1000 hops. To go on: (.*), then (.*)", answer).groups()
+        typed(seek)
+        answer = typed(going_on)
+        assert "(saved and restored 9 more times)" in answer
+        assert "The value (0x3) was made with no inputs" in answer

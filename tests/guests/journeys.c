@@ -9,7 +9,7 @@ struct pair {
     int low, high;
 };
 
-volatile long total, kept, from_device, largest, faulted, taken, pair_out[2], by_reset;
+volatile long total, kept, from_device, largest, faulted, taken, pair_out[2], by_reset, saved;
 volatile struct pair split;
 long pair_in[2] __attribute__((aligned(16))), spare_stack[512];
 /* No two of its bytes are equal, and none is 0. */
@@ -42,6 +42,14 @@ static void old_registers(void)
         AT_LABEL(old_stored) "movq %%xmm9, pair_out\n"
         AT_LABEL(largest_stored) "mov %%r13, largest",
         "rcx", "r13");
+}
+
+static void round_trips(void)
+{
+    ASM("mov $3, %%ebx; mov $510, %%ecx\n"
+        "1: push %%rbx; pop %%rbx; loop 1b\n"
+        "mov %%rbx, saved",
+        "rbx", "rcx");
 }
 
 static void devices(void)
@@ -173,6 +181,7 @@ void guest_main(void)
     split.low = total;
     split.high = 9;
     old_registers();
+    round_trips();
     devices();
     transfers();
     pairs();

@@ -1,9 +1,14 @@
 """Data flow in Debian's kernel and in programs, where the guests' sources say what to expect."""
 
+import random
+import subprocess
+
 import pytest
 
 import backwalk
+from rig import debian_guests
 from rig.crew import BAD_POINTER, line_of
+from rig.kernels import SOURCES, recorded_linux, symbols_of
 
 
 @pytest.fixture(scope="module")
@@ -73,3 +78,28 @@ def test_a_string_of_the_shell_is_followed_to_the_dma_of_the_initrd(linux_smp):
         assert any("copy_user" in name for name in functions(hops))
         machine.seek(hops[-1].time + 1)
         assert machine.read_phys(hops[-1].target.paddr - 5, 16) == b"echo c >/proc/sy"
+
+
+@pytest.mark.long
+def test_disk_data_is_followed_from_one_cpu_to_the_other(tmp_path):
+    linux, program, disk = debian_guests.kernel(), tmp_path / "piped", tmp_path / "disk"
+    sources = SOURCES / "piped"
+    subprocess.run(["cc", "-static", sources / "piped.c", "-o", program], check=True)
+    disk.write_bytes(data := random.Random(0).randbytes(1 << 20))
+    debian_guests.quick_image(linux, tmp_path / "bzImage")
+    drivers = ["virtio_pci", "virtio_blk"]
+    debian_guests.initrd(linux, tmp_path / "initrd.cpio", drivers, sources / "init.sh", [program])
+    more = "-smp", "2", "-cpu", "max", "-drive", f"file={disk},format=raw,if=virtio"
+    run = recorded_linux(tmp_path, tmp_path / "run.db", "quiet cryptomgr.notests", *more)
+    symbols = symbols_of(program)
+    with backwalk.open(run.path) as recording:
+        process = recording.process(run.reports["pid"])
+        with process.machine as machine:
+            process.run_to(symbols["has_received"])
+            hops = machine.dataflow(symbols["received"], 200)
+            [origin] = [hop for hop in hops if not hop.source]
+            assert origin.kind == "dma"
+            assert origin.target.value.to_bytes(200, "little") == data[1 << 19 :][:200]
+            assert "ymm" in hops[0].instruction
+            assert [hops[0].cpu, hops[-2].cpu] == [1, 0]
+            check_against_replay(machine, hops)

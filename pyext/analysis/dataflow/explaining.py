@@ -27,8 +27,8 @@ class Carried(NamedTuple):
 
 # Cells in one register, or in physical memory.
 Strand = dict[Cell, Carried]
-# Names an address at a time, for the CPU that runs then.
-Locate = Callable[[int, int], Location]
+# Names the next instruction of the CPU that runs at a time, and has these registers.
+Locate = Callable[[Registers, int], Location]
 
 
 class _Link(NamedTuple):
@@ -79,14 +79,15 @@ class Explanation:
         self.hops: list[Hop] = []
         self.sources: dict[str, Strand] = {}
         self.untouched = dict(strand)
-        in_memory = next(iter(strand))[0] == MEMORY
+        space = next(iter(strand))[0]
+        in_memory = space == MEMORY
         if in_memory:
             self._explain_other_writers()
             written = (((MEMORY, at), (MEMORY, byte.paddr)) for at, byte in step.written.items())
             self._cells = {target: cell for target, cell in written if cell in strand}
         else:
             self._cells = {cell: cell for cell in strand}
-        for effect in reversed(effects_of(step) if self._cells else []):
+        for effect in reversed(effects_of(step, space) if self._cells else []):
             self._explain(effect)
         if in_memory:
             self._explain_other_changes()
@@ -195,7 +196,7 @@ class Explanation:
 
     def _hop(self, time: int, kind: HopKind, cells: list[Cell], target: Operand) -> Hop:
         step, offsets = self._step, offsets_in(self._strand, cells)
-        where = step.report.cpu, step.before.rip, self._locate(step.before.pc, time)
+        where = step.report.cpu, step.before.rip, self._locate(step.before, time)
         return Hop(time, *where, step.text, kind, offsets, target)
 
 

@@ -1,19 +1,20 @@
 """Follows each byte of a value backwards. Bytes that travel together make one hop."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ...errors import ArgumentError
 from ...events import EventKind
 from ...navigation.cursor import Cursor
-from ...symbols.loaded import Location
+from ...registers import Registers
+from ...symbols.loaded import LoadedFile, Location
 from ...text.ranges import whole_number
 from ...x86.entries import Writer
-from .cells import MEMORY
+from .cells import MEMORY, register_byte
 from .effects import may_write_at_other_times, moves
 from .explaining import (
     Carried,
     Explanation,
-    Locate,
     Strand,
     add_to,
     consecutive,
@@ -44,8 +45,11 @@ class _Waiting(NamedTuple):
 class Follower:
     """Finds the hops of one value."""
 
-    def __init__(self, cursor: Cursor, locate: Locate) -> None:
-        self._locate = locate
+    def __init__(self, cursor: Cursor, locate: Callable[[int, int], Location]) -> None:
+        """`locate` names an address at a time."""
+        self._look_up = locate
+        # The file that was found last under each CR3. Finding a process costs more than a hop.
+        self._files: dict[int, LoadedFile] = {}
         self._store, self._engine = cursor.store, cursor.engine
         self._writers = Writers(cursor)
         # Each strand comes with a time at which its cells are known to have their values.
@@ -62,14 +66,12 @@ class Follower:
             add_to(strand, cell, Carried(values[cell], frozenset([offset])))
         found: list[Hop] = []
         searches = [(strand, cpu, time)]
-        while True:
-            for search in searches:
-                self._search(*search)
-            latest = max(self._waiting, default=None)
-            if latest is None or (limit is not None and len(found) >= limit):
-                return sorted(found, key=lambda hop: (-hop.time, hop.offsets))[:limit]
-            searches = []
+        while (searches or self._waiting) and (limit is None or len(found) < limit):
+            while searches:
+                self._search(*searches.pop())
+            latest = max(self._waiting)
             found += self._advance(latest, *self._waiting.pop(latest), searches)
+        return sorted(found, key=lambda hop: (-hop.time, hop.offsets))[:limit]
 
     def _search(self, strand: Strand, cpu: int, end: int) -> None:
         time, space = self._writers.candidate(strand, cpu, end), next(iter(strand))[0]
@@ -78,6 +80,15 @@ class Follower:
         for cell, carried in strand.items():
             add_to(joined, cell, carried)
         self._waiting[key] = joined, min(end, known_at)
+
+    def _locate(self, regs: Registers, time: int) -> Location:
+        file = self._files.get(regs.cr3)
+        if file and time in file.times and file.holds(regs.pc):
+            return Location(regs.pc, file)
+        found = self._look_up(regs.pc, time)
+        if found.file and regs.cs & 3:
+            self._files[regs.cr3] = found.file
+        return found
 
     def _step(self, time: int) -> Step:
         if not self._last_step or self._last_step.time != time:
@@ -117,7 +128,11 @@ class Follower:
         """Take out the cells that do not yet have their values after their last known write."""
         if key.space == "rflags":  # RF comes and goes with no instruction to write it
             return []
-        values = self._writers.values(strand, key.cpu, start)
+        step = self._last_step
+        if key.space != MEMORY and step and (step.end, step.report.cpu) == (start, key.cpu):
+            values = {cell: register_byte(step.after, cell) for cell in strand}
+        else:
+            values = self._writers.values(strand, key.cpu, start)
         changed = {cell: one for cell, one in strand.items() if values.get(cell) != one.byte}
         if not changed:
             return []
@@ -131,9 +146,7 @@ class Follower:
         """The hops of cells that no instruction wrote."""
         regs, running = self._engine.state(time), self._engine.cpus(time).running
         holder = running if next(iter(strand))[0] == MEMORY else cpu
-        location = (
-            Location(regs.pc, None) if kind is HopKind.INITIAL else self._locate(regs.pc, time)
-        )
+        location = Location(regs.pc, None) if kind is HopKind.INITIAL else self._locate(regs, time)
         where, found = (time, holder, regs.rip, location), []
         for run in consecutive(sorted(strand)):
             values = [strand[cell].byte for cell in run]

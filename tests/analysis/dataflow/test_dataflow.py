@@ -1,5 +1,7 @@
 """Single journeys of values, against the labels in guests/journeys.c and the plain API."""
 
+import inspect
+import itertools
 import signal
 import sys
 
@@ -171,19 +173,31 @@ def test_what_cannot_be_followed_is_refused(machine, arguments, error, message):
         machine.dataflow(*arguments)
 
 
-def test_ctrl_c_at_any_call_leaves_the_machine_as_it_was(machine):
-    expected, now, regs = machine.dataflow("kept"), machine.time, machine.cpus[0].regs
-    for nth in range(1, 3000, 97):
-        calls = iter(range(1, nth))
+def is_interrupted_at(nth, work):
+    """Send SIGINT at a call in the package. Python drops one that finalizes a generator."""
+    calls = itertools.count(1)
 
-        def interrupt(frame, _event, _argument, calls=calls):
-            if "backwalk" in frame.f_code.co_filename and not next(calls, None):
-                sys.settrace(None)
-                signal.raise_signal(signal.SIGINT)
+    def interrupt(frame, _event, _argument):
+        code = frame.f_code
+        counts = "backwalk" in code.co_filename and not code.co_flags & inspect.CO_GENERATOR
+        if counts and next(calls) == nth:
+            signal.raise_signal(signal.SIGINT)
 
-        with pytest.raises(KeyboardInterrupt):  # noqa: PT012
-            sys.settrace(interrupt)
-            machine.dataflow("kept")
+    try:
+        sys.settrace(interrupt)
+        work()
+    except KeyboardInterrupt:
+        return True
+    finally:
         sys.settrace(None)
-        assert (machine.time, machine.cpus[0].regs) == (now, regs)
-    assert machine.dataflow("kept") == expected
+    return False
+
+
+def test_ctrl_c_leaves_the_machine_as_it_was(machine):
+    expected, now, digest = machine.dataflow("kept"), machine.time, machine.digest()
+    nth = 1
+    while is_interrupted_at(nth, lambda: machine.dataflow("kept")):
+        assert machine.time == now
+        nth += 61
+    assert nth > 500
+    assert (machine.dataflow("kept"), machine.digest()) == (expected, digest)

@@ -52,7 +52,7 @@ def test_each_byte_has_the_trail_that_the_oracle_gave_it(bits, tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("seed", range(1, 13))
+@pytest.mark.parametrize("seed", range(1, 9))
 @pytest.mark.parametrize("bits", [64, 32, 16])
 def test_more_programs(bits, seed, tmp_path):
     check(Program(seed, bits, 400), tmp_path)

@@ -6,12 +6,12 @@ from ..step import Step
 from . import arithmetic, fpu, moves, transfers, vectors  # noqa: F401 - they fill the table
 from .table import RULES, Effect, computed
 
-__all__ = ["Effect", "effects_of", "may_write_at_other_times"]
+__all__ = ["Effect", "effects_of", "may_write_at_other_times", "of_instruction"]
 
 _FAR_TRANSFERS = ("iret", "ljmp", "lcall", "jmp", "call")
 
 
-def _of_instruction(step: Step) -> list[Effect]:
+def of_instruction(step: Step) -> list[Effect]:
     name = step.instruction.name
     if not name:  # so whatever the engine suspects of it may be true
         cells = [cell for register in FOLLOWED for cell in low_bytes(register, 32)] + step.stored
@@ -26,9 +26,11 @@ def _of_instruction(step: Step) -> list[Effect]:
     return general + (arithmetic.results(step) if own is None else own)
 
 
-def effects_of(step: Step) -> list[Effect]:
-    """Where two of them write the same byte, the later one counts."""
-    found = _of_instruction(step) if step.completed else []
+def effects_of(step: Step, space: str) -> list[Effect]:
+    """All in one register or in memory, and others. Of two on one byte, the later one counts."""
+    found = of_instruction(step) if step.completed else []
+    if step.completed and space not in (MEMORY, "rip", "rflags"):
+        found = arithmetic.changes(step, space) + found
     if step.report.delivered:
         found += transfers.delivery(step)
     if step.before.tr != step.after.tr and step.instruction.name != "ltr":  # a task switch

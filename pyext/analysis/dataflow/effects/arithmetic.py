@@ -5,7 +5,7 @@ capstone's lists of the registers that an instruction uses have gaps, which the 
 
 import re
 
-from ..cells import FOLLOWED, VECTORS, Cell, cells_of, low_bytes
+from ..cells import VECTORS, Cell, cells_of, low_bytes
 from ..step import Step
 from .table import Effect, Input, computed
 
@@ -24,6 +24,7 @@ _MISSING_READS |= {name: ["rflags"] for name in ("rcl", "rcr", "cmc", "salc")}
 _MISSING_WRITES = {"rdpkru": ["eax", "edx"], "rdpmc": ["eax", "edx"], "salc": ["al"]}
 _MISSING_WRITES |= {name: ["ax"] for name in ("aaa", "aas", "aam", "aad")}
 _MISSING_WRITES |= {"daa": ["al"], "das": ["al"]}
+_MISSING_WRITES |= {f"{v}pcmp{kind}strm": ["xmm0"] for v in ("", "v") for kind in "ei"}
 _MISSING_FLAG_WRITERS = re.compile(r"cmpxchg.*|xadd|iret.?|sys.*|f.?comip?|fu?compi|cl[di]|st[di]")
 
 
@@ -78,15 +79,17 @@ def results(step: Step) -> list[Effect]:
     return found
 
 
+def changes(step: Step, register: str) -> list[Effect]:
+    """Whatever the rules say, a byte of a register that changes has been written."""
+    change = getattr(step.before, register) ^ getattr(step.after, register)
+    changed = [(register, n) for n in range(32) if change >> 8 * n & 0xFF]
+    return [Effect(changed, [None] * len(changed), inputs=inputs_of(step))]
+
+
 def of_any_instruction(step: Step) -> list[Effect]:
-    """What a rule need not say: the next RIP, the flags, and each register byte that changes."""
-    instruction = step.instruction
+    """What a rule need not say: the next RIP, and the flags."""
+    instruction, name = step.instruction, step.instruction.name
     found = [computed(low_bytes("rip", 8))]
-    for register in FOLLOWED - {"rip", "rflags"}:
-        if change := getattr(step.before, register) ^ getattr(step.after, register):
-            changed = [(register, n) for n in range(32) if change >> 8 * n & 0xFF]
-            found.append(Effect(changed, [None] * len(changed), inputs=inputs_of(step)))
-    name = instruction.name
     if any("flags" in one for one in instruction.writes) or _MISSING_FLAG_WRITERS.fullmatch(name):
         kept = [low_bytes("rflags", 8)] if _KEEPS_SOME_FLAGS.fullmatch(name) else []
         found.append(computed(low_bytes("rflags", 8), *inputs_of(step), *kept))

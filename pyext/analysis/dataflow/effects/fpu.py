@@ -15,7 +15,7 @@ _USES_ST1 = ("fyl2x", "fyl2xp1", "fpatan", "fprem", "fprem1", "fscale")
 _CR4_OSFXSR, _EFER_FFXSR = 1 << 9, 1 << 14
 # XSAVE's components, as their bits in a mask, and the offsets in its area.
 _X87_STATE, _SSE_STATE, _AVX_STATE = 1, 2, 4
-_ST0, _XMM0, _HEADER, _YMM0 = 32, 160, 512, 576
+_MXCSR, _ST0, _XMM0, _HEADER, _YMM0 = 24, 32, 160, 512, 576
 
 
 def is_x87(step: Step) -> bool:
@@ -41,9 +41,16 @@ def _x87_copies(step: Step) -> list[Effect] | None:
     return None
 
 
+def _unless_stack_fault(step: Step, copy: Effect) -> Effect:
+    """A move from an empty register, or a push onto a full stack, gives a NaN instead."""
+    pairs = zip(copy.targets, copy.sources, strict=True)
+    holds = all(not source or step.old_byte(source) == step.new_byte(at) for at, source in pairs)
+    return copy if holds else computed(list(copy.targets), "fpu_status")
+
+
 def x87(step: Step) -> list[Effect]:
     if (copies := _x87_copies(step)) is not None:
-        return copies
+        return [_unless_stack_fault(step, one) for one in copies]
     name, (opcode, modrm, *_) = step.instruction.name, step.instruction.opcode
     top, other = x87_register(0, step.before), x87_register(modrm & 7, step.before)
     if name == "fnstsw":
@@ -91,7 +98,8 @@ def _layout(step: Step, restores: bool) -> Iterator[tuple[int, int, list[Cell]]]
 @rule(f"{name}{width}" for name in ("fxsave", "xsave", "xsaveopt") for width in ("", "64"))
 def _save(step: Step) -> list[Effect]:
     area = step.stored
-    found = [computed(area[:_ST0]), computed(area[_HEADER : _HEADER + 8])]
+    status = area[:_XMM0] if _components(step) & _X87_STATE else area[_MXCSR:_ST0]
+    found = [computed(status), computed(area[_HEADER : _HEADER + 8])]
     for _component, offset, cells in _layout(step, restores=False):
         found.append(copied(area[offset : offset + len(cells)], cells))
     return found

@@ -24,10 +24,11 @@ def _move(step: Step) -> list[Effect]:
 
 
 @rule("movbe bswap")
-def _swap(step: Step) -> list[Effect] | None:
-    if step.instruction.name == "bswap" and len(step.target(0)) == 2:  # which is undefined
-        return None
-    return [copied(step.target(0), step.source(-1)[::-1])]
+def _swap(step: Step) -> list[Effect]:
+    targets = step.target(0)
+    if step.instruction.name == "bswap" and len(targets) == 2:  # which is undefined
+        return [computed(low_bytes(targets[0][0], 4), targets)]
+    return [copied(targets, step.source(-1)[::-1])]
 
 
 @rule("cbw cwde cdqe")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ..cells import VECTORS, X87, Cell, cells_of, low_bytes
+from ..cells import VECTORS, Cell, cells_of, low_bytes
 from ..step import Step
 from .table import Effect, computed, copied, rule
 
@@ -26,8 +26,7 @@ def _result(step: Step, sources: Bytes) -> list[Effect]:
         return [copied(low_bytes(targets[0][0], 32), sources[: len(targets)])]
     whole = copied(targets, sources)
     pairs = [pair for pair in zip(whole.targets, whole.sources, strict=True) if pair[0] != pair[1]]
-    found = [whole._replace(targets=[t for t, _ in pairs], sources=[s for _, s in pairs])]
-    return found + [computed(cells_of(targets[0][0], 8, 2))] * (targets[0][0] in X87)
+    return [whole._replace(targets=[t for t, _ in pairs], sources=[s for _, s in pairs])]
 
 
 def _shuffle(names: str) -> Callable[[Shuffle], Shuffle]:

@@ -110,18 +110,18 @@ static void examine(TCGOp *op, Findings *found)
     }
 }
 
-/* The first two bytes after the prefixes. */
+/* The first two bytes after the prefixes, or UINT_MAX for code in MMIO. */
 static unsigned opcode_of(const BwEncoding *encoding)
 {
-    for (unsigned i = 0; i + 1 < encoding->size; i++) {
+    for (unsigned i = 0; i < encoding->size; i++) {
         uint8_t byte = encoding->code[i];
 
         if (!memchr("\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3", byte, 11) &&
             !(encoding->code_bits == 64 && byte >> 4 == 4)) {
-            return byte << 8 | encoding->code[i + 1];
+            return byte << 8 | (i + 1 < encoding->size ? encoding->code[i + 1] : 0);
         }
     }
-    return 0;
+    return UINT_MAX;
 }
 
 static uint64_t may_write(const Findings *found, unsigned opcode)
@@ -131,7 +131,8 @@ static uint64_t may_write(const Findings *found, unsigned opcode)
     if (opcode >> 11 == 0xd8 >> 3) {
         named |= X87;
     } else if (found->calls_helper && !found->pointed_to) {
-        named |= GENERAL | VECTORS | X87;
+        /* The group of FXRSTOR and XRSTOR, or an instruction that is not known. */
+        named |= opcode == 0x0fae || opcode == UINT_MAX ? GENERAL | VECTORS | X87 : GENERAL;
     }
     return named | BIT_ULL(BW_RIP_AND_FLAGS_BIT);
 }

@@ -94,8 +94,11 @@ uint64_t bw_last_register_writer(uint64_t end, unsigned cpu, BwRegisterBit bit,
     bool gets_turn = false;
     size_t count = 0;
 
-    search =
-        (typeof(search)){search.number + 1, &bw_vcpus[cpu], BIT_ULL(bit), innocent, innocent_count};
+    search = (typeof(search)){.number = search.number + 1,
+                              .vcpu = &bw_vcpus[cpu],
+                              .wanted = BIT_ULL(bit),
+                              .innocent = innocent,
+                              .innocent_count = innocent_count};
     for (const BwEvent *event = bw_timed_events(interval, &count); count-- && event->time < end;
          event++) {
         gets_turn |= event->kind == BW_SWITCH && event->value == cpu;

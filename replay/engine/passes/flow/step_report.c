@@ -55,7 +55,11 @@ static void watched_access(uint64_t vaddr, uint64_t paddr, unsigned size, int fl
 static void before_write(const BwEvent *event, uint64_t paddr, const uint8_t *bytes G_GNUC_UNUSED,
                          size_t size, uintptr_t ra G_GNUC_UNUSED)
 {
-    add_access((BwStepAccess){event->time, 0, paddr, size, true, bw_event_writer(event)});
+    add_access((BwStepAccess){.time = event->time,
+                              .paddr = paddr,
+                              .size = size,
+                              .is_write = true,
+                              .writer = bw_event_writer(event)});
 }
 
 static void on_exception(const BwEvent *exception)
@@ -93,7 +97,7 @@ static void replay(uint64_t until)
     };
 
     bw_flush_soft_tlbs();
-    bw_listen_to_registers(&(BwRegisterListener){BIT_ULL(BW_RIP_AND_FLAGS_BIT), on_block},
+    bw_listen_to_registers(&(BwRegisterListener){BIT_ULL(BW_RIP_AND_FLAGS_BIT), on_block, NULL},
                            &observer, until);
     bw_flush_soft_tlbs();
 }

@@ -145,7 +145,7 @@ void bw_fill_on_miss(struct bw_session *session, struct kvm_vcpu *vcpu, const st
 void bw_fill_on_new_root(struct bw_session *session, struct kvm_vcpu *vcpu,
 			 struct backwalk_record *record, bool may_sleep);
 void bw_fill_after_fault(struct bw_session *session, struct kvm_vcpu *vcpu);
-void bw_expect_mapping(struct bw_paging *paging, gva_t address);
+void bw_expect_mapping(struct bw_paging *paging, gva_t address, bool for_write);
 void bw_forget_roots(struct bw_paging *paging);
 
 /* saving.c */

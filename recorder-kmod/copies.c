@@ -20,9 +20,10 @@ static u64 own_entry(const struct bw_copies *copies, const struct bw_table *tabl
 	return bw_entry_at(&copies->mode, copies->own + offset_of(copies, table), index);
 }
 
-static void store(const struct bw_copies *copies, void *table, unsigned int index, u64 value)
+static __always_inline void store(const struct bw_mode *mode, void *table, unsigned int index,
+				  u64 value)
 {
-	if (copies->mode.entry_size == 8)
+	if (mode->entry_size == 8)
 		WRITE_ONCE(((u64 *)table)[index], value);
 	else
 		WRITE_ONCE(((u32 *)table)[index], value);
@@ -31,8 +32,8 @@ static void store(const struct bw_copies *copies, void *table, unsigned int inde
 static void set_entry(struct bw_copies *copies, struct bw_table *table, unsigned int index, u64 own,
 		      u64 shown)
 {
-	store(copies, copies->own + offset_of(copies, table), index, own);
-	store(copies, copies->shown + offset_of(copies, table), index, shown);
+	store(&copies->mode, copies->own + offset_of(copies, table), index, own);
+	store(&copies->mode, copies->shown + offset_of(copies, table), index, shown);
 	__assign_bit(index, table->present, own);
 }
 
@@ -79,15 +80,19 @@ void bw_copies_free(struct bw_copies *copies)
 /* Follows the links down to a leaf, to an absent entry or to @level. Paging must be on. */
 static struct bw_leaf descend(struct bw_copies *copies, gva_t address, int level)
 {
-	struct bw_leaf at = { .table = copies->tables };
+	const struct bw_mode mode = copies->mode;
+	unsigned int index, bits = bw_page_bits(&mode, mode.levels);
+	size_t offset = 0;
+	int at;
+	u64 entry;
 
-	at.table->level = copies->mode.levels;
-	for (;;) {
-		at.index = bw_index(&copies->mode, address, at.table->level);
-		at.value = own_entry(copies, at.table, at.index);
-		if (!at.value || is_leaf(at.table, at.value) || at.table->level == level)
-			return at;
-		at.table = child_of(copies, at.value);
+	copies->tables->level = mode.levels;
+	for (at = mode.levels;; at--, bits -= mode.index_bits) {
+		index = address >> bits & (BIT(mode.index_bits) - 1);
+		entry = bw_entry_at(&mode, copies->own + offset, index);
+		if (at == level || !entry || entry & _PAGE_PSE)
+			return (struct bw_leaf){ entry, &copies->tables[PFN_DOWN(offset)], index };
+		offset = (entry - BACKWALK_COPIES_ADDRESS) & PAGE_MASK;
 	}
 }
 
@@ -137,27 +142,40 @@ bool bw_copies_make_room(struct bw_copies *copies, gva_t address, int level)
  * or that would not stop the kernel. If the guest has cleared WP, its kernel may write to a page
  * that its users may only read. Such a page is shown for one of the two at a time.
  */
-static u64 shown_form(const struct bw_copies *copies, u64 leaf, u64 access)
+static __always_inline u64 shown_form(const struct bw_mode *mode, u64 leaf, u64 access)
 {
 	u64 shown = (leaf & ~_PAGE_GLOBAL) | _PAGE_ACCESSED | _PAGE_DIRTY;
 	bool kernel_writes = (access & (PFERR_USER_MASK | PFERR_WRITE_MASK)) == PFERR_WRITE_MASK;
 
 	if (!(leaf & _PAGE_DIRTY))
 		return shown & ~_PAGE_RW;
-	if (!copies->mode.write_protect && !(leaf & _PAGE_RW) &&
+	if (!mode->write_protect && !(leaf & _PAGE_RW) &&
 	    (kernel_writes || !(leaf & _PAGE_USER)))
 		return (shown | _PAGE_RW) & ~_PAGE_USER;
 	return shown;
 }
 
-/* The entry must be absent. */
-void bw_copies_add(struct bw_copies *copies, struct bw_table *table, unsigned int index, u64 leaf)
+/* @leaves has one for each bit of @which, whose entries in the @group must be absent. */
+void bw_copies_add(struct bw_copies *copies, struct bw_table *table, unsigned int group,
+		   const u64 *leaves, u64 which)
 {
-	set_entry(copies, table, index, leaf, shown_form(copies, leaf, 0));
-	if (leaf & _PAGE_GLOBAL)
-		return;
-	__set_bit(index, table->local);
-	if (list_empty(&table->link))
+	const struct bw_mode mode = copies->mode;
+	size_t offset = offset_of(copies, table) + group * BW_GROUP * mode.entry_size;
+	void *own = copies->own + offset, *shown = copies->shown + offset;
+	u64 local = which;
+
+	table->present[group] |= which;
+	for (; which; which &= which - 1, leaves++) {
+		const unsigned int index = __ffs64(which);
+		const u64 leaf = *leaves;
+
+		store(&mode, own, index, leaf);
+		store(&mode, shown, index, shown_form(&mode, leaf, 0));
+		if (leaf & _PAGE_GLOBAL)
+			local ^= BIT_ULL(index);
+	}
+	table->local[group] |= local;
+	if (local && list_empty(&table->link))
 		list_add(&table->link, &copies->with_local);
 }
 
@@ -165,11 +183,11 @@ void bw_copies_add(struct bw_copies *copies, struct bw_table *table, unsigned in
 bool bw_copies_show_for(struct bw_copies *copies, const struct bw_leaf *leaf, u64 access)
 {
 	void *table = copies->shown + offset_of(copies, leaf->table);
-	u64 shown = shown_form(copies, leaf->value, access);
+	u64 shown = shown_form(&copies->mode, leaf->value, access);
 
 	if (bw_entry_at(&copies->mode, table, leaf->index) == shown)
 		return false;
-	store(copies, table, leaf->index, shown);
+	store(&copies->mode, table, leaf->index, shown);
 	copies->cpu_is_stale = true;
 	return true;
 }
@@ -223,16 +241,18 @@ static void drop_entries(struct bw_copies *copies, struct bw_table *table, unsig
 {
 	void *own = copies->own + offset_of(copies, table);
 	void *shown = copies->shown + offset_of(copies, table);
-	unsigned int word;
-	unsigned long bits;
+	const struct bw_mode mode = copies->mode;
+	const size_t size = BW_GROUP * mode.entry_size;
+	unsigned int group;
 
-	for (word = 0; word < BITS_TO_LONGS(BW_MOST_ENTRIES); word++) {
-		bits = which[word];
-		table->present[word] &= ~bits;
-		table->local[word] = 0;
+	for (group = 0; group < BW_MOST_ENTRIES / BW_GROUP; group++, own += size, shown += size) {
+		unsigned long bits = which[group];
+
+		table->present[group] &= ~bits;
+		table->local[group] = 0;
 		for (; bits; bits &= bits - 1) {
-			store(copies, own, word * BITS_PER_LONG + __ffs(bits), 0);
-			store(copies, shown, word * BITS_PER_LONG + __ffs(bits), 0);
+			store(&mode, own, __ffs(bits), 0);
+			store(&mode, shown, __ffs(bits), 0);
 		}
 	}
 	table->misses = 0;

@@ -13,6 +13,7 @@
 #define WHOLE_TABLE_MISS 3
 /* Linux reads the TSC when it returns to user mode, and seldom before that. */
 #define TRIES_AFTER_FAULT 4
+#define WHOLE GENMASK_ULL(BW_GROUP - 1, 0)
 
 static void log_pages(struct bw_session *session)
 {
@@ -53,37 +54,44 @@ static u64 group_size(const struct bw_mode *mode, int level)
 	return (u64)BW_GROUP << bw_page_bits(mode, level);
 }
 
-/* @walk has come down to the table of the group around @address. */
+/* @walk has come down to the table of the group around @address. @wanted chooses its pages. */
 static void cache_group(struct bw_session *session, struct kvm_vcpu *vcpu,
-			const struct bw_walk *walk, struct bw_table *table, gva_t address)
+			const struct bw_walk *walk, struct bw_table *table, gva_t address,
+			u64 wanted)
 {
 	struct bw_copies *copies = &session->paging.copies;
 	const struct bw_mode mode = copies->mode;
 	const int level = walk->level;
-	unsigned int i, first = round_down(bw_index(&mode, address, level), BW_GROUP);
+	unsigned int first = round_down(bw_index(&mode, address, level), BW_GROUP);
 	gpa_t place = (walk->address[level - 1] & PAGE_MASK) + first * mode.entry_size;
 	u64 needed = _PAGE_PRESENT | _PAGE_ACCESSED | (level > 1 ? _PAGE_PSE : 0);
 	u64 looked_at = needed | bw_reserved_bits(vcpu, &mode, level, true);
-	u64 entries[BW_GROUP], held = table->present[first / BW_GROUP], cached = 0;
+	const struct bw_form form = bw_cached_form(&mode, level, walk->rights);
+	u64 entries[BW_GROUP], *leaf = entries, cached, rest;
+	unsigned int lowest, count;
 
-	if (place - BACKWALK_COPIES_ADDRESS < BACKWALK_COPIES_SIZE ||
-	    kvm_vcpu_read_guest(vcpu, place, entries, BW_GROUP * mode.entry_size))
+	cached = wanted & ~table->present[first / BW_GROUP];
+	if (!cached)
 		return;
-	for (i = 0; i < BW_GROUP; i++) {
-		u64 entry = bw_entry_at(&mode, entries, i);
+	lowest = __ffs64(cached);
+	count = fls64(cached) - lowest;
+	if (!bw_read_entries(vcpu, &mode, place + lowest * mode.entry_size, entries, count))
+		return;
+	for (rest = cached; rest; rest &= rest - 1) {
+		u64 entry = entries[__ffs64(rest) - lowest];
 
-		if ((entry & looked_at) != needed || held & BIT_ULL(i))
-			continue;
-		bw_copies_add(copies, table, first + i,
-			      bw_cached_form(&mode, entry, level, walk->rights));
-		cached |= BIT_ULL(i);
+		if ((entry & looked_at) == needed)
+			*leaf++ = bw_in_form(form, entry);
+		else
+			cached ^= rest & -rest;
 	}
+	bw_copies_add(copies, table, first / BW_GROUP, entries, cached);
 	address = round_down(address, group_size(&mode, level));
 	note_cached(session, address | bw_page_bits(&mode, level), cached);
 }
 
 static void cache_group_if_accessed(struct bw_session *session, struct kvm_vcpu *vcpu,
-				    const struct bw_walk *walk, gva_t address)
+				    const struct bw_walk *walk, gva_t address, u64 wanted)
 {
 	struct bw_copies *copies = &session->paging.copies;
 	struct bw_table *table;
@@ -95,7 +103,7 @@ static void cache_group_if_accessed(struct bw_session *session, struct kvm_vcpu 
 	}
 	table = bw_copies_table_for(copies, address, walk->level);
 	if (table)
-		cache_group(session, vcpu, walk, table, address);
+		cache_group(session, vcpu, walk, table, address, wanted);
 }
 
 static void remember_group(struct bw_paging *paging, gva_t address, int level)
@@ -121,27 +129,29 @@ void bw_fill_on_miss(struct bw_session *session, struct kvm_vcpu *vcpu, const st
 	unsigned int bits = bw_page_bits(&copies->mode, walk->level);
 	u64 flags = BACKWALK_ON_MISS, step = group_size(&copies->mode, walk->level);
 	gva_t start = round_down(address, BIT_ULL(bits + copies->mode.index_bits));
+	unsigned int index = bw_index(&copies->mode, address, walk->level);
 	bool was_cached = bw_copies_find(copies, address).value;
 	struct backwalk_record record = {};
 	struct bw_table *table;
 	unsigned int i;
 
-	bw_copies_drop_page(copies, vcpu, address);
+	if (was_cached)
+		bw_copies_drop_page(copies, vcpu, address);
 	if (!bw_copies_make_room(copies, address, walk->level)) {
 		bw_copies_drop_all(copies);
 		flags |= BACKWALK_DROPPED_ALL;
 	}
 	table = bw_copies_table_for(copies, address, walk->level);
-	bw_copies_add(copies, table, bw_index(&copies->mode, address, walk->level), leaf);
+	bw_copies_add(copies, table, index / BW_GROUP, &leaf, BIT_ULL(index % BW_GROUP));
 	note_cached(session, round_down(address, BIT_ULL(bits)) | bits | (leaf & _PAGE_DIRTY), 1);
 
 	/* A miss that only sets a bit says nothing about the neighbours. */
 	if (!was_cached && walk->entry[walk->level - 1] & _PAGE_ACCESSED) {
 		if (++table->misses == WHOLE_TABLE_MISS) {
 			for (i = 0; i < BIT(copies->mode.index_bits) / BW_GROUP; i++)
-				cache_group(session, vcpu, walk, table, start + i * step);
+				cache_group(session, vcpu, walk, table, start + i * step, WHOLE);
 		} else {
-			cache_group(session, vcpu, walk, table, address);
+			cache_group(session, vcpu, walk, table, address, WHOLE);
 		}
 		if (!(leaf & _PAGE_GLOBAL))
 			remember_group(&session->paging, address, walk->level);
@@ -191,14 +201,15 @@ void bw_fill_on_new_root(struct bw_session *session, struct kvm_vcpu *vcpu,
 
 		if (!bw_walk(vcpu, &paging->copies.mode, address, level, &walk) &&
 		    walk.level == level)
-			cache_group_if_accessed(session, vcpu, &walk, address);
+			cache_group_if_accessed(session, vcpu, &walk, address, WHOLE);
 	}
 	log_fill(session, record, root->cr3, BACKWALK_ON_NEW_ROOT | BACKWALK_DROPPED_LOCAL);
 }
 
-void bw_expect_mapping(struct bw_paging *paging, gva_t address)
+void bw_expect_mapping(struct bw_paging *paging, gva_t address, bool for_write)
 {
 	paging->faulted = address;
+	paging->faulted_on_write = for_write;
 	paging->tries_left = TRIES_AFTER_FAULT;
 }
 
@@ -206,8 +217,8 @@ void bw_expect_mapping(struct bw_paging *paging, gva_t address)
 void bw_fill_after_fault(struct bw_session *session, struct kvm_vcpu *vcpu)
 {
 	struct bw_paging *paging = &session->paging;
-	struct backwalk_record record = {};
 	struct bw_walk walk;
+	u64 wanted = WHOLE;
 
 	if (!paging->tries_left)
 		return;
@@ -215,8 +226,14 @@ void bw_fill_after_fault(struct bw_session *session, struct kvm_vcpu *vcpu)
 	if (bw_walk(vcpu, &paging->copies.mode, paging->faulted, 0, &walk))
 		return;
 	paging->tries_left = 0;
-	cache_group_if_accessed(session, vcpu, &walk, paging->faulted);
+	/* A handler maps the neighbours of a page that is read, but hardly of a written one. */
+	if (paging->faulted_on_write)
+		wanted = BIT_ULL(bw_index(&paging->copies.mode, paging->faulted, walk.level) %
+				 BW_GROUP);
+	cache_group_if_accessed(session, vcpu, &walk, paging->faulted, wanted);
 	if (paging->has_cached) {
+		struct backwalk_record record = {};
+
 		remember_group(paging, paging->faulted, walk.level);
 		bw_stamp(vcpu, &record);
 		log_fill(session, &record, 0, 0);

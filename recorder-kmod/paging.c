@@ -19,8 +19,7 @@ static bool flushes_all(const struct bw_mode *old, const struct bw_mode *new)
 	       old->smep < new->smep;
 }
 
-/* Catches up with the control registers. It does not sleep. Returns whether paging is on. */
-bool bw_follow_mode(struct bw_session *session, struct kvm_vcpu *vcpu)
+static noinline void catch_up(struct bw_session *session, struct kvm_vcpu *vcpu)
 {
 	struct bw_paging *paging = &session->paging;
 	struct bw_mode old = paging->copies.mode, new = bw_mode_of(vcpu);
@@ -42,7 +41,21 @@ bool bw_follow_mode(struct bw_session *session, struct kvm_vcpu *vcpu)
 		bw_stamp(vcpu, &record);
 		bw_fill_on_new_root(session, vcpu, &record, false);
 	}
-	return new.levels;
+	paging->cr0 = vcpu->arch.cr0;
+	paging->cr4 = vcpu->arch.cr4;
+	paging->efer = vcpu->arch.efer;
+}
+
+/* Catches up with the control registers. It does not sleep. Returns whether paging is on. */
+bool bw_follow_mode(struct bw_session *session, struct kvm_vcpu *vcpu)
+{
+	const struct bw_paging *paging = &session->paging;
+
+	if (paging->starts_afresh || paging->cr0 != vcpu->arch.cr0 ||
+	    paging->cr3 != vcpu->arch.cr3 || paging->cr4 != vcpu->arch.cr4 ||
+	    paging->efer != vcpu->arch.efer)
+		catch_up(session, vcpu);
+	return paging->copies.mode.levels;
 }
 
 static void log_bit(struct bw_session *session, struct kvm_vcpu *vcpu, gpa_t entry, u8 bit)
@@ -99,7 +112,8 @@ static bool walk_and_cache(struct bw_session *session, struct kvm_vcpu *vcpu, gv
 		*error |= err == -ENOENT ? 0 : PFERR_PRESENT_MASK | PFERR_RSVD_MASK;
 		return false;
 	}
-	leaf = bw_cached_form(mode, walk.entry[walk.level - 1] | used, walk.level, walk.rights);
+	leaf = bw_in_form(bw_cached_form(mode, walk.level, walk.rights),
+			  walk.entry[walk.level - 1] | used);
 	if (!bw_allows(vcpu, mode, leaf, access)) {
 		*error |= PFERR_PRESENT_MASK;
 		return false;
@@ -122,7 +136,7 @@ static void log_fault(struct bw_session *session, struct kvm_vcpu *vcpu, gva_t a
 	bw_log(session, vcpu, &record);
 	if (bw_follow_mode(session, vcpu)) {
 		bw_copies_drop_page(&session->paging.copies, vcpu, address);
-		bw_expect_mapping(&session->paging, address);
+		bw_expect_mapping(&session->paging, address, error & PFERR_WRITE_MASK);
 	}
 }
 

@@ -37,6 +37,11 @@ struct bw_walk {
 	u64 rights;
 };
 
+/* Gives a leaf the rights of all its levels, and drops the bits that only software reads. */
+struct bw_form {
+	u64 kept, added;
+};
+
 struct bw_table {
 	/* A bit for each entry that is present, and for each leaf that is not global. */
 	DECLARE_BITMAP(present, BW_MOST_ENTRIES);
@@ -81,7 +86,9 @@ struct bw_root {
 
 struct bw_paging {
 	struct bw_copies copies;
-	unsigned long cr3;
+	/* The guest's registers, as far as the copies have followed them. */
+	unsigned long cr0, cr3, cr4;
+	u64 efer;
 	/* The recorder has set the registers, which is no act of the guest's. */
 	bool starts_afresh;
 
@@ -90,6 +97,7 @@ struct bw_paging {
 	u64 root_uses;
 	/* The guest's last page fault, which its handler is likely to mend. */
 	gva_t faulted;
+	bool faulted_on_write;
 	unsigned int tries_left;
 
 	/* What the next BACKWALK_FILL has not logged yet. */
@@ -118,13 +126,20 @@ static inline u64 bw_entry_at(const struct bw_mode *mode, const void *table, uns
 	return mode->entry_size == 8 ? ((const u64 *)table)[index] : ((const u32 *)table)[index];
 }
 
+static inline u64 bw_in_form(struct bw_form form, u64 entry)
+{
+	return (entry & form.kept) | form.added;
+}
+
 /* walk.c */
 struct bw_mode bw_mode_of(const struct kvm_vcpu *vcpu);
 bool bw_is_leaf(const struct bw_mode *mode, u64 entry, int level);
 u64 bw_reserved_bits(const struct kvm_vcpu *vcpu, const struct bw_mode *mode, int level, bool leaf);
+bool bw_read_entries(struct kvm_vcpu *vcpu, const struct bw_mode *mode, gpa_t place, u64 *entries,
+		     unsigned int count);
 int bw_walk(struct kvm_vcpu *vcpu, const struct bw_mode *mode, gva_t address, int lowest,
 	    struct bw_walk *walk);
-u64 bw_cached_form(const struct bw_mode *mode, u64 entry, int level, u64 rights);
+struct bw_form bw_cached_form(const struct bw_mode *mode, int level, u64 rights);
 gpa_t bw_target(const struct bw_mode *mode, u64 leaf, int level, gva_t address);
 bool bw_allows(struct kvm_vcpu *vcpu, const struct bw_mode *mode, u64 leaf, u64 access);
 
@@ -134,7 +149,8 @@ void bw_copies_free(struct bw_copies *copies);
 struct bw_leaf bw_copies_find(struct bw_copies *copies, gva_t address);
 struct bw_table *bw_copies_table_for(struct bw_copies *copies, gva_t address, int level);
 bool bw_copies_make_room(struct bw_copies *copies, gva_t address, int level);
-void bw_copies_add(struct bw_copies *copies, struct bw_table *table, unsigned int index, u64 leaf);
+void bw_copies_add(struct bw_copies *copies, struct bw_table *table, unsigned int group,
+		   const u64 *leaves, u64 which);
 bool bw_copies_show_for(struct bw_copies *copies, const struct bw_leaf *leaf, u64 access);
 void bw_copies_show_all(struct bw_copies *copies);
 void bw_copies_drop_page(struct bw_copies *copies, struct kvm_vcpu *vcpu, gva_t address);

@@ -2,6 +2,8 @@
 /* Reads the guest's real page tables as its CPU would. Nothing here writes to them. */
 #include "backwalk.h"
 
+#include <linux/uaccess.h>
+
 #define ADDRESS_BITS GENMASK_ULL(51, PAGE_SHIFT)
 
 /* Every write to these bits exits, so KVM's copies of the registers are current. */
@@ -55,6 +57,45 @@ static u64 combined(u64 rights, u64 entry)
 	return (rights & entry & (_PAGE_RW | _PAGE_USER)) | ((rights | entry) & _PAGE_NX);
 }
 
+/* Where the recorder maps @place. NULL for a table outside the guest's own memory. */
+static __always_inline void __user *table_address(struct kvm_vcpu *vcpu, gpa_t place)
+{
+	gfn_t frame = gpa_to_gfn(place);
+	struct kvm_memory_slot *slot = __gfn_to_memslot(kvm_vcpu_memslots(vcpu), frame);
+
+	if (place - BACKWALK_COPIES_ADDRESS < BACKWALK_COPIES_SIZE || !slot ||
+	    slot->flags & KVM_MEMSLOT_INVALID)
+		return NULL;
+	return (void __user *)__gfn_to_hva_memslot(slot, frame) + offset_in_page(place);
+}
+
+/* 0 if it cannot be read. kvm_vcpu_read_guest() would cost several times as much. */
+static u64 read_entry(struct kvm_vcpu *vcpu, const struct bw_mode *mode, gpa_t place)
+{
+	void __user *mapped = table_address(vcpu, place);
+	u64 wide;
+	u32 narrow;
+
+	if (!mapped)
+		return 0;
+	if (mode->entry_size == 8)
+		return get_user(wide, (u64 __user *)mapped) ? 0 : wide;
+	return get_user(narrow, (u32 __user *)mapped) ? 0 : narrow;
+}
+
+/* They must all be in one table. */
+bool bw_read_entries(struct kvm_vcpu *vcpu, const struct bw_mode *mode, gpa_t place, u64 *entries,
+		     unsigned int count)
+{
+	void __user *mapped = table_address(vcpu, place);
+
+	if (!mapped || copy_from_user(entries, mapped, count * mode->entry_size))
+		return false;
+	while (mode->entry_size == 4 && count--)
+		entries[count] = bw_entry_at(mode, entries, count);
+	return true;
+}
+
 /*
  * Goes down to a leaf, or to the entry of level @lowest, which it does not look at. With a @lowest
  * of 0 it returns -ENOENT if it meets an absent entry, and -EINVAL for a reserved bit.
@@ -67,16 +108,14 @@ int bw_walk(struct kvm_vcpu *vcpu, const struct bw_mode *mode, gva_t address, in
 	walk->rights = _PAGE_RW | _PAGE_USER;
 	for (walk->level = mode->levels;; walk->level--) {
 		gpa_t place = table + bw_index(mode, address, walk->level) * mode->entry_size;
-		u64 entry = 0;
+		u64 entry;
 		bool leaf;
 
 		walk->address[walk->level - 1] = place;
 		if (walk->level == lowest)
 			return 0;
-		/* A table outside the guest's own memory is empty. */
-		if (place - BACKWALK_COPIES_ADDRESS < BACKWALK_COPIES_SIZE ||
-		    kvm_vcpu_read_guest(vcpu, place, &entry, mode->entry_size) ||
-		    !(entry & _PAGE_PRESENT))
+		entry = read_entry(vcpu, mode, place);
+		if (!(entry & _PAGE_PRESENT))
 			return -ENOENT;
 		leaf = bw_is_leaf(mode, entry, walk->level);
 		if (entry & bw_reserved_bits(vcpu, mode, walk->level, leaf))
@@ -92,16 +131,16 @@ int bw_walk(struct kvm_vcpu *vcpu, const struct bw_mode *mode, gva_t address, in
 	}
 }
 
-/* A leaf with the rights of all its levels, and without the bits that only software reads. */
-u64 bw_cached_form(const struct bw_mode *mode, u64 entry, int level, u64 rights)
+/* For the leaves of a table at @level, below entries that give @rights. */
+struct bw_form bw_cached_form(const struct bw_mode *mode, int level, u64 rights)
 {
-	u64 kept = ADDRESS_BITS | _PAGE_PRESENT | _PAGE_DIRTY;
+	u64 kept = ADDRESS_BITS | _PAGE_PRESENT | _PAGE_DIRTY | _PAGE_NX;
 
 	if (level > 1)
 		kept ^= _PAGE_PAT_LARGE | _PAGE_PSE;
 	if (mode->global_pages)
 		kept |= _PAGE_GLOBAL;
-	return (entry & kept) | combined(rights, entry);
+	return (struct bw_form){ kept | (rights & (_PAGE_RW | _PAGE_USER)), rights & _PAGE_NX };
 }
 
 gpa_t bw_target(const struct bw_mode *mode, u64 leaf, int level, gva_t address)

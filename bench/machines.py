@@ -1,6 +1,10 @@
 """The guest that the benchmarks run, and the commands that run it."""
 
+import re
+import shutil
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
@@ -21,6 +25,7 @@ TITLES = {
     "populate": "populated mmap loop",
     "age": "page ageing",
     "cpu": "CPU loop",
+    "compile": "compile",
 }
 
 
@@ -33,6 +38,23 @@ class Guest:
         self.initrd = scratch / "initrd.cpio"
         programs = [BENCH / "guest" / "workloads.c", linux_guest.HERE / "story.c"]
         linux_guest.build_initrd(debian, BENCH / "guest" / "init.sh", programs, self.initrd)
+
+    def add_compiler(self) -> None:
+        """Append this host's C compiler and a source file to the initrd, for the job `compile`."""
+        compiler = subprocess.check_output(["gcc", "-print-prog-name=cc1"], text=True).strip()
+        libraries = re.findall(r"/\S+", subprocess.check_output(["ldd", compiler], text=True))
+        with tempfile.TemporaryDirectory() as name, self.initrd.open("ab") as initrd:
+            root = Path(name)
+            shutil.copy(compiler, root)
+            for library in map(Path, libraries):
+                folder = root / library.parent.relative_to("/")
+                folder.mkdir(parents=True, exist_ok=True)
+                shutil.copy(library, folder)
+            source = BENCH / "guest" / "workloads.c"
+            subprocess.run(["gcc", "-E", source, "-o", root / "source.i"], check=True)
+            listing = "\n".join(str(path.relative_to(root)) for path in sorted(root.rglob("*")))
+            pack = ["cpio", "-o", "-Hnewc", "-R0:0", "--quiet"]
+            subprocess.run(pack, cwd=root, input=listing.encode(), stdout=initrd, check=True)
 
     def machine(self, parameters: str = "", megabytes: int = 256) -> list[str]:
         files = ["-kernel", str(self.kernel), "-initrd", str(self.initrd)]

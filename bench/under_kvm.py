@@ -22,7 +22,11 @@ from measuring import Samples, print_table, seconds_to_run
 from backwalk.host.installed import FIRMWARE
 
 JOBS = {"cpu": 100, "fork": 200, "mmap": 200, "populate": 100}
-PHASES = ("boot", *JOBS)
+# The compiler would lengthen the boot, so it has a guest of its own.
+COMPILING = {"compile": 3}
+PHASES = ("boot", *JOBS, *COMPILING)
+# The file's writer catches up with the boot before the first job.
+REST = {"idle": 4}
 RUNS = {
     "plain": "KVM",
     "bare": "recording without A/D",
@@ -39,8 +43,11 @@ CAUSES = {
 }
 
 
-def commands(guest: Guest, scratch: Path) -> dict[str, str]:
-    jobs = ",".join(f"{name}:{count}" for name, count in JOBS.items())
+def commands(counts: dict[str, int], scratch: Path) -> dict[str, str]:
+    jobs = ",".join(f"{name}:{count}" for name, count in (REST | counts).items())
+    guest = Guest(scratch)
+    if counts is COMPILING:
+        guest.add_compiler()
     guest.kernel = Path(shutil.copy(guest.kernel, scratch))
     machine = [*guest.machine(f"quiet no_timer_check jobs={jobs}"), "-vga", "none"]
     machine += ["-name", "debug-threads=on"]
@@ -56,27 +63,31 @@ def commands(guest: Guest, scratch: Path) -> dict[str, str]:
     }
 
 
-def in_lab(run: str, command: str, scratch: Path) -> Iterator[tuple[str, float]]:
+def in_lab(run: str, command: str, phases: list[str], scratch: Path) -> Iterator[tuple[str, float]]:
     script = shutil.copy(BENCH / "guest" / "count-exits.sh", scratch)
-    lab = [BACKWALK, "lab", "--share", str(scratch), "--timeout", "1500"]
+    lab = [BACKWALK, "lab", "--share", str(scratch), "--timeout", "3000"]
     lab += ["--no-module"] * (run == "plain")
     said = subprocess.check_output(
         [*lab, "--", "sh", script, *shlex.split(command)], cwd=scratch, text=True, errors="replace"
     )
-    if f"@{PHASES[-1]}" not in said:
+    if f"@{phases[-1]}" not in said:
         sys.exit(f"this failed in the lab: {command}")
+    whole: dict[str, float] = {}
     before: tuple[float, Counter[str]] = 0, Counter()
     for phase, seconds, counters in re.findall(r"^@([a-z]+) ?([0-9.]*) \|(.*)", said, re.MULTILINE):
         uptime, *pairs = counters.split()
         counts = Counter({name: int(count) for name, count in (p.split(":") for p in pairs)})
-        if phase in PHASES:
+        writing = (counts["writer"] - before[1]["writer"]) / 1e9
+        if phase in phases:
             # The guest's own clock misses the firmware and the kernel's unpacking.
-            whole = float(uptime) - before[0] if phase == "boot" else float(seconds)
-            yield f"{run} {phase}", whole
-            yield f"{run} alone {phase}", whole - (counts["writer"] - before[1]["writer"]) / 1e9
+            whole[phase] = float(uptime) - before[0] if phase == "boot" else float(seconds)
+            yield f"{run} alone {phase}", whole[phase] - writing
             for cause in ("exits", *CAUSES):
                 yield f"{run} {phase} {cause}", counts[cause] - before[1][cause]
+        elif phase in REST and "boot" in phases:
+            whole["boot"] += writing
         before = float(uptime), counts
+    yield from ((f"{run} {phase}", seconds) for phase, seconds in whole.items())
 
 
 def timing(scratch: Path) -> Iterator[tuple[str, float]]:
@@ -91,13 +102,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=1)
     rounds = parser.parse_args().rounds
     samples, report = Samples(), partial(print, file=sys.stderr)
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        by_run = commands(Guest(scratch), scratch)
-        for _ in range(rounds):
-            for run, command in by_run.items():
-                samples.add(in_lab(run, command, scratch), report)
-            samples.add(timing(scratch), report)
+    for counts, phases in [(JOBS, ["boot", *JOBS]), (COMPILING, [*COMPILING])] * rounds:
+        with tempfile.TemporaryDirectory() as name:
+            scratch = Path(name)
+            for run, command in commands(counts, scratch).items():
+                samples.add(in_lab(run, command, phases, scratch), report)
+            if counts is JOBS:
+                samples.add(timing(scratch), report)
     ratios = {
         "recording": ("record", "plain"),
         "without the file's writer": ("record alone", "plain"),

@@ -72,6 +72,11 @@ static void fork_and_exec(void)
     run((char *[]){"/bin/true", NULL});
 }
 
+static void compile(void)
+{
+    run((char *[]){"/cc1", "-quiet", "-O2", "-fpreprocessed", "/source.i", "-o", "/tmp/s", NULL});
+}
+
 static void map_touch_and_unmap(void)
 {
     munmap((void *)map_and_touch(MEGABYTE, 0), MEGABYTE);
@@ -187,6 +192,7 @@ int main(int argc, char **argv)
         {"age", map_for_ageing, age},        {"cpu", NULL, compute},
         {"busy", NULL, busy_second},         {"half", NULL, half_busy_second},
         {"tenth", NULL, light_second},       {"idle", NULL, idle_second},
+        {"compile", NULL, compile},
     };
 
     for (size_t i = 0; argc == 3 && i < sizeof(jobs) / sizeof(jobs[0]); i++) {

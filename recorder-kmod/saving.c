@@ -34,7 +34,7 @@ static int copy_page_in_user(void __user *to, const void __user *from)
 }
 
 static int save(struct bw_session *session, struct kvm_vcpu *vcpu,
-		struct backwalk_saving __user *saving, unsigned long page)
+		struct backwalk_saving __user *saving, u64 page)
 {
 	u64 ram, size, waiting, cell, count, spare;
 	u64 __user *place;

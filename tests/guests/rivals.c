@@ -8,6 +8,8 @@
 #define PASSES 24
 #define PAGE 0x40000000
 #define FRAME(n) (0x130000 + 0x1000 * (n))
+#define BULK 0x800000
+#define BULK_PAGES 4200
 #define CR4_OSFXSR 0x200
 
 static volatile unsigned cpu_count, owner, handovers, count, counts[MOST_CPUS], baton, done;
@@ -51,11 +53,23 @@ static void count_under_lock(unsigned me)
     }
 }
 
+/* So many that a checkpoint must come, while the other CPUs spin. */
+void write_many_pages(void)
+{
+    for (uintptr_t at = BULK; at < BULK + 0x1000 * BULK_PAGES; at += 0x1000) {
+        *entry_for(current_root(), at, 2) = at >> 21 << 21 | P | RW | A | D | PS;
+        AT(uint8_t, at) = 0;
+    }
+}
+
 /* Each holder moves the page to the next frame, and flushes only its own TLB. */
 static void pass_baton(unsigned me)
 {
     for (unsigned mine = me; mine < PASSES; mine += cpu_count) {
         while (baton != mine) {
+        }
+        if (mine == PASSES / 2) {
+            write_many_pages();
         }
         stale_reads += AT(uint8_t, PAGE) != mine;
         *pte = FRAME(mine + 1) | P | A;

@@ -10,7 +10,7 @@
 #define FIRMWARE_DATA 0x511
 
 volatile uint32_t ticks, spins, faults, sum, lookalike;
-uintptr_t saved_flags;
+uintptr_t saved_flags, last_flags;
 uint32_t saved_fpu[128] __attribute__((aligned(16)));
 static volatile Entry *pte;
 
@@ -124,7 +124,8 @@ void guest_main(void)
         invlpg(PAGE);
         dirty_the_page();
     }
-    __asm__ volatile("cli");
+    /* No interrupt can come in between, and make the replay adopt these flags. */
+    __asm__ volatile("cli; imul $5, %%eax; pushf; pop %0" : "=m"(last_flags) : : "eax", "cc");
     print("\n");
     report("ticks", ticks);
     report("spins", spins);

@@ -54,13 +54,13 @@ def check_rivals(folder):
     run = Run(folder / "rivals.db", folder / "rivals4.elf", (folder / "rivals.txt").read_text())
     assert [run.reports[name] for name in ("lost", "backwards", "foreign", "flushed")] == [0] * 4
     assert run.reports["stale"] > 0
-    with backwalk.open(run.path) as recording:
+    with backwalk.open(run.path) as recording, recording.replay() as machine:
         assert recording.verify() == []
         assert len(recording.stale_uses(in_flight=True)) == run.reports["stale"]
-        spinning = [event.time for event in recording.events("switch")][-100:]
-        assert len(spinning) == 100
-        # A turn lasts for over a millisecond, and an interval for a hundred at most.
-        assert any(spinning[0] < time < spinning[-1] for time in recording.checkpoints)
+        switches = [event.time for event in recording.events("switch")]
+        assert len(switches) > 100
+        writing = run.run_to(recording, machine, "write_many_pages")
+        assert any(writing < time < switches[-1] for time in recording.checkpoints)
 
 
 def plugging_lines(folder):

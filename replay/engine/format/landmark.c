@@ -7,11 +7,11 @@ uint32_t bw_landmark(const uint64_t *regs, uint64_t ignored)
 {
     uint32_t plain = 0, weighted = 0;
 
-    for (unsigned i = 0; i < BW_GENERAL_REGISTERS; i++) {
-        uint32_t folded = (regs[i] & ~ignored) * GOLDEN_RATIO >> 48;
-
-        plain += folded;
-        weighted += folded * (i + 1);
+    /* Register i is in i + 1 of the partial sums, which is its weight. */
+#pragma GCC unroll 16
+    for (int i = BW_GENERAL_REGISTERS - 1; i >= 0; i--) {
+        plain += (regs[i] & ~ignored) * GOLDEN_RATIO >> 48;
+        weighted += plain;
     }
     return plain % PRIME | weighted % PRIME << 16;
 }

@@ -52,15 +52,26 @@ typedef struct BwMark {
     /* Each page that was written since the last forced exit or checkpoint follows. */
 } BwMark;
 
+/* A change is accounted for by hashing its chunk again. */
+#define BW_WORDS_IN_CHUNK 32
+#define BW_CHUNKS_IN_PAGE (BW_PAGE_SIZE / 8 / BW_WORDS_IN_CHUNK)
+
+typedef struct BwChunkHash {
+    BwPageHash hash;
+    /* A bit for each 32-bit word that looks like saved flags, and their number. */
+    uint64_t like_flags;
+    unsigned flags_words;
+} BwChunkHash;
+
 /* A copy of a page with what a mark says of it. All zeroes is a page of zeroes. */
 typedef struct BwTrackedPage {
     uint64_t words[BW_PAGE_SIZE / 8];
+    BwChunkHash chunks[BW_CHUNKS_IN_PAGE];
     BwPageHash hash;
-    /* A bit for each 32-bit word that looks like saved flags. */
-    uint64_t like_flags[BW_PAGE_SIZE / 4 / 64];
+    unsigned flags_words;
 } BwTrackedPage;
 
-/* Catches up with the page, at little more than the cost of the words that differ. */
+/* Becomes a copy of any page, at little more than the cost of the chunks that differ. */
 void bw_track_page(BwTrackedPage *tracked, const uint64_t *page);
 
 /* Adds a BwMarkedPage and its words to a mark. */
@@ -69,8 +80,7 @@ void bw_mark_add_page(GByteArray *mark, uint64_t number, const BwTrackedPage *tr
 /* How many of the listed words differ from those of a page. */
 unsigned bw_count_differing_words(const uint8_t *listed, unsigned count, const void *page);
 
-/* The part of a page's hash that comes from `count` of its words, from the `first` on. */
-BwPageHash bw_hash_words(const uint64_t *page, unsigned first, unsigned count);
+BwPageHash bw_hash_page(const uint64_t *page);
 
 /* A word with the undefined bits cleared in each half that looks like saved flags. */
 uint64_t bw_blur(uint64_t word);

@@ -17,14 +17,15 @@
 #include "engine/record/file/page_copies.h"
 #include "engine/record/file/writer.h"
 #include "engine/record/hooks.h"
+#include "engine/record/kvm/grace.h"
 #include "engine/record/kvm/run.h"
 #include "engine/record/kvm/slots.h"
 #include "engine/record/recorder.h"
 
 /* Wakes the main loop, so that a guest that sleeps for good still gets its checkpoint. */
 #define HEARTBEAT_MS 250
-/* How long the main loop waits for an exit of the guest's own, which is far cheaper to place. */
-#define GRACE_MS 1
+/* A signal is lost if it comes between two calls of KVM_RUN. */
+#define KICK_AGAIN_MS 1
 #define LONGEST_TURN_NS (50 * SCALE_MS)
 /* What an orphan has to commit its last interval. */
 #define ORPHAN_SECONDS 3
@@ -264,6 +265,7 @@ static void let_guest_run_a_while(void)
 
 static void wait_for_vcpu(void)
 {
+    unsigned grace_ms = bw_on_hardware ? bw_grace_ms() : 0;
     CPUState *cpu;
 
     /* Any of them may be the next to run. */
@@ -275,9 +277,12 @@ static void wait_for_vcpu(void)
         return;
     }
     bw_kvm_ask_to_leave();
-    qemu_cond_timedwait_bql(&stopped_running, GRACE_MS);
-    if (running) {
+    if (grace_ms) {
+        qemu_cond_timedwait_bql(&stopped_running, grace_ms);
+    }
+    while (running) {
         bw_kvm_force_exit();
+        qemu_cond_timedwait_bql(&stopped_running, KICK_AGAIN_MS);
     }
 }
 

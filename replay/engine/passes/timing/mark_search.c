@@ -63,7 +63,7 @@ static void rehash(Page *page)
     bw_pages_need(page->marked.page * BW_PAGE_SIZE);
     words = (const uint64_t *)bw_ram_host(page->marked.page * BW_PAGE_SIZE);
     if (!page->looks++) {
-        page->ours = bw_hash_words(words, 0, BW_PAGE_SIZE / 8);
+        page->ours = bw_hash_page(words);
         return;
     }
     page->copy = page->copy ?: g_new0(BwTrackedPage, 1);

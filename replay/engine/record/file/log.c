@@ -11,6 +11,8 @@
 
 /* A seek replays up to one interval, so this is about the longest that it takes. */
 #define MOST_RUNNING_NS (100 * SCALE_MS)
+/* Under KVM a checkpoint costs an exit for each page in use, and waypoints shorten the seeks. */
+#define MOST_RUNNING_NS_ON_HARDWARE (400 * SCALE_MS)
 /* What a killed recorder loses of a guest that mostly sleeps. */
 #define MOST_WALL_NS (500 * SCALE_MS)
 /* The writer needs about as long for these as the guest runs in an interval. */
@@ -125,8 +127,8 @@ uint64_t bw_log_limit(void)
 
 static bool interval_is_full(int64_t ran_ns)
 {
-    return running_ns >= MOST_RUNNING_NS || bw_ram_written()->len >= MOST_WRITTEN_PAGES ||
-           job->log->len >= MOST_LOG_BYTES ||
+    return running_ns >= (bw_on_hardware ? MOST_RUNNING_NS_ON_HARDWARE : MOST_RUNNING_NS) ||
+           bw_ram_written()->len >= MOST_WRITTEN_PAGES || job->log->len >= MOST_LOG_BYTES ||
            (!bw_on_hardware && bw_usage_count() >= MOST_SUMMARY_NOTES) ||
            (!ran_ns && get_clock() - last_ns >= MOST_WALL_NS);
 }

@@ -10,7 +10,8 @@
 #include "engine/machine/tcg/steps.h"
 #include "engine/record/file/log.h"
 #include "engine/record/kvm/exits.h"
-#include "engine/record/kvm/marks.h"
+#include "engine/record/kvm/grace.h"
+#include "engine/record/kvm/progress.h"
 #include "engine/record/kvm/registers.h"
 #include "engine/record/kvm/vm.h"
 
@@ -71,6 +72,7 @@ void bw_kvm_log_ring(void)
 
     if (tail != head) {
         bw_kvm_note_progress();
+        bw_grace_note_exits(head - tail);
     }
     for (; tail != head; tail++) {
         log_record(&bw_vcpu->kvm->ring[tail % BW_RING_RECORDS]);
@@ -135,6 +137,7 @@ bool bw_kvm_serve_access(void)
 
     bw_kvm_pull_exit_registers();
     bw_kvm_note_progress();
+    bw_grace_note_exits(1);
     if (run->exit_reason == KVM_EXIT_IO) {
         serve_port(run);
         return true;

@@ -3,27 +3,16 @@
 #include "engine/machine/clock.h"
 #include "engine/machine/landmark.h"
 #include "engine/machine/memory/map.h"
-#include "engine/machine/memory/ram.h"
 #include "engine/machine/mmu/walk.h"
 #include "engine/machine/tcg/state.h"
 #include "engine/record/file/log.h"
+#include "engine/record/kvm/marked_pages.h"
 #include "engine/record/kvm/marks.h"
+#include "engine/record/kvm/progress.h"
 #include "engine/record/kvm/registers.h"
-#include "engine/record/kvm/slots.h"
 #include "engine/record/kvm/vm.h"
 
 #define LONGEST_INSTRUCTION 15
-#define TRACKED_PAGES 1021
-#define MOST_IDLE_MARKS 3
-
-/* A page as of the last mark that listed it, and how many marks have listed it like that. */
-typedef struct Listed {
-    uint64_t hash;
-    unsigned idle_marks;
-} Listed;
-
-/* Those of this interval, by their numbers. */
-static GHashTable *listed;
 
 /* No ordinary code runs faster than NOPs do. The rest is a margin, for a clock that speeds up. */
 static uint64_t likely_steps_in(int64_t ns)
@@ -43,11 +32,6 @@ static uint64_t likely_steps_in(int64_t ns)
     return ns * MARGIN * NOPS * ROUNDS / fastest_ns + FLOOR;
 }
 
-void bw_kvm_note_progress(void)
-{
-    bw_set_now(bw_now() + 1);
-}
-
 static void note_position(void)
 {
     memcpy(bw_vcpu->kvm->last_mark.regs, bw_env->regs, sizeof(bw_vcpu->kvm->last_mark.regs));
@@ -56,8 +40,7 @@ static void note_position(void)
 
 void bw_kvm_marks_begin_interval(void)
 {
-    listed = listed ?: g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    g_hash_table_remove_all(listed);
+    bw_marked_pages_begin_interval();
     note_position();
     bw_vcpu->kvm->last_mark.vector_hash = bw_vector_hash();
 }
@@ -103,44 +86,6 @@ static void finish_spent_rep(void)
     }
 }
 
-/* Each timer tick writes a few words in the same few pages. */
-static const BwTrackedPage *track(uint64_t page)
-{
-    static struct {
-        uint64_t page;
-        BwTrackedPage tracked;
-    } recent[TRACKED_PAGES], *slot;
-
-    slot = &recent[page % TRACKED_PAGES];
-    if (slot->page != page) {
-        *slot = (typeof(*slot)){.page = page};
-    }
-    bw_track_page(&slot->tracked, (const uint64_t *)bw_ram_host(page * BW_PAGE_SIZE));
-    return &slot->tracked;
-}
-
-/* Comparing a page costs a fraction of the exit for its next write, so a busy one stays writable.
- */
-static bool add_written_page(uint64_t page, void *mark)
-{
-    const BwTrackedPage *tracked = track(page);
-    Listed *before = g_hash_table_lookup(listed, GSIZE_TO_POINTER(page));
-
-    bw_mark_add_page(mark, page, tracked);
-    if (!before) {
-        before = g_new0(Listed, 1);
-        before->hash = tracked->hash.exact;
-        g_hash_table_insert(listed, GSIZE_TO_POINTER(page), before);
-        return false;
-    }
-    /* KVM calls a page dirty before the store happens, so only a change shows a step. */
-    if (before->hash != tracked->hash.exact) {
-        bw_kvm_note_progress();
-        *before = (Listed){tracked->hash.exact, 0};
-    }
-    return before->idle_marks++ < MOST_IDLE_MARKS;
-}
-
 bool bw_kvm_mark(BwMarkKind kind, int64_t ran_ns)
 {
     g_autoptr(GByteArray) data = NULL;
@@ -175,7 +120,7 @@ bool bw_kvm_mark(BwMarkKind kind, int64_t ran_ns)
     bw_vcpu->kvm->last_mark.vector_hash = mark.vector_hash;
     data = g_byte_array_append(g_byte_array_new(), (uint8_t *)&mark, sizeof(mark));
     if (kind == BW_MARK_FORCED && bw_log_has_begun()) {
-        bw_slots_harvest(add_written_page, data);
+        bw_marked_pages_append(data);
     }
     event = bw_event_here(BW_MARK, 0);
     event.value = ran_ns;

@@ -9,7 +9,4 @@
  */
 bool bw_kvm_mark(BwMarkKind kind, int64_t ran_ns);
 
-/* The guest is sure to have made a step. An interval without one cannot be closed. */
-void bw_kvm_note_progress(void);
-
 void bw_kvm_marks_begin_interval(void);

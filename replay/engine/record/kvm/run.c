@@ -9,7 +9,9 @@
 #include "engine/record/file/connection.h"
 #include "engine/record/file/log.h"
 #include "engine/record/kvm/exits.h"
+#include "engine/record/kvm/grace.h"
 #include "engine/record/kvm/marks.h"
+#include "engine/record/kvm/progress.h"
 #include "engine/record/kvm/registers.h"
 #include "engine/record/kvm/run.h"
 #include "engine/record/kvm/slots.h"
@@ -207,6 +209,7 @@ static void run_to_mark(void)
             return give_up(reason);
         }
         if (bw_kvm_mark(kind, bw_vcpu->kvm->ran_ns)) {
+            bw_grace_note_mark(kind == BW_MARK_FORCED);
             if (kind == BW_MARK_FORCED) {
                 bw_turn_note_forced_mark(get_clock() - left_guest_ns);
             }

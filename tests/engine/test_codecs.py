@@ -138,7 +138,6 @@ def test_a_seal_is_as_described(c, numbers):
     link = c.bw_version_link(*numbers[3:])
     seal = c.bw_version_seal(*numbers[:3], link)
     assert seal == (1 + sum(n * f for n, f in zip(numbers, factors, strict=True))) % 8388593
-    assert c.bw_version_link_in(*numbers[:3], seal) == link
 
 
 pages = st.sampled_from([0, 0x1000, 0x2000, 2**47, 2**64 - 4096])

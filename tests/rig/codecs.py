@@ -43,7 +43,6 @@ _SIGNATURES = {
     "bw_list_unpack": (_ARRAY, c_char_p, c_size_t, c_size_t),
     "bw_version_link": (c_uint32, c_uint64, c_uint64),
     "bw_version_seal": (c_uint32, c_uint64, c_uint64, c_uint64, c_uint32),
-    "bw_version_link_in": (c_uint32, c_uint64, c_uint64, c_uint64, c_uint32),
     "bw_summary_encode": (c_void_p, Summary),
     "bw_summary_decode": (c_bool, _ARRAY, POINTER(Summary)),
     "bw_summary_has": (c_bool, POINTER(Summary), c_uint32, c_uint64, c_uint64),

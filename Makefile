@@ -7,7 +7,8 @@ BIN := $(CURDIR)/.venv/bin
 BUILD_PACKAGES := python3-venv build-essential ninja-build pkg-config flex bison libglib2.0-dev \
 	zlib1g-dev libzstd-dev libsqlite3-dev libxxhash-dev libpixman-1-dev libslirp-dev libseccomp-dev \
 	seabios qemu-system-data ipxe-qemu ca-certificates gdb
-TEST_PACKAGES := git cpio sqlite3 shellcheck clang-format fakeroot xz-utils chromium chromium-driver
+TEST_PACKAGES := git cpio sqlite3 shellcheck clang-format fakeroot xz-utils chromium chromium-driver \
+	crash
 GUEST_PACKAGES := qemu-utils grub-common grub-pc-bin xorriso
 C_FILES = $(shell find replay bench examples tests -name '*.[ch]')
 SHELL_FILES = .ci/run $(shell find replay bench examples pyext tests -name '*.sh')

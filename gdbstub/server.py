@@ -6,7 +6,7 @@ import socket
 import struct
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from backwalk.text.notation import printable
 from . import handlers as handlers
 from .connection import HANDLERS, UNSUPPORTED, Connection
 from .description import Architecture
+from .guest_calls import GuestCalls
 from .threads import Mentioned
 from .wire import DisconnectedError, Wire
 
@@ -27,13 +28,15 @@ _HANDOVER_SECONDS = 1.5
 _SILENCE_SECONDS = 30
 
 
-def _answer(connection: Connection, packet: str) -> str:
-    for pattern, handler in HANDLERS:
-        if match := pattern.fullmatch(packet):
-            try:
+def _answer(connection: Connection, calls: GuestCalls, packet: str) -> str:
+    try:
+        if (reply := calls.answer(packet)) is not None:
+            return reply
+        for pattern, handler in HANDLERS:
+            if match := pattern.fullmatch(packet):
                 return handler(connection, *match.groups())
-            except Error as error:
-                return f"E.{printable(str(error)).encode('ascii', 'replace').decode()}"
+    except Error as error:
+        return f"E.{printable(str(error)).encode('ascii', 'replace').decode()}"
     return UNSUPPORTED
 
 
@@ -112,11 +115,11 @@ class Stub:
             wire, self.session, self.architecture, self.notify, Mentioned(thread, thread)
         )
         self.session.known_offset = None
-        with suppress(DisconnectedError):
+        with suppress(DisconnectedError), closing(GuestCalls(connection)) as calls:
             if first_packet is not None:
-                wire.send(_answer(connection, first_packet))
+                wire.send(_answer(connection, calls, first_packet))
             while True:
-                wire.send(_answer(connection, wire.receive()))
+                wire.send(_answer(connection, calls, wire.receive()))
 
     def serve(self, listener: socket.socket) -> None:
         """Until the listener is shut down. A debugger finds the machine where the last left it."""

@@ -11,6 +11,7 @@ import os
 
 from .analysis.allocations.allocators import AllocationKind, Allocator
 from .analysis.allocations.life import Allocation
+from .analysis.calling.copy import MachineCopy
 from .analysis.calls.call import Call, Entrance, PastCall
 from .analysis.dataflow.hops import Hop, HopKind, Operand
 from .analysis.paging.mappings import Mapping
@@ -22,6 +23,7 @@ from .engine.protocol import Access, StaleVerdict, StopReason
 from .errors import (
     AddressError,
     ArgumentError,
+    CallError,
     ClusterError,
     CutOffWarning,
     DamageError,
@@ -64,6 +66,7 @@ __all__ = [
     "Allocator",
     "ArgumentError",
     "Call",
+    "CallError",
     "ClusterError",
     "Cpu",
     "CutOffWarning",
@@ -88,6 +91,7 @@ __all__ = [
     "Location",
     "Loss",
     "Machine",
+    "MachineCopy",
     "Mapping",
     "Operand",
     "PageTableEntry",

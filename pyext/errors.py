@@ -21,6 +21,14 @@ class AddressError(ArgumentError):
     """An address is not canonical, is not mapped, or is not in RAM."""
 
 
+class CallError(Error):
+    """A call into the guest did not return. `cause` is "fault", "device", "wait" or "limit"."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
 class FormatError(Error):
     """The file is not a recording, or its format is newer than this version of Backwalk."""
 

@@ -1,13 +1,17 @@
 """`Machine`, the public face of one replay. navigation/ and linux/ do the work."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from copy import copy
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 from .analysis.allocations.life import Allocation
+from .analysis.calling.copy import MachineCopy
 from .analysis.calls.call import PastCall
+from .analysis.core.writing import write_core
 from .analysis.dataflow.following import Follower
 from .analysis.dataflow.hops import Hop, Operand
 from .analysis.dataflow.starts import Start, start_at
@@ -23,6 +27,7 @@ from .registers import Registers
 from .store import Store
 from .symbols.loaded import Definition, LoadedFile, Location
 from .symbols.table import Symbol, Symbols
+from .text.progress import progress_bar
 from .text.ranges import checked_address, whole_number
 from .triggers import Stop, Trigger, Write
 from .x86.disassembly import Instruction
@@ -162,10 +167,13 @@ class Machine:
         self._kernel = kernel
         self._functions = functions
         self._engine = Engine(store.path)
+        self._copies: list[MachineCopy] = []
         self._cursor = Cursor(store, self._engine, partial(anchors.placements, kernel))
 
     def close(self) -> None:
         """End the processes that replay this machine."""
+        for throwaway in self._copies:
+            throwaway.close()
         self._cursor.close()
         self._engine.close()
 
@@ -497,6 +505,51 @@ class Machine:
         [<Loss.DIRTY: 'dirty'>]
         """
         return self._cursor.tlb(vaddr, everything)
+
+    def _new_copy(self) -> MachineCopy:
+        self._copies.append(MachineCopy(self._cursor.store, self._kernel, self))
+        return self._copies[-1]
+
+    def copy(self, cpu: int | Cpu | None = None) -> MachineCopy:
+        """Make a throwaway copy of the machine as it is now, to call functions on.
+
+        They run on the running CPU, unless `cpu` is another one, its number, or a process's
+        `Thread`. The copy stays as it is when the machine moves, and is closed with it.
+        """
+        throwaway = self._new_copy()
+        throwaway.renew(cpu)
+        return throwaway
+
+    @cached_property
+    def _copy_for_calls(self) -> MachineCopy:
+        return self._new_copy()
+
+    def call(
+        self,
+        function: int | str,
+        *arguments: object,
+        cpu: int | Cpu | None = None,
+        steps: int | None = None,
+    ) -> Any:
+        """Call a function of the guest on a fresh copy of the machine, and return its result.
+
+        `MachineCopy.call` has the details. A result that is a pointer leads into that copy, until
+        the next `call`.
+
+        >>> machine.call("kasprintf", 0xCC0, "%pS", machine.regs.rip).string_()
+        b'vfs_write+0x0/0x3a0'
+        """
+        self._copy_for_calls.renew(cpu)
+        return self._copy_for_calls.call(function, *arguments, steps=steps)
+
+    def write_core(self, path: str | os.PathLike[str], force: bool = False) -> bool:
+        """Write the machine as it is now into an ELF core file, for drgn, crash or gdb.
+
+        The file appears whole or not at all, and only its owner can read it. Only `force` replaces
+        a file that exists. The result says whether Linux's own VMCOREINFO is in it.
+        """
+        store, symbols = self._cursor.store, self._kernel.symbols()
+        return write_core(self, self._engine, store, symbols, Path(path), force, progress_bar)
 
     def digest(self) -> bytes:
         """Hash the registers, all RAM and the TLB. A time has one hash, however you reach it."""

@@ -8,7 +8,8 @@ from ..wire import LARGEST_PACKET, DisconnectedError
 # monitor command that it gave up at Ctrl-C. Without one, it would take them for later answers.
 _FEATURES = (
     f"PacketSize={LARGEST_PACKET:x};qXfer:features:read+;"
-    "ReverseStep+;ReverseContinue+;swbreak+;hwbreak+;vContSupported+;ConditionalBreakpoints+"
+    "ReverseStep+;ReverseContinue+;swbreak+;hwbreak+;vContSupported+;ConditionalBreakpoints+;"
+    "qXfer:siginfo:read+;qXfer:siginfo:write+"
 )
 
 
@@ -46,10 +47,10 @@ _always(r"qqemu\.Supported", "sstepbits;sstep;PhyMemMode")
 
 @handles("qHostInfo")
 def _host(connection: Connection) -> str:
-    """Only LLDB asks. With no operating system, it looks for no dynamic linker."""
+    """Only LLDB asks. With no operating system, it would refuse to call functions."""
     connection.is_lldb = True
     wide = connection.architecture is Architecture.X86_64
-    triple = f"{'x86_64' if wide else 'i386'}-unknown-unknown"
+    triple = f"{'x86_64' if wide else 'i386'}-unknown-linux"
     return f"triple:{triple.encode().hex()};ptrsize:{8 if wide else 4};endian:little;"
 
 

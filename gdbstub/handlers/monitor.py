@@ -1,13 +1,15 @@
-"""`monitor` commands (GDB manual, qRcmd). None of them names a file or starts a program."""
+"""`monitor` commands (GDB manual, qRcmd). Over a port, none of them touches a file."""
 
 from backwalk.debugger.commands import execute
 from backwalk.errors import Error
 
+from .. import qemu_monitor
 from ..connection import OK, Connection, handles
 from ..long_commands import Cancelled, attended
 from . import front_end
 
 _FRONT_END = "front-end "
+_QEMU_MONITOR = qemu_monitor.QemuMonitor()
 _STALE_HINT = (
     "hint: gdb shows the old state until you run "
     "`maintenance flush register-cache` and `maintenance flush dcache`"
@@ -17,7 +19,10 @@ _STALE_HINT = (
 def _output(connection: Connection, line: str) -> str:
     if line.startswith(_FRONT_END):
         return front_end.answer(connection, line.removeprefix(_FRONT_END))
-    return execute(connection.session, line)
+    if (output := _QEMU_MONITOR.answer(connection.session, line)) is not None:
+        return output
+    is_overview = line.split() in ([], ["help"])
+    return execute(connection.session, line) + f"\n{qemu_monitor.HELP}" * is_overview
 
 
 @handles("qRcmd,((?:[0-9a-fA-F]{2})*)")

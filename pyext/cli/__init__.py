@@ -10,6 +10,7 @@ import click
 from ..errors import Error, LabError
 from .calls import calls
 from .console import console
+from .core import core
 from .debugging import gdb, lldb, serve
 from .demo import demo
 from .doctor import doctor
@@ -48,7 +49,7 @@ class _Commands(click.Group):
     commands=[
         *(demo, record, info, verify, salvage, trim, events, index, serve, gdb, lldb, lab, doctor),
         *(pte, stale, ps, mappings, working_set, space, diff, timeline, drgn, shell, trace),
-        *(calls, console, install_module),
+        *(calls, console, core, install_module),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -124,6 +124,7 @@ def _debug(
         socket.create_server(str(folder.socket), family=socket.AF_UNIX) as listener,
     ):
         stub = server.Stub(session, architecture_of(session), say)
+        session.may_write_files = True
         started = prepare(folder, stub)
         started.command.extend(click.get_current_context().meta[_DEBUGGER_ARGUMENTS])
         return _serve_to(started, stub, listener, folder)

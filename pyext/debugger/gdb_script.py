@@ -406,11 +406,11 @@ with suppress(ImportError):  # before gdb 13
     _add_disassembler()
 # Otherwise gdb would report a refused write as memory that it cannot access.
 _quietly("set may-write-memory off")
-_quietly("set may-call-functions off")
 # The stub names files of this machine.
 _quietly("set sysroot")
 if _stub["may_load_modules"]:
     _quietly("set breakpoint pending on")
+_quietly(f"source {Path(__file__).resolve().parent / 'gdb' / 'calls_script.py'}")
 _kernel.relocate(_backwalk)
 _follow_process()
 gdb.events.new_objfile.connect(_file_loaded)

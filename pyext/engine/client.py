@@ -11,16 +11,18 @@ from typing import Any
 from ..errors import EngineError
 from ..events import Event, EventKind
 from ..registers import Registers
-from ..x86.entries import PageTableEntry, PteChange, Writer
+from ..x86.entries import PAGE_SIZE, PageTableEntry, PteChange, Writer
 from ..x86.tlb import Loss, TlbEntry, cached_entry
 from . import protocol
 from .hooks import CallParts, HookList, Transfer
 from .messages import (
     NO_TRIGGERS,
+    CallOutcome,
     Clue,
     Culprit,
     CutCheckpoint,
     FirstUses,
+    MapRange,
     Outcome,
     Roster,
     StepAccess,
@@ -39,6 +41,7 @@ from .process import EngineProcess
 from .protocol import (
     NUMBER,
     Access,
+    CallEnd,
     ClueKind,
     Request,
     StaleVerdict,
@@ -193,6 +196,16 @@ class Engine:
     def digest(self, time: int) -> bytes:
         return self._ask(Request.DIGEST, time)
 
+    def memory_map(self, time: int) -> list[MapRange]:
+        reply = self._ask(Request.MEMORY_MAP, time)
+        return [MapRange(*row) for row in protocol.MAP_RANGE.iter_unpack(reply)]
+
+    def pages(self, time: int, address: int, count: int) -> Iterator[tuple[int, memoryview]]:
+        """The address and the bytes of those that are not all zeros. The engine keeps none."""
+        reply = _Reply(self._ask(Request.PAGES, time, address, count))
+        while reply.rest:
+            yield reply.row(NUMBER)[0], reply.take(PAGE_SIZE)
+
     def events(
         self,
         interval: int,
@@ -261,6 +274,23 @@ class Engine:
 
     def finish_search(self, stop_on: int | None) -> Outcome:
         return _outcome(self._process.finish(stop_on))
+
+    # Calls. An engine that has begun a copy is good for nothing else. See debug/copy.h.
+
+    def begin_copy(self, time: int, cpu: int, tsc: int, scratch: range) -> None:
+        self._ask(Request.BEGIN_COPY, time, cpu, tsc, scratch.start, len(scratch))
+
+    def set_copy_state(self, regs: Registers) -> None:
+        self._ask(Request.SET_COPY_STATE, records=regs._state)
+
+    def write_copy(self, paddr: int, data: bytes) -> None:
+        """The bytes must lie in one page."""
+        self._ask(Request.WRITE_COPY, paddr, records=data)
+
+    def run_copy(self, return_address: int, steps: int, pages_in: bool) -> CallOutcome:
+        reply = self._ask(Request.RUN_COPY, return_address, steps, pages_in)
+        end, address, value = protocol.CALL_OUTCOME.unpack(reply)
+        return CallOutcome(CallEnd(end), address, value)
 
     # Checking the replay.
 

@@ -8,7 +8,7 @@ from ..x86.entries import PteChange, Writer
 from ..x86.tlb import Loss
 from . import protocol
 from .conditions import Condition
-from .protocol import Access, Actor, StaleVerdict, StopReason
+from .protocol import Access, Actor, CallEnd, StaleVerdict, StopReason
 
 
 class TriggerSpec(NamedTuple):
@@ -45,6 +45,23 @@ class Outcome(NamedTuple):
     writer: Writer = Writer.CPU
     # The one that is running then. A search, which leaves its engine anywhere, cannot tell.
     cpu: int = 0
+
+
+class CallOutcome(NamedTuple):
+    """`address` and `value` are as in the event of the exception or the access that ended it."""
+
+    end: CallEnd
+    address: int
+    value: int
+
+
+class MapRange(NamedTuple):
+    """Physical addresses that lead to RAM or ROM. `offset` says where they lie in all of that."""
+
+    address: int
+    size: int
+    offset: int
+    writable: bool
 
 
 # The address, the paging mode and the exit page of a root that is live, but in no CPU's CR3.

@@ -70,6 +70,8 @@ class Request(Enum):
     TRANSLATE = "at cpu vaddr has_root root"
     TLB = "at cpu has_vaddr vaddr"
     DIGEST = "at"
+    MEMORY_MAP = "at"
+    PAGES = "at address count"
     EVENTS = "interval kinds start end with_exceptions"
 
     RUN = "at limit"  # then triggers
@@ -77,6 +79,12 @@ class Request(Enum):
     WATCHED_FRAMES = "at"  # then triggers
     STOP_CANDIDATES = "start limit most frame_count"  # then frames and triggers
     SEARCH = "start limit start_counts frame_count"  # then frames and triggers
+
+    # From the first of these on, no request seeks, and those that look at the machine see the copy.
+    BEGIN_COPY = "time caller tsc scratch scratch_size"
+    SET_COPY_STATE = ""  # then a CPU's state
+    WRITE_COPY = "paddr"  # then bytes
+    RUN_COPY = "return_address steps pages_in"
 
     VERIFY = "interval"
     AUDIT_WAYPOINTS = "interval"
@@ -131,6 +139,8 @@ REGISTER_PLACE = Row("BwRegisterPlace", "offset:H size:H")
 PLACE_OF_PC = 0xFFFF
 ROSTER = Row("BwRoster", "running:I present:I")
 OUTCOME = Row("BwOutcome", "time kind address writer cpu")
+CALL_OUTCOME = Row("BwCallOutcome", "end address value")
+MAP_RANGE = Row("BwMapRange", "address size offset writable")
 PAGE_TABLE_ENTRY = Row("BwEntry", "address value level")
 EVENT = Row("BwEventRow", "time kind rip address value size cpu")
 _TRANSLATION = "page leaf leaf_address rights"
@@ -239,6 +249,21 @@ class StopReason(Enum):
     MODE_CHANGE = 6
 
 
+class CallEnd(IntEnum):
+    """Why a call on a copy of the machine stopped. See debug/copy.h."""
+
+    RUNNING = 0
+    RETURNED = 1
+    FAULT = 2
+    PORT = 3
+    MMIO = 4
+    APIC = 5
+    CPUID = 6
+    HALTED = 7
+    ELSEWHERE = 8
+    SYSTEM_CALL = 9
+
+
 class Access(StrEnum):
     """What an access does with memory."""
 
@@ -334,6 +359,7 @@ class TransferKind(IntEnum):
 ENUMS: dict[type[Enum], tuple[str, int]] = {
     Status: ("BW_", 0),
     StopReason: ("BW_STOP_", 0),
+    CallEnd: ("BW_CALL_", 0),
     Access: ("BW_ACCESS_", 0),
     Actor: ("BW_ACTOR_", 0),
     StaleVerdict: ("BW_", 0),

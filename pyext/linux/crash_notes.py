@@ -4,12 +4,11 @@ drgn takes them from the per-CPU variable crash_notes if the vmcoreinfo says tha
 crashed. So the program gets a crash_notes of its own, at addresses that no CPU can map.
 """
 
-import struct
 from typing import TYPE_CHECKING
 
-from ..registers import Registers
 from ..symbols.table import Symbols
 from ..symbols.views import MachineState
+from ..x86.elf_notes import thread_note
 from .per_cpu import PerCpuAreas
 
 if TYPE_CHECKING:
@@ -20,19 +19,7 @@ CRASH_LINE = b"CRASHTIME=none\n"
 # drgn adds a CPU's offset to this. Those lie in the top 2^56 bytes, so the sum is not canonical.
 _POINTER = 1 << 63
 _OFFSETS = 1 << 56
-_NT_PRSTATUS = 1
-# As in struct user_regs_struct. The number of the system call is not a register.
-_REGISTERS = (
-    "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi - rip cs rflags rsp ss "
-    "fs_base gs_base ds es fs gs"
-).split()
-_PRSTATUS = struct.Struct(f"<112x{len(_REGISTERS)}Q8x")
-_HEADER = struct.pack("<3I8s", len(b"CORE\0"), _PRSTATUS.size, _NT_PRSTATUS, b"CORE")
-_NOTE_SIZE = len(_HEADER) + _PRSTATUS.size
-
-
-def _note(regs: Registers) -> bytes:
-    return _HEADER + _PRSTATUS.pack(*(getattr(regs, name, 0) for name in _REGISTERS))
+_NOTE_SIZE = len(thread_note(None))
 
 
 def add_to(program: "drgn.Program", machine: MachineState, symbols: Symbols) -> None:
@@ -47,7 +34,7 @@ def add_to(program: "drgn.Program", machine: MachineState, symbols: Symbols) -> 
         cpu = PerCpuAreas(symbols).cpu_with(machine, address + _POINTER)
         if cpu is None or size > _NOTE_SIZE:
             raise FaultError(f"no RAM there at time {machine.time}", address)
-        return _note(machine.cpus[cpu].regs)[:size]
+        return thread_note(machine.cpus[cpu].regs)[:size]
 
     program.register_object_finder("backwalk_crash_notes", find, enable_index=0)
     program.add_memory_segment(_POINTER - _OFFSETS, _OFFSETS, read)

@@ -17,7 +17,8 @@ def _user_half(cpu: CpuState, root: int) -> list[int]:
     return [entry & FRAME_BITS for (entry,) in struct.iter_unpack("<Q", entries)]
 
 
-def _kernel_root(cpu: CpuState) -> int | None:
+def kernel_root(cpu: CpuState) -> int | None:
+    """The root with the kernel's tables, if CR3 has the other one."""
     root = Paging.FOUR_LEVEL.root_in(cpu.regs.cr3)
     if cpu.regs.efer & EFER_LMA and root & PAGE_SIZE:
         mapped = _user_half(cpu, root)
@@ -28,7 +29,7 @@ def _kernel_root(cpu: CpuState) -> int | None:
 
 def _hidden_address(cpu: CpuState, vaddr: int) -> int | None:
     """Where the kernel's own tables send a kernel address, if isolation has put them aside."""
-    root = _kernel_root(cpu) if vaddr >> 63 else None
+    root = kernel_root(cpu) if vaddr >> 63 else None
     return None if root is None else cpu.translate(vaddr, root)
 
 

@@ -161,7 +161,7 @@ def test_writes_are_refused_and_change_nothing(calls):
     )
     assert "memory was not written: a replay cannot be changed" in answers[2]
     assert "a replay cannot be changed" in answers[3]
-    assert "= 9" not in answers[4]
+    assert value_in(answers[4]) == 9
     assert value_in(answers[5]) == 14
     assert value_in(answers[6]) != 99
     assert NO_MORE in answers[7]
@@ -172,7 +172,7 @@ def test_backwalk_gdb_gives_no_false_reason_for_refusing_a_write(calls):
         calls, "break finish", "continue", "set var total = 1", "print square(3)"
     )
     assert "Writing to memory is not allowed" in store
-    assert "Cannot call functions in the program" in call
+    assert value_in(call) == 9
 
 
 def test_the_system_registers_are_a_group(calls, recording):

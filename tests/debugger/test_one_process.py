@@ -118,7 +118,7 @@ def test_lldb_debugs_a_process_with_the_files_of_the_initrd(crew, version):
         ("continue", r"visit\(visitor=5\)"),
         ("b all_asleep",),
         ("continue", "all_asleep"),
-        ("thread list", rf"tid = 0x0*{told['worker1']:x}, 0x0*{told['worker1_pc']:x} .*await_gate"),
+        ("thread list", rf"tid = {told['worker1']}, 0x0*{told['worker1_pc']:x} .*await_gate"),
         ("bt all", r"`main\(.*`work\(.*`work\("),
         ("p mine", r"\b7\n"),
         (f"script lldb.process.SetSelectedThreadByID({told['worker0']})",),

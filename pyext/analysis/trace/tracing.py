@@ -1,7 +1,6 @@
 """A trace that has been asked for, and the three things to do with it."""
 
 import os
-import tempfile
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
@@ -11,6 +10,7 @@ from typing import BinaryIO, TypeVar
 
 from ...engine.client import Engine
 from ...errors import ArgumentError
+from ...host.files import written_whole
 from ...jobs.scheduling import open_pool
 from ...store import Store
 from ...text.progress import progress_bar
@@ -34,19 +34,12 @@ def _check_output(path: Path) -> None:
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """The file appears whole or not at all. Only its owner can read it, as with a recording."""
     try:
         _check_output(path)
-        target = path.resolve()
-        descriptor, partial = tempfile.mkstemp(".partial", f"{target.name}.", target.parent)
-        try:
-            with os.fdopen(descriptor, "wb") as output:
-                yield output
-            Path(partial).replace(target)
-        finally:
-            Path(partial).unlink(missing_ok=True)
     except OSError as error:
         raise ArgumentError(f"cannot write {path}: {error.strerror}") from error
+    with written_whole(path, replace=True) as output:
+        yield output
 
 
 class Trace:

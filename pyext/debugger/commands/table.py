@@ -20,7 +20,7 @@ from ..threads import CpuThreads, ProcessThreads, Threads
 
 _BITS = "present writable user accessed dirty global frame P RW US PWT PCD A D PS PAT G NX".split()
 # Parameters that take the rest of the line.
-_PHRASES = ("TEXT", "NAME", "TIME")
+_PHRASES = ("TEXT", "NAME", "TIME", "FILE")
 
 
 class Position(NamedTuple):
@@ -36,6 +36,9 @@ class Session:
     recording: Recording
     machine: Machine
     enter_handlers: bool = False
+    keeps_copy: bool = False
+    # Only if whoever types the commands has started this program too.
+    may_write_files: bool = False
     # The id of the thread that commands work on. None is the running one.
     selected: int | None = None
     # The position before each command that moved the machine.

@@ -363,6 +363,8 @@ def __lldb_init_module(debugger: lldb.SBDebugger, _globals: object) -> None:
         _add_family(debugger, name, members)
     for name in _REVERSE:
         _add_reverse(debugger, name)
+    # It would go on showing what a called function wrote into its copy of the machine.
+    debugger.HandleCommand("settings set target.process.disable-memory-cache true")
     _kernel.relocate(session)
     session.update_files()
     debugger.HandleCommand(f"target stop-hook add -P {__name__}.StopHook")

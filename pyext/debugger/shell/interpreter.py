@@ -8,7 +8,7 @@ from ...errors import ArgumentError
 from ...listings import places
 from ...recording import Recording
 from ..commands import COMMANDS, Command, execute
-from . import aliases, looking, moving  # noqa: F401 - they fill the table
+from . import aliases, calling, looking, moving  # noqa: F401 - they fill the table
 from .places import evaluate
 from .session import ALIASES, OWN_COMMANDS, ShellSession
 

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from ...analysis.calling.copy import MachineCopy
 from ...triggers import Trigger
 from ..commands import Command, Session
+from ..commands.table import Position
 
 OWN_COMMANDS: list[Command] = []
 # Other names for commands, as fingers that know gdb type them.
@@ -20,6 +22,17 @@ class ShellSession(Session):
     triggers: dict[int, Trigger] = field(default_factory=dict)
     triggers_made: int = 0
     ended: bool = False
+    may_write_files: bool = True
+    _copy: MachineCopy | None = None
+    _copied_at: Position | None = None
+
+    def copy_for_call(self) -> MachineCopy:
+        if not self._copy:
+            self._copy = self.machine.copy(self.cpu)
+        elif not self.keeps_copy or self._copied_at != self.position:
+            self._copy.renew(self.cpu)
+        self._copied_at = self.position
+        return self._copy
 
 
 def command(

@@ -5,3 +5,6 @@
 
 /* A hash of the CPU, the TLB model and all RAM. */
 BwHash bw_inspect_digest(void);
+
+/* Appends the address and the bytes of each page that is not all zeros. None is loaded into RAM. */
+void bw_inspect_pages(uint64_t first, uint64_t count, GByteArray *out);

@@ -8,21 +8,43 @@
 #include "engine/play/board.h"
 #include "engine/play/file/failure.h"
 
-void bw_board_add_ram(uint64_t size)
+static void make_ram(MemoryRegion *ram, const char *name, uint64_t size)
 {
-    static MemoryRegion ram;
     Error *error = NULL;
 
-    BQL_LOCK_GUARD();
-    if (!memory_region_init_ram_flags_nomigrate(&ram, NULL, "ram", size, RAM_NORESERVE, &error)) {
+    if (!memory_region_init_ram_flags_nomigrate(ram, NULL, name, size, RAM_NORESERVE, &error)) {
         BW_DEFER(error_free, error);
 
         bw_fail(BW_REFUSED, 0, "%s", error_get_pretty(error));
     }
+}
+
+void bw_board_add_ram(uint64_t size)
+{
+    static MemoryRegion ram;
+
+    BQL_LOCK_GUARD();
+    make_ram(&ram, "ram", size);
     /* Pages are loaded one by one, far apart. A huge page for each would be zeroed for nothing. */
     qemu_madvise(memory_region_get_ram_ptr(&ram), size, QEMU_MADV_NOHUGEPAGE);
     g_assert(memory_region_get_ram_addr(&ram) == 0);
     bw_ram_init(size);
+}
+
+uint64_t bw_board_blank_scratch(uint64_t size)
+{
+    static MemoryRegion scratch;
+    uint64_t offset;
+
+    BQL_LOCK_GUARD();
+    if (!scratch.ram_block) {
+        make_ram(&scratch, "scratch", size);
+    }
+    offset = memory_region_get_ram_addr(&scratch);
+    size = memory_region_size(&scratch);
+    memset(bw_ram_host(offset), 0, size);
+    bw_ram_changed(offset, size);
+    return offset;
 }
 
 /* The recording replaces the CPU's features, so the model here hardly matters. */

@@ -122,6 +122,16 @@ void bw_pages_need(uint64_t offset)
     pages[page].held = due_content(page);
 }
 
+const uint8_t *bw_pages_peek(uint64_t offset)
+{
+    uint32_t page = offset >> BW_PAGE_BITS;
+
+    if (bw_ram_is_written(page)) {
+        return bytes_of(page);
+    }
+    return due_content(page) ? due_bytes(page) : NULL;
+}
+
 static void release(Copy *copy)
 {
     if (!--copy->references) {

@@ -59,6 +59,11 @@ void bw_player_open(const char *path)
     }
 }
 
+void bw_player_leave_recording(void)
+{
+    state_is_sound = false;
+}
+
 void bw_player_distrust_state(void)
 {
     state_is_sound = false;

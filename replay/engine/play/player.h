@@ -26,3 +26,5 @@ uint64_t bw_player_steps_replayed(void);
 
 /* After a failure: the next seek must not start from the machine's state. */
 void bw_player_distrust_state(void);
+/* The same before the machine does what was not recorded. The snapshots stay. */
+void bw_player_leave_recording(void);

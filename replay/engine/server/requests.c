@@ -1,9 +1,11 @@
 #include "engine/qemu.h"
 
 #include "engine/debug/conditions.h"
+#include "engine/debug/copy.h"
 #include "engine/debug/inspect.h"
 #include "engine/debug/run.h"
 #include "engine/debug/step_over.h"
+#include "engine/machine/memory/map.h"
 #include "engine/machine/mmu/walk.h"
 #include "engine/machine/tcg/blocks.h"
 #include "engine/machine/tcg/cpus.h"
@@ -148,6 +150,19 @@ static void on_digest(void)
     BwHash digest = bw_inspect_digest();
 
     answer(&digest, sizeof(digest));
+}
+
+static void on_memory_map(void)
+{
+    size_t count;
+    const BwMapRange *ranges = bw_map_ranges(&count);
+
+    answer(ranges, count * sizeof(BwMapRange));
+}
+
+static void on_pages(const BwPagesRequest *request)
+{
+    bw_inspect_pages(request->address, bw_checked_up_to(request->count, 1 << 16), reply);
 }
 
 static void on_events(const BwEventsRequest *request)
@@ -357,6 +372,35 @@ static BwVcpu *chosen_cpu(uint64_t number)
     return number == BW_NEVER ? bw_vcpu : &bw_vcpus[number];
 }
 
+static void on_begin_copy(const BwBeginCopyRequest *request)
+{
+    bw_copy_end();
+    bw_player_seek(bw_checked_time(request->time));
+    bw_switch_to(chosen_cpu(request->caller));
+    bw_copy_begin(request->tsc, request->scratch, bw_checked_up_to(request->scratch_size, 8 * MiB));
+}
+
+static void on_set_copy_state(void)
+{
+    GBytes *state = g_bytes_new(records, records_size);
+    BW_DEFER(g_bytes_unref, state);
+
+    bw_copy_load_state(state);
+}
+
+static void on_write_copy(const BwWriteCopyRequest *request)
+{
+    bw_copy_write(request->paddr, records, records_size);
+}
+
+static void on_run_copy(const BwRunCopyRequest *request)
+{
+    BwCallOutcome outcome = bw_copy_run(
+        request->return_address, bw_checked_up_to(request->steps, UINT32_MAX), request->pages_in);
+
+    answer(&outcome, sizeof(outcome));
+}
+
 static void dispatch(void *its_code)
 {
     static const struct {
@@ -373,7 +417,7 @@ static void dispatch(void *its_code)
     records = payload->data + shapes[code].arguments_size;
     records_size = payload->len - shapes[code].arguments_size;
     bw_reader_refresh();
-    if (shapes[code].seeks) {
+    if (shapes[code].seeks && !bw_is_copy()) {
         bw_player_seek(bw_checked_time(ldq_le_p(arguments)));
     }
     if (shapes[code].names_cpu) {
@@ -391,6 +435,7 @@ static BwStatus handle(uint32_t code)
     if (bw_try(dispatch, GUINT_TO_POINTER(code)) == BW_OK) {
         return BW_OK;
     }
+    bw_copy_end();
     bw_player_distrust_state();
     g_byte_array_set_size(reply, 0);
     answer_number(bw_failure.time);

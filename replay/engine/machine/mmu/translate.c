@@ -315,7 +315,7 @@ bool bw_tlb_fill(uint64_t address, int type, int mmu_idx, bool probe, uintptr_t 
     uint64_t paddr = access.vaddr, size = BW_PAGE_SIZE;
     int allowed = ALL_ACCESS;
 
-    if (root.paging != BW_PAGING_OFF) {
+    if (!bw_through_window(access.vaddr, &paddr) && root.paging != BW_PAGING_OFF) {
         const BwTranslation *translation = find_usable(&access), *start = NULL;
         BwTranslation walked, kept_start;
 

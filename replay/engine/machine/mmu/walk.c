@@ -7,6 +7,8 @@
 #define PSE36_PAGE_BITS 22
 #define PSE36_RESERVED ((uint64_t)1 << 21)
 
+BwWindow bw_window;
+
 BwRoot bw_current_root(void)
 {
     uint64_t cr3 = bw_env->cr[3], cr4 = bw_env->cr[4];
@@ -177,7 +179,7 @@ BwWalk bw_walk(BwRoot root, uint64_t vaddr, bool nx_allowed)
 bool bw_translate_in(BwRoot root, uint64_t vaddr, uint64_t *paddr)
 {
     *paddr = vaddr;
-    if (root.paging != BW_PAGING_OFF) {
+    if (!bw_through_window(vaddr, paddr) && root.paging != BW_PAGING_OFF) {
         BwWalk walk = bw_walk(root, vaddr, true);
 
         if (walk.outcome != BW_MAPPED) {

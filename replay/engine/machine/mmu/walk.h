@@ -32,6 +32,22 @@ typedef struct BwWalk {
     unsigned page_bits;
 } BwWalk;
 
+/* Linear addresses that bypass paging. Only a copy of the machine has any: see debug/copy.h. */
+typedef struct BwWindow {
+    uint64_t vaddr, size, paddr;
+} BwWindow;
+
+extern BwWindow bw_window;
+
+static inline bool bw_through_window(uint64_t vaddr, uint64_t *paddr)
+{
+    if (likely(vaddr - bw_window.vaddr >= bw_window.size)) {
+        return false;
+    }
+    *paddr = vaddr - bw_window.vaddr + bw_window.paddr;
+    return true;
+}
+
 BwRoot bw_current_root(void);
 unsigned bw_top_level(BwPaging paging);
 unsigned bw_entry_size(BwPaging paging);

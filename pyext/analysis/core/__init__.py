@@ -1,0 +1,1 @@
+"""Core files: the machine at one time, for drgn, crash and gdb."""

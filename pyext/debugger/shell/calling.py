@@ -1,0 +1,94 @@
+"""The shell's `call`."""
+
+import ast
+import re
+from contextlib import suppress
+
+from ...analysis.calling.copy import MachineCopy
+from ...errors import ArgumentError, Error
+from ...text.notation import printable
+from .places import evaluate
+from .session import ShellSession, command
+
+_CALL = re.compile(r"([\w.$]+)\s*\((.*)\)\s*", re.DOTALL)
+_TOKEN = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|.)""", re.DOTALL)
+_NESTING = {"(": 1, "{": 1, ")": -1, "}": -1}
+_MEMBER = re.compile(r"\.(\w+)\s*=\s*(.*)", re.DOTALL)
+_ACCESSOR = re.compile(r"(?:\.|->)(\w+)|\[(\d{1,18})\]")
+_LONGEST = 1024
+
+
+def _split(text: str) -> list[str]:
+    """At the commas that are in no string and no brackets."""
+    parts, depth = [""], 0
+    for token in _TOKEN.findall(text):
+        depth += _NESTING.get(token, 0)
+        if token == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += token
+    return [part.strip() for part in parts] if text.strip() else []
+
+
+def _literal(text: str) -> object:
+    with suppress(ValueError, SyntaxError):
+        value = ast.literal_eval(text)
+        if isinstance(value, int | float) or (isinstance(value, str) and text[0] == '"'):
+            return value
+        if isinstance(value, str) and len(value) == 1:
+            return ord(value)
+    return 0 if text == "NULL" else None
+
+
+def _typed_variable(copy: MachineCopy, text: str) -> object:
+    """Such as `conf`, `*current` or `table[2].name`, if the debug information has it."""
+    if found := re.fullmatch(rf"(\**)([A-Za-z_]\w*)((?:{_ACCESSOR.pattern})*)", text):
+        with suppress(Exception):  # drgn's errors have no base class
+            value = copy.variable(found[2])
+            for member, index in _ACCESSOR.findall(found[3]):
+                value = value.member_(member) if member else value[int(index)]
+            for _ in found[1]:
+                value = value[0]
+            return value
+    return None
+
+
+def _value(session: ShellSession, copy: MachineCopy, text: str) -> object:
+    if (value := _literal(text)) is not None:
+        return value
+    if call := _CALL.fullmatch(text):
+        name = call[1]
+        function = name if name[0].isalpha() or name[0] == "_" else _value(session, copy, name)
+        if not isinstance(function, int | str):
+            raise ArgumentError(f"{name} is not a function")
+        return copy.call(function, *(_value(session, copy, one) for one in _split(call[2])))
+    if text.startswith("{") and text.endswith("}"):
+        members = [_MEMBER.fullmatch(one) for one in _split(text[1:-1])]
+        if not all(members):
+            raise ArgumentError("write a struct as {.name = value, ...}")
+        return {one[1]: _value(session, copy, one[2]) for one in members if one}
+    if (value := _typed_variable(copy, text)) is not None:
+        return value
+    address, size = evaluate(session.machine, session.cpu, text, lambda _note: None)
+    if size in (1, 2, 4, 8) and not text.startswith("&"):
+        return int.from_bytes(copy.read(address, size), "little")
+    return address
+
+
+@command("call", "TEXT", 'strlen("hello")')
+def _call(session: ShellSession, text: str) -> str:
+    """Call a function on a throwaway copy of the machine, and show its result.
+
+    An argument is a number as in C, a string, a register, a variable, its address with &, another
+    call, or a struct such as {.x = 1, .y = 2}. `print FUNCTION(...)` does the same.
+    """
+    if not _CALL.fullmatch(text) or len(text) > _LONGEST or text.count("(") + text.count("{") > 64:
+        raise ArgumentError("usage: call FUNCTION(ARGUMENT, ...)")
+    result = _value(session, session.copy_for_call(), text)
+    if isinstance(result, int):
+        return f"{result:#x} = {result}"
+    try:
+        shown = "the function returned" if result is None else str(result)
+    except Error:
+        shown = repr(result)
+    return "\n".join(map(printable, shown.expandtabs(4).split("\n")))

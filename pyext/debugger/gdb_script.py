@@ -330,7 +330,7 @@ def _file_loaded(event: gdb.NewObjFileEvent) -> None:
     # gdb now places every breakpoint anew, and would disable those whose code it cannot read.
     backwalk_code.use_file()
     loaded = event.new_objfile
-    if loaded.owner or not loaded.username or loaded.username.endswith(".ko"):
+    if loaded.owner or not loaded.username or loaded.username.endswith((".ko", ".ko.symbols")):
         return
     with suppress(front_end.CommandError):
         for number, file in enumerate(_backwalk.ask("files all")["files"]):

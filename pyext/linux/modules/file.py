@@ -46,7 +46,9 @@ class ModuleFile(LoadedFile):
         )
         # The name is the guest's.
         name = re.sub(r"[^A-Za-z0-9_]", "_", self.name)[:64] or "module"
-        return cache.entry(folder / f"{name}.ko", lambda draft: self._link(source, draft))
+        # Without the .ko, a user may add it by hand, and LLDB refuses two files of one name.
+        name += ".ko" if source else ".ko.symbols"
+        return cache.entry(folder / name, lambda draft: self._link(source, draft))
 
     @cached_property
     def _table(self) -> SymbolTable:

@@ -18,7 +18,7 @@ def recorded_list(debian, tmp_path_factory):
     folder = tmp_path_factory.mktemp("list")
     _built, console = follow("broken-list", folder)
     assert "Kernel Offset: 0x" in console
-    return Run(folder / "list.db", debian / "vmlinux", console)
+    return Run(folder / "list.db", folder / "build/list/vmlinux", console)
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ def _debug_files(linux):
             patterns = ["./usr/lib/debug/boot/vmlinux-*", f"*/{DEBIAN_MODULE}.ko"]
             subprocess.run(["sh", "-c", unpack, package, *patterns], cwd=target, check=True)
 
-    return cache.entry("guests", f"{linux.release}-dbg", fill) / "usr/lib/debug"
+    return cache.entry("debug-files", linux.release, fill) / "usr/lib/debug"
 
 
 def _recorded(guest, *qemu_arguments):

@@ -35,7 +35,7 @@ class Case:
 @pytest.fixture(scope="module")
 def machine(tenants):
     with backwalk.open(tenants.path, tenants.kernel) as recording, recording.replay() as machine:
-        machine.seek(recording.console_times()[recording.console().index(b"both are loaded")])
+        machine.seek(machine.definitions("alpha_init")[-1].times.stop)
         yield machine
 
 

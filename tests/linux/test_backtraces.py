@@ -3,7 +3,7 @@
 import random
 import re
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 import pytest
 
@@ -12,6 +12,7 @@ from rig.command import backwalk as command
 from rig.debugger import backwalk_gdb, time_in
 
 FRESH_PAGE = 0x5000_0000
+PUSH_AND_SET_RBP = bytes.fromhex("554889e5")
 # What gdb shows for the entry code of an exception or an interrupt.
 ENTRY = "<signal handler called>"
 
@@ -56,6 +57,24 @@ def cases(tenants, machine):
     def is_below(function):
         return lambda: function in [place.function for place in machine.backtrace()]
 
+    def has_interrupted(function):
+        """Somewhere in C code below it, and not where lldb would trust a frame pointer too soon."""
+
+        def holds():
+            stack = machine.backtrace()
+            struck = next((b for a, b in pairwise(stack) if "asm_" in str(a.function)), None)
+            if (
+                not (struck and struck.line)
+                or struck.line.file.endswith(".S")
+                or not is_below(function)()
+            ):
+                return False
+            if machine.peek(struck.symbol.address, 4) != PUSH_AND_SET_RBP:
+                return True
+            return struck.function == "by_interrupt" and struck.address > struck.symbol.address + 4
+
+        return holds
+
     entry, handler = f"entry_SYSCALL_64.*|{ENTRY}", f"asm_.*|{ENTRY}"
     machine.run_to("__x64_sys_getppid")
     note(
@@ -65,7 +84,7 @@ def cases(tenants, machine):
     note("first instruction", "entry_SYSCALL_64", ".*uname", "by_system_call", "main")
     run_until("do_user_addr_fault", lambda: machine.regs.cr2 == FRESH_PAGE)
     note("fault", "exc_page_fault", handler, "by_fault", "main")
-    run_until("run_posix_cpu_timers", is_below("by_interrupt"))
+    run_until("run_posix_cpu_timers", has_interrupted("by_interrupt"))
     note("interrupt", "sysvec_apic_timer_interrupt", handler, "by_interrupt", "main")
     machine.run_to(0)
     callers = [*tenants.oops[:-1], entry, ".*write", "to_address_zero", "main"]
@@ -74,7 +93,7 @@ def cases(tenants, machine):
     note("oops", "exc_page_fault", handler, *callers)
     run_until("schedule", is_below("worker_thread"), backwards=True)
     note("kernel thread", "worker_thread", "kthread", outer="ret_from_fork.*")
-    run_until("__common_interrupt", is_below("start_kernel"), backwards=True)
+    run_until("__common_interrupt", has_interrupted("start_kernel"), backwards=True)
     note("interrupt stack", "common_interrupt", handler, "start_kernel", outer=".*startup_64.*")
     return found
 

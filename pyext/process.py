@@ -135,6 +135,12 @@ class Thread(Cpu):
             return super().locate(address)
         return Location.among(self._process.files, address)
 
+    def stack_trace(self) -> "drgn.StackTrace":
+        """Return its stack in the kernel, also while it sleeps. This needs vmlinux and drgn."""
+        if self._view.tasks.cpu_of(self._life.task) is not None:
+            return super().stack_trace()
+        return self._machine.program.stack_trace(self.current_task())
+
     def current_task(self) -> "drgn.Object":
         """Return its `struct task_struct *`. This needs vmlinux and drgn."""
         program = self._machine.program

@@ -31,6 +31,7 @@ _SYSTEM_REGISTERS = (
     "cr0 cr2 cr3 cr4 efer fs_base gs_base k_gs_base cs_base ss_base ds_base es_base "
     "gdtr_base gdtr_limit idtr_base idtr_limit ldtr tr xcr0 dr0 dr1 dr2 dr3 dr6 dr7 cs_offset"
 )
+_ERRNO = "errno (*(int *)&errno)"
 _IN_PLACE = (gdb.TYPE_CODE_ARRAY, gdb.TYPE_CODE_FUNC, gdb.TYPE_CODE_STRUCT, gdb.TYPE_CODE_UNION)
 
 
@@ -129,7 +130,9 @@ def _follow_process() -> int:
         # Otherwise gdb warns that it cannot pass them on backwards.
         _quietly("handle SIGSEGV SIGBUS SIGILL SIGFPE SIGABRT SIGTERM SIGKILL nopass")
         # Without glibc's debug information, it has no type.
-        _quietly("macro define errno (*(int *)&errno)")
+        _quietly(f"macro define {_ERRNO}")
+    elif _ERRNO in _quietly("macro list"):
+        _quietly("macro undef errno")
     return int(now["thread"])
 
 

@@ -126,16 +126,21 @@ def _table(image: bytes, address: int, digits: int) -> Kallsyms:
     raise ValueError("there are no addresses, or none of variables")
 
 
-def in_memory(machine: MachineState) -> Kallsyms | None:
-    """None unless an x86-64 Linux with CONFIG_KALLSYMS_ALL is mapped now."""
-    first = next((at for at in _IMAGE if kernel_memory.peek(machine, at, 1)), None)
-    if first is None:
-        return None
+def image_start(machine: MachineState) -> int | None:
+    """None while nothing is mapped where an x86-64 Linux would be."""
+    return next((at for at in _IMAGE if kernel_memory.peek(machine, at, 1)), None)
+
+
+def in_memory(machine: MachineState, first: int) -> Kallsyms | None:
+    """None unless the image at this address is a Linux with CONFIG_KALLSYMS_ALL."""
     image = b""
     for number in range(_MOST_PIECES):
-        image += kernel_memory.peek(machine, first + number * _PIECE, _PIECE).ljust(_PIECE, b"\0")
+        piece = kernel_memory.peek(machine, first + number * _PIECE, _PIECE)
+        image += piece.ljust(_PIECE, b"\0")
         # The last piece is only there for what follows the tokens.
         for digits in _DIGITS.finditer(image, len(image) - 2 * _PIECE, len(image) - _PIECE + 19):
             with suppress(ValueError, IndexError, struct.error):
                 return _table(image, first, digits.start())
+        if not piece:
+            break
     return None

@@ -97,11 +97,12 @@ def of_file(symbols: Symbols, replay: Callable[[], Replay]) -> Layout:
 
 def of_guest(machine: Replay, checkpoints: Sequence[int]) -> Layout | None:
     """From the guest's memory, if it has a Linux that describes itself."""
-    for _ in placement.visit(machine, checkpoints):
-        if table := kallsyms.in_memory(machine):
-            start, end = table.find("__start_BTF"), table.find("__stop_BTF")
-            if not start or not end or end.address - start.address not in range(_LARGEST_BTF):
-                return None
-            types = _parsed(kernel_memory.peek(machine, start.address, end.address - start.address))
-            return Layout(table, types) if types else None
-    return None
+    starts = (kallsyms.image_start(machine) for _ in placement.visit(machine, checkpoints))
+    first = next(filter(None, starts), None)
+    if not first or not (table := kallsyms.in_memory(machine, first)):
+        return None
+    start, end = table.find("__start_BTF"), table.find("__stop_BTF")
+    if not start or not end or end.address - start.address not in range(_LARGEST_BTF):
+        return None
+    types = _parsed(kernel_memory.peek(machine, start.address, end.address - start.address))
+    return Layout(table, types) if types else None

@@ -134,8 +134,9 @@ def test_gdb_has_whole_stacks(tenants, machine, cases):
     machine.run_to(copy.address)
     entered = machine.time
     machine.stride(backwards=True)
-    answers = backwalk_gdb(
+    _, *answers = backwalk_gdb(
         tenants,
+        "set backtrace past-main on",
         *(word for case in cases.values() for word in (f"seek {case.time}", "backtrace")),
         *(f"seek {entered}", "stepi 3", "reverse-finish", "when"),
         *(f"seek {entered}", "reverse-finish", "when", "x/i $pc"),

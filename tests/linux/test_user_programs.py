@@ -175,6 +175,13 @@ def test_steps_pass_over_a_system_call_and_a_fault(run, process, function):
     assert [process.stride(True, tid=thread.tid).time for _ in times[1:]] == times[-2::-1]
 
 
+def test_a_step_enters_a_signal_handler_and_comes_back(process):
+    sent = process.run_to("at_kill")
+    process.stride()
+    assert process.machine.name_at(process.machine.regs.pc) == "caught"
+    assert process.stride(backwards=True).time == sent.time
+
+
 def test_an_instruction_that_faults_hits_its_breakpoint_once(process):
     first = process.run_to("at_store")
     assert process.run_to("at_store") is None
@@ -236,6 +243,13 @@ def test_steps_in_the_kernel_stay_with_their_thread_across_a_sleep(with_kernel):
         times.append(process.stride(tid=thread.tid).time)
         assert thread.is_running
     assert times[-1] - times[0] > 1000
+
+
+@long
+def test_a_sleeping_thread_has_its_own_kernel_stack(with_kernel):
+    process = with_kernel.process("crew")
+    process.run_to("all_asleep")
+    assert "pipe_read" in [frame.name for frame in process.threads[1].stack_trace()]
 
 
 def test_the_guests_own_description_is_that_of_its_vmlinux(with_kernel):

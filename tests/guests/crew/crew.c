@@ -153,6 +153,22 @@ void touch(char *page)
     asm volatile(".globl at_store; at_store: movb $1, (%0)" : : "r"(page) : "memory");
 }
 
+void caught(int number)
+{
+    report("caught", number);
+}
+
+void signal_self(void)
+{
+    long call = SYS_kill, pid = getpid();
+
+    signal(SIGUSR1, caught);
+    asm volatile(".globl at_kill; at_kill: syscall"
+                 : "+a"(call)
+                 : "D"(pid), "S"(SIGUSR1)
+                 : "rcx", "r11", "memory");
+}
+
 static char *new_page(void)
 {
     return mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -200,6 +216,7 @@ int main(int count, char **arguments)
     untouched = new_page();
     strcpy(hidden = new_page(), "hidden");
     mprotect(hidden, 4096, PROT_NONE);
+    signal_self();
     have_children();
     for (long worker = 0; worker < WORKERS; worker++) {
         if (pipe(gates[worker]) || pthread_create(&threads[worker], NULL, work, (void *)worker)) {

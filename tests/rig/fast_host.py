@@ -32,7 +32,8 @@ def _joined_log(path, intervals):
 def join_intervals(path, factor):
     """Of an untimed recording, keep only every nth checkpoint and the last.
 
-    That loses no patch and no adopted flag if the recording's host was the AMD lab.
+    Times stay the same. Digests do not, since a replay takes over the hardware's hidden bits at
+    each checkpoint.
     """
     with closing(sqlite3.connect(path)) as db:
         [(last,)] = db.execute("SELECT max(id) FROM checkpoints")

@@ -99,11 +99,12 @@ def test_scrambled_flags_still_place_every_event(story, tmp_path, monkeypatch):
 
 
 @pytest.mark.long
-def test_a_host_that_is_50_times_faster_gives_the_same_states(story, tmp_path):
+def test_a_host_that_is_50_times_faster_gives_the_same_times(story, tmp_path):
     path = spaced_copy(story, tmp_path, 5_000_000)
     join_intervals(path, 50)
-    backwalk.open(story.path).close()
-    check_routes(path, story.path, goals=40)
+    check_routes(path, goals=20)
+    with backwalk.open(story.path) as slow, backwalk.open(path) as fast:
+        assert list(fast.events("interrupt")) == list(slow.events("interrupt"))
 
 
 @pytest.mark.long

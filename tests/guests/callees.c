@@ -65,6 +65,15 @@ Config grown(Config config, int by)
     return config;
 }
 
+/* The 32-bit code that LLDB compiles passes a large struct with this. */
+void *memcpy(void *to, const void *from, size_t size)
+{
+    while (size--) {
+        ((char *)to)[size] = ((const char *)from)[size];
+    }
+    return to;
+}
+
 int answer(void)
 {
     return 42;

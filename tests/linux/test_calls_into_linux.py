@@ -79,7 +79,7 @@ def test_lldb_calls_the_kernel_and_a_process(lldb, crew):
     *_, text, _, _, _, _, _, pid, seen, fault = lldb(
         crew,
         *("b force_sig_fault", "reverse-continue", f'p kasprintf({GFP_ATOMIC}, "%s %d", "at", 5)'),
-        *("breakpoint delete 1", "seek start", f"process {crew.reports['pid']}"),
+        *("breakpoint delete 1", "seek start", f"pid {crew.reports['pid']}"),
         *("b all_asleep", "continue", "p (int)getpid()", "p visit(99), last_visitor", "p touch(0)"),
         at="end",
     )

@@ -26,7 +26,9 @@ SUM_OF_NINE = -1 - 4 + sum(n * n for n in range(3, 10))
 
 
 @pytest.fixture(scope="module", params=[4, 3], ids=["64-bit", "32-bit"])
-def callees(request, folder):
+def callees(request, tmp_path_factory):
+    """pytest sets it up again for each LLDB, so each time has a folder of its own."""
+    folder = tmp_path_factory.mktemp("callees")
     return recorded("callees", request.param, folder, checkpoint_steps=1000003)
 
 

@@ -4,16 +4,24 @@ import json
 
 import pytest
 
+import backwalk
 from rig.command import output_of
 from rig.kernels import compiled, small_machine
 from rig.kvm import record_command
 from rig.lab import lab_output
+from rig.waypoints import check_routes, rows_of, waypoint_times
 
 # With no Backwalk, which would time the events itself.
 AWAIT_TIMING = """
 import sqlite3, time
 db = sqlite3.connect("followed.db")
 while not db.execute("SELECT * FROM console").fetchall():
+    time.sleep(1)
+"""
+AWAIT_DROPS = """
+import sqlite3, time
+db = sqlite3.connect("flight.db")
+while db.execute("SELECT id FROM checkpoints WHERE id < 3").fetchall():
     time.sleep(1)
 """
 
@@ -43,3 +51,22 @@ def test_the_recorder_commits_for_its_followers(tmp_path):
     for name in ("followed.db", "untimed.db"):
         assert output_of("verify", tmp_path / name).startswith("ok")
     assert not list(tmp_path.glob("*.db-*"))
+
+
+@pytest.mark.long
+def test_a_flight_recorder_drops_waypoints_with_their_intervals(tmp_path):
+    machine = [*small_machine(compiled("dozer", 4, tmp_path)), "-nodefaults"]
+    options = "--keep", "1s", "--checkpoint-steps", 2000, "--from-console", "go"
+    (tmp_path / "await_drops.py").write_text(AWAIT_DROPS)
+    script = f"""
+        {record_command("flight", machine, *options)} &
+        until [ -e flight.db ]; do kill -0 $!; sleep 1; done
+        python3 await_drops.py
+        kill $!; wait $!
+    """
+    lab_output(script, tmp_path, timeout=800)
+    path = tmp_path / "flight.db"
+    check_routes(path)
+    with backwalk.open(path) as recording:
+        assert 0 < recording.start < waypoint_times(path)[0]
+    assert rows_of(path, "waypoint_contents")[0][0] >= rows_of(path, "checkpoints")[0][0]

@@ -1,5 +1,6 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/vcpu.h"
 #include "engine/record/file/connection.h"
 #include "engine/record/file/flight_recorder.h"
 #include "engine/record/file/version_rows.h"
@@ -10,6 +11,9 @@ typedef enum {
     VERSIONS,
     SUCCESSORS,
     CONTENT,
+    /* Only a recording made under KVM has these tables. */
+    WAYPOINTS,
+    WAYPOINT_CONTENTS,
     /* Those from here on drop the rest of an interval. */
     CONSOLE,
     CHUNKS,
@@ -39,6 +43,9 @@ static const char *const texts[] = {
     /* The pages of the versions that follow those, plus 1, since run() leaves out a 0. */
     [SUCCESSORS] = "SELECT page + 1 FROM page_versions WHERE checkpoint = ?1 + 1",
     [CONTENT] = "DELETE FROM page_contents WHERE id = ?1 RETURNING base",
+    [WAYPOINTS] =
+        "DELETE FROM waypoints WHERE time < (SELECT time FROM checkpoints WHERE id = ?1 + 1)",
+    [WAYPOINT_CONTENTS] = "DELETE FROM waypoint_contents WHERE interval = ?1",
     [CONSOLE] = "DELETE FROM console WHERE time < (SELECT time FROM checkpoints WHERE id = ?1 + 1)",
     [CHUNKS] = "DELETE FROM event_chunks WHERE interval = ?1",
     [UNTIMED_CHUNKS] = "DELETE FROM untimed_chunks WHERE interval = ?1",
@@ -139,7 +146,7 @@ static void drop_oldest(void)
             run(bound(CONTENT, content, 0), released);
         }
     }
-    for (Statement which = CONSOLE; which <= FIRST; which++) {
+    for (Statement which = bw_on_hardware ? WAYPOINTS : CONSOLE; which <= FIRST; which++) {
         run(bound(which, first, 0), NULL);
     }
     first++;

@@ -45,10 +45,13 @@ def _definition(thing):
 
 
 def _members(definition):
+    """Class methods are left out, since only the package makes these objects."""
     return [
         node
         for node in definition.body
-        if isinstance(node, ast.FunctionDef) and not node.name.startswith("_")
+        if isinstance(node, ast.FunctionDef)
+        and not node.name.startswith("_")
+        and "classmethod" not in map(ast.unparse, node.decorator_list)
     ]
 
 
@@ -86,6 +89,9 @@ def _signature(function):
         ]
         if one.arg != "self"
     ]
+    if rest := arguments.vararg:
+        place = len(parameters) - len(arguments.kwonlyargs)
+        parameters.insert(place, f"*{rest.arg}: {_annotation(rest.annotation)}")
     line = f"{function.name}({', '.join(parameters)}) -> {result}"
     if len(line) <= _WIDTH:
         return line

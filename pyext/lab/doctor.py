@@ -76,11 +76,13 @@ def _apt() -> Finding:
 
 def _kernel(release: str) -> Finding:
     """A loaded module has checked the kernel itself."""
-    headers = headers_of(release)
-    if MODULE_DEVICE.exists() or not (headers / "Makefile").exists():
-        cause = ""
-    else:
+    if MODULE_DEVICE.exists():
+        return Finding("kernel", release)
+    headers, cause = headers_of(release), ""
+    if (headers / "Makefile").exists():
         cause = module.obstacle(MODULE_SOURCE, headers)
+    elif [int(number) for number in re.findall(r"\d+", release)[:2]] >= [6, 18]:
+        cause = "Linux 6.18 and later keep KVM's exports for KVM's own modules"
     if not cause and not Path("/sys/kernel/btf/vmlinux").exists():
         cause = "this kernel has no BTF, so the module cannot confirm KVM's layout"
     if not cause:

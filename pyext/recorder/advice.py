@@ -47,5 +47,7 @@ _HINT = re.compile(r" (Use -machine help|Optional suffix k).*")
 
 
 def with_advice(error: str) -> str:
+    if "`backwalk doctor`" in error:  # the engine has given its own
+        return error
     advice = next((text for sign, text in _ADVICE.items() if re.search(sign, error)), None)
     return f"{_HINT.sub('', error).rstrip('.')}; {advice}" if advice else error

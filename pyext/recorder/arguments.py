@@ -105,4 +105,7 @@ def plan(arguments: Sequence[str], accel: str | None = None) -> Plan:
     for device in ("blk", "net", "9p", "rng"):
         words += ["-global", f"virtio-{device}-pci.ioeventfd=off"]
     words += ["-L", str(FIRMWARE)]
-    return Plan(words, list(_notices(last)), list(_inputs(options)), accel)
+    notices = list(_notices(last))
+    if accel == "tcg" and any("kvm" in _accelerators(option)[:1] for option in options):
+        notices.append("recording in software, although QEMU's arguments prefer KVM")
+    return Plan(words, notices, list(_inputs(options)), accel)

@@ -1,7 +1,9 @@
 """QEMU command lines in the forms that kernel how-tos and courses give."""
 
 import shlex
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 
@@ -46,6 +48,9 @@ def test_a_line_that_records(record, tmp_path, options):
     assert done.returncode == 1, done.stderr
     assert "finished" in done.stdout
     assert output_of("verify", tmp_path / "run.db").startswith("ok")
+    with closing(sqlite3.connect(tmp_path / "run.db")) as db:
+        [(accel,)] = db.execute("SELECT value FROM facts WHERE name = 'accel'")
+    assert ("recording in software" in done.stderr) == ("kvm" in options and accel == "tcg")
 
 
 @pytest.mark.parametrize(

@@ -180,6 +180,14 @@ def test_every_exception_is_listed_and_a_text_passes(tmp_path):
             assert recording.console().endswith(b"finished\n")
 
 
+@pytest.mark.long
+def test_a_guest_that_uses_the_modules_addresses_is_told_so(tmp_path):
+    done = backwalk("verify", small_guests(tmp_path, "amd", [("trespass", 2)])["trespass2"].path)
+    assert done.returncode == 1
+    assert "from 0xff000000, which belong to the module" in done.stdout
+    assert "differs between CPUs" not in done.stdout
+
+
 def test_scrambled_flags_are_patched_and_move_no_event(amd, tmp_path, monkeypatch):
     with api.open(amd["unplaced4"].path) as recording:
         expected = [(event.time, event.kind) for event in recording.events()]

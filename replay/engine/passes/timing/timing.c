@@ -1,9 +1,12 @@
 #include "engine/qemu.h"
 
+#include "recorder-kmod/backwalk_uapi.h"
+
 #include "engine/format/limits.h"
 #include "engine/machine/hardware/host_cpu.h"
 #include "engine/machine/memory/usage.h"
 #include "engine/machine/mmu/roots_seen.h"
+#include "engine/machine/mmu/tlb.h"
 #include "engine/machine/tcg/hardware.h"
 #include "engine/machine/tcg/steps.h"
 #include "engine/passes/sections.h"
@@ -21,14 +24,25 @@
 
 static GHashTable *roots_seen;
 static GStringChunk *noted_data;
+/* The interval has used the addresses of the module's copies, where the recorder saw no exit. */
+static bool has_used_copies;
+
+static void note_use_of_copies(const BwEvent *event)
+{
+    has_used_copies |= (event->kind == BW_MMIO_READ || event->kind == BW_MMIO_WRITE) &&
+                       event->address - BACKWALK_COPIES_ADDRESS < BACKWALK_COPIES_SIZE &&
+                       bw_tlb_model == BW_TLB_LOGGED;
+}
 
 static void input(BwEvent *event)
 {
+    note_use_of_copies(event);
     bw_untimed_supply_input(event, bw_mark_search_overrun);
 }
 
 static void output(const BwEvent *event)
 {
+    note_use_of_copies(event);
     bw_untimed_check_output(event, bw_mark_search_overrun);
 }
 
@@ -141,9 +155,16 @@ static char *explain_failure(void)
     uint64_t rip = bw_take_approximate_rip();
     GString *text = g_string_new(bw_failure.message);
 
+    if (has_used_copies) {
+        g_string_append_printf(text,
+                               "; under KVM the guest must not use the 4 MiB of physical addresses "
+                               "from %#" PRIx64 ", which belong to the module",
+                               (uint64_t)BACKWALK_COPIES_ADDRESS);
+        return g_string_free(text, false);
+    }
     if (rip && !bw_host_can_be_asked(true)) {
         g_string_append_printf(text,
-                               "; the likely cause is the instruction at RIP %#" PRIx64
+                               "; a possible cause is the instruction at RIP %#" PRIx64
                                ", whose result differs between CPUs",
                                rip);
     }
@@ -250,6 +271,7 @@ void bw_time_interval(uint32_t interval, uint64_t waypoint_steps, GByteArray *ou
 
     g_clear_pointer(&roots_seen, g_hash_table_unref);
     roots_seen = bw_roots_seen_new();
+    has_used_copies = false;
     g_clear_pointer(&noted_data, g_string_chunk_free);
     noted_data = g_string_chunk_new(64 * KiB);
     bw_player_distrust_state();

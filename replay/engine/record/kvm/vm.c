@@ -38,7 +38,7 @@ static int open_device(const char *path)
     int fd = open(path, O_RDWR | O_CLOEXEC);
 
     if (fd < 0) {
-        refuse(path, strerror(errno));
+        refuse(path, errno == ENOENT ? "its kernel module is not loaded" : strerror(errno));
     }
     return fd;
 }

@@ -530,6 +530,7 @@ class Machine:
         *arguments: object,
         cpu: int | Cpu | None = None,
         steps: int | None = None,
+        returns: "str | type[int] | type[float] | drgn.Type | None" = None,
     ) -> Any:
         """Call a function of the guest on a fresh copy of the machine, and return its result.
 
@@ -540,7 +541,7 @@ class Machine:
         b'vfs_write+0x0/0x3a0'
         """
         self._copy_for_calls.renew(cpu)
-        return self._copy_for_calls.call(function, *arguments, steps=steps)
+        return self._copy_for_calls.call(function, *arguments, steps=steps, returns=returns)
 
     def write_core(self, path: str | os.PathLike[str], force: bool = False) -> bool:
         """Write the machine as it is now into an ELF core file, for drgn, crash or gdb.

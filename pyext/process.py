@@ -117,8 +117,8 @@ class Thread(Cpu):
         for file in files:
             if symbol := tls.variables_of(file).get(name):
                 return symbol._replace(address=self.tls_address(file, symbol.address))
-            if symbol := file.symbols.find(name):
-                return symbol
+            if found := file.definitions(name):
+                return self._process._implementation(found[0]).symbol
         kernel = self._kernel.symbols()
         if not (kernel and kernel.find(name)) and (loads := self._process.definitions(name)):
             return next((one for one in loads if one.times.stop > self.time), loads[-1]).symbol
@@ -258,8 +258,16 @@ class ProcessReplay:
         raise ArgumentError(f"process {self.pid} has no thread{which} at time {now}")
 
     def definitions(self, name: str) -> list[Definition]:
-        """List each symbol with this name that its files ever have, with its times."""
-        return [one for file in self.life.files for one in file.definitions(name)]
+        """List each symbol with this name that its files ever have, with its times.
+
+        For an indirect function, such as glibc's `memset`, it is the implementation that this
+        process uses. If that cannot be known, `ArgumentError` is raised.
+        """
+        found = (one for file in self.life.files for one in file.definitions(name))
+        return [self._implementation(one) for one in found]
+
+    def _implementation(self, definition: Definition) -> Definition:
+        return self.machine._functions.implementations.of(self.life, definition)
 
     def anchored(self, trigger: Trigger, name: str) -> Trigger:
         """Like `Machine.anchored`, and also for a symbol of its programs and libraries."""

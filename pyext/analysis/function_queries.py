@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
+from functools import partial
 
 from ..engine.protocol import StopReason
 from ..errors import ArgumentError
 from ..linux import program
 from ..linux.kernel import Kernel
 from ..linux.layout.structs import Layout
-from ..linux.processes import chosen
+from ..linux.processes import Process, chosen
 from ..linux.views import KernelReplay
 from ..store import Store
 from ..symbols import kernel_memory
@@ -17,6 +18,7 @@ from ..text.ranges import checked_address, checked_span, whole_number
 from ..triggers import Trigger
 from .allocations.allocators import Watches
 from .allocations.life import Allocation, Allocations, MemoryMap
+from .calling.implementations import Implementations
 from .calls.call import Call, PastCall
 from .calls.functions import DebugInfos
 from .calls.history import History
@@ -31,6 +33,7 @@ class FunctionQueries:
     def __init__(self, store: Store, kernel: Kernel, replay: Callable[[], KernelReplay]) -> None:
         self._store, self._kernel, self._replay = store, kernel, replay
         self._infos = DebugInfos()
+        self.implementations = Implementations(store, kernel, replay)
         self._allocations: tuple[LoadedFile, MemoryMap, Allocations] | None = None
 
     @property
@@ -46,14 +49,17 @@ class FunctionQueries:
                 return layout if layout.has("task_struct.comm") else None
         return None
 
+    def _subject(self, process: Process) -> Subject:
+        life = self._kernel.lives.of(process.pid, process.start)
+        return Subject(process, life.files, partial(self.implementations.of, life))
+
     def _subjects(self, pid: int | str | None) -> Iterator[Subject]:
         """With a user program and no pid, they are the processes that ever run that program."""
         lives = self._kernel.lives
         if pid is not None:
             pid = pid if isinstance(pid, str) else whole_number(pid, "a pid")
             for process in chosen(lives.processes, pid)[0]:
-                files = lives.of(process.pid, process.start).files if process.spaces else []
-                yield Subject(process, files)
+                yield self._subject(process) if process.spaces else Subject(process, [])
         elif wanted := lives.host_files.program:
             starters, pids = {life.process for life in lives.running(wanted)}, set()
             for process in lives.processes:
@@ -61,7 +67,7 @@ class FunctionQueries:
                     life = lives.of(process.pid, process.start)
                     if lives.image_with(life, wanted):
                         pids.add(process.pid)
-                        yield Subject(process, life.files)
+                        yield self._subject(process)
         else:
             self._kernel.needed_symbols("a function's name")
 

@@ -12,6 +12,7 @@ from .table import Symbol
 FILE_HEADER = struct.Struct("<16s2HI3QI6H")
 SECTION_HEADER = struct.Struct("<2I4Q2I2Q")
 SYMBOL = struct.Struct("<I2BH2Q")
+RELOCATION = struct.Struct("<Q2Iq")
 MAGIC = b"\x7fELF\2\1\1"
 SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS = 1, 2, 3, 4, 7, 8
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_COMPRESSED = 1, 2, 4, 0x800

@@ -74,6 +74,7 @@ class Symbols:
         self.path = path
         self.offset = offset
         self._debug_path = debug_path
+        self._indirect: set[Symbol] = set()
         with opened_elf(path) as elf:
             self.bits: int = elf.elfclass
             is_linked = elf["e_type"] != "ET_REL"
@@ -127,6 +128,10 @@ class Symbols:
         """Whether a symbol is a per-CPU variable, whose address is only an offset from GS."""
         return self.bits == 64 and symbol.address < self.linux_text
 
+    def is_indirect(self, symbol: Symbol) -> bool:
+        """Whether one of its symbols is an IFUNC, whose code only picks the real function."""
+        return symbol in self._indirect
+
     def is_code(self, address: int) -> bool:
         """Whether an address lies in one of the executable sections."""
         return any(address - self.offset in section for section in self.linked_code)
@@ -160,7 +165,10 @@ class Symbols:
                         # A label in assembly has no size, and reaches to the next symbol.
                         size = size or ends[section] - address
                         moved = address + self.offset if address >= text else address
-                        yield Symbol(moved, size, printable(name))
+                        symbol = Symbol(moved, size, printable(name))
+                        if kind & 15 == _INDIRECT_FUNCTION:
+                            self._indirect.add(symbol)
+                        yield symbol
 
     @cached_property
     def _table(self) -> SymbolTable:

@@ -2,6 +2,7 @@
 
 import struct
 import sys
+from ctypes import c_float
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError
@@ -49,8 +50,10 @@ def _typed(value: Any, kind: "drgn.Type") -> bytes:
 
 def _argument(value: Any, kind: "drgn.Type | None", scratch: Scratch, word: int) -> Argument:
     value = _plain(value, kind, scratch)
+    if isinstance(value, c_float) and not kind:
+        return Argument(bytes(value), (VECTOR,))
     if kind:
-        data = _typed(value, kind)
+        data = _typed(value.value if isinstance(value, c_float) else value, kind)
         if bare(kind).kind.name == "INT" and bare(kind).is_signed and len(data) < word:
             data = int.from_bytes(data, "little", signed=True).to_bytes(word, "little", signed=True)
         return Argument(data, classes_of(kind))

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from ...errors import ArgumentError
 from ...registers import Registers
@@ -104,6 +104,19 @@ def _top_of_x87(regs: Registers) -> float:
     if exponent == 0x7FFF:
         return float("nan" if mantissa % 2**63 else "-inf" if sign else "inf")
     return float((-1) ** sign * (mantissa / 2**63) * 2.0 ** min(exponent - 16383, 1023))
+
+
+class UntypedResult(NamedTuple):
+    """What a function has returned if its type is an integer, and what if it is a double."""
+
+    integer: int
+    double: float
+
+    @classmethod
+    def of(cls, regs: Registers) -> Self:
+        if regs.code_bits == 32:
+            return cls(regs.rax % 2**32, _top_of_x87(regs))
+        return cls(regs.rax, *struct.unpack("<d", (regs.xmm0 % 2**64).to_bytes(8, "little")))
 
 
 def result_in(regs: Registers, kind: "drgn.Type") -> bytes:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from ...errors import AddressError, ArgumentError
+from ...errors import AddressError, ArgumentError, CallError
 from ...linux.kernel import Kernel
 from ...linux.program import import_drgn, plain_program
 from ...linux.views import KernelReplay
@@ -16,7 +16,9 @@ from ...text.ranges import checked_address, whole_number
 from ...triggers import checked_cpu
 from . import convention
 from .arguments import arguments_for
+from .convention import UntypedResult
 from .diversion import Diversion, check_mode
+from .indirect import is_indirect, stored_pick, unknown_pick
 from .scratch import Scratch
 
 if TYPE_CHECKING:
@@ -123,35 +125,90 @@ class MachineCopy:
                 return self._program_of(place.file).function(name or place.symbol.name).type_
         return None
 
-    def call(self, function: int | str, *arguments: object, steps: int | None = None) -> Any:
+    def _pick_of(self, resolver: Definition) -> int:
+        try:
+            if not (address := stored_pick(self._diversion, resolver)):
+                self._run(resolver.symbol.address, [], None)
+            return address or self._diversion.regs.rax
+        except CallError as error:
+            raise unknown_pick(resolver, error) from None
+
+    def _function(self, function: int | str) -> "tuple[Location, drgn.Type | None]":
+        address, name = function, None
+        if isinstance(function, str) and is_indirect(found := self._definition(function)):
+            address = self._pick_of(found)
+        elif isinstance(function, str):
+            address, name = found.symbol.address, function
+        place = Location.among(self._files, checked_address(cast(int, address)))
+        return place, self._signature(place, name)
+
+    def _type(self, returns: object, place: Location) -> "drgn.Type":
+        """A name is looked up in the function's own file first."""
+        if isinstance(returns, import_drgn().Type):
+            return cast("drgn.Type", returns)
+        for file in filter(None, [place.file, *self._files]):
+            with suppress(Exception):  # drgn's errors have no base class
+                return self._program_of(file).type(cast(str, returns))
+        raise ArgumentError(f"there is no type {returns!r}")
+
+    def call(
+        self,
+        function: int | str,
+        *arguments: object,
+        steps: int | None = None,
+        returns: "str | type[int] | type[float] | drgn.Type | None" = None,
+    ) -> Any:
         """Call the function with this name or address, and return its result.
 
         An argument is a number, a `drgn.Object`, or a `str` or `bytes`, which is passed by its
         address. For a struct or a pointer to one, you can give a dict of its members. The result is
-        a `drgn.Object` in the copy's memory, or None for `void`. If drgn is not installed or the
-        function has no debug information, the result is RAX as an `int`.
+        a `drgn.Object` in the copy's memory, or None for `void`.
+
+        If drgn is not installed or the function has no debug information, give the result's type
+        as `returns`: `int` for RAX, `float` for a double, or with drgn any C type, such as
+        "char *". Without that, the result is RAX as an `int`, and a floating-point argument is
+        refused. Such a function gets a `float` as a double, and a `ctypes.c_float` as a float.
 
         `CallError` is raised if the call faults, touches a device, waits, or has not returned after
         `steps` steps. By default, the limit is 200 million steps or ten seconds.
         """
-        name = function if isinstance(function, str) else None
-        address = checked_address(
-            self._definition(name).symbol.address if name else cast(int, function)
-        )
-        signature = self._signature(Location.among(self._files, address), name)
-        diversion, bits = self._diversion, self._caller.code_bits
+        result = self._call(function, arguments, steps, returns, may_be_double=False)
+        return result.integer if isinstance(result, UntypedResult) else result
+
+    def _call(
+        self,
+        function: int | str,
+        arguments: tuple[object, ...],
+        steps: int | None,
+        returns: object,
+        may_be_double: bool,
+    ) -> Any:
+        """`may_be_double` says that the caller heeds both halves of an `UntypedResult`."""
         check_mode(self._caller)
+        target, signature = self._function(function)
+        name = function if isinstance(function, str) else hex(function)
+        diversion, bits = self._diversion, self._caller.code_bits
         scratch, word = diversion.scratch, bits // 8
-        passed = arguments_for(name or hex(address), signature, arguments, scratch, word)
+        passed = arguments_for(name, signature, arguments, scratch, word)
         kind, place = signature.type if signature else None, None
+        is_plain = returns is int or returns is float
+        if returns is not None:
+            kind = self._type(returns, target) if not is_plain else None
+        elif not (kind or may_be_double) and any(
+            convention.VECTOR in one.classes for one in passed
+        ):
+            raise ArgumentError(
+                f"the return type of {name} is unknown, and it may be a floating-point one; "
+                "give it, as in returns=float or returns=int"
+            )
         if kind and convention.returns_in_memory(kind, bits):
             place = self.allocate(convention.size_of(kind))
             passed[:0] = arguments_for("", None, (place,), scratch, word)
-        self._run(
-            address, passed, None if steps is None else whole_number(steps, "a number of steps")
-        )
+        most_steps = None if steps is None else whole_number(steps, "a number of steps")
+        self._run(target.address, passed, most_steps)
         if not kind:
-            return diversion.regs.rax % 2**bits
+            both = UntypedResult.of(diversion.regs)
+            return both if not is_plain else both.integer if returns is int else both.double
         if convention.bare(kind).kind.name == "VOID":
             return None
         if place is not None:

@@ -1,7 +1,7 @@
 """`Recording.calls`: finds the copies of a function, hooks them, and makes `Call`s of the rows."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
@@ -28,6 +28,7 @@ class Subject(NamedTuple):
 
     process: Process
     files: Sequence[LoadedFile]
+    implementation: Callable[[Definition], Definition] = lambda same: same
 
 
 class Observed:
@@ -77,7 +78,12 @@ class CallSearch:
 
     def _definitions(self, name: str) -> list[Definition]:
         """A process's own function hides the kernel's of that name."""
-        own = [one for file in self._user_files for one in file.definitions(name, True)]
+        own = [
+            subject.implementation(one)
+            for subject in self._subjects
+            for file in subject.files
+            for one in file.definitions(name, True)
+        ]
         found = own or self._files.definitions(name, True)
         code = [one for one in found if one.file.symbols.is_code(one.symbol.address)]
         if found and not code:

@@ -45,8 +45,9 @@ def _history(session: Session, count: str = str(_USUAL_HISTORY)) -> str:
     They are those of the thread that the CPU runs. Other threads are left out, and so are the
     interrupts and system calls that have returned.
     """
-    calls = session.cpu.history(parse_count(count))
-    if not calls:
+    if not (wanted := parse_count(count)):
+        raise ArgumentError("give a number of calls that is at least 1")
+    if not (calls := session.cpu.history(wanted)):
         return f"this thread has made no call before now{since_start(session)}"
     return history_tree(calls, session.has_several_cpus)
 

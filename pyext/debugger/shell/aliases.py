@@ -15,7 +15,7 @@ def translated(line: str) -> str:
     """Turn gdb's spelling of a command into the shell's: `x/8gx $rsp` is `words $rsp 8 8`."""
     if not (examine := _EXAMINE.fullmatch(line)):
         line = re.sub(r"^(p|print) */[xdu]\b", "print", line)
-        return re.sub(r"^(p|print) +(?=[\w.]+ *\()", "call ", line)
+        return re.sub(r"^(p|print) +(?=(\([\w *]+\) *)?[\w.]+ *\()", "call ", line)
     count, letters, address = examine[1] or "1", examine[2].lower(), examine[3]
     if not address or set(letters) - {*_UNITS, *"xisc"}:
         raise ArgumentError("usage: x/[COUNT][b|h|w|g][x|i|s|c] ADDR")

@@ -3,18 +3,23 @@
 import ast
 import re
 from contextlib import suppress
+from ctypes import c_float
+from importlib.util import find_spec
 
+from ...analysis.calling.convention import UntypedResult
 from ...analysis.calling.copy import MachineCopy
 from ...errors import ArgumentError, Error
 from ...text.notation import printable
 from .places import evaluate
 from .session import ShellSession, command
 
-_CALL = re.compile(r"([\w.$]+)\s*\((.*)\)\s*", re.DOTALL)
+_CALL = re.compile(r"(?:\(([\w *]+)\)\s*)?([\w.$]+)\s*\((.*)\)\s*", re.DOTALL)
 _TOKEN = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|.)""", re.DOTALL)
 _NESTING = {"(": 1, "{": 1, ")": -1, "}": -1}
 _MEMBER = re.compile(r"\.(\w+)\s*=\s*(.*)", re.DOTALL)
 _ACCESSOR = re.compile(r"(?:\.|->)(\w+)|\[(\d{1,18})\]")
+_FLOAT = re.compile(r"-?(\d+\.\d*|\.\d+)(e[+-]?\d+)?f", re.IGNORECASE)
+_CASTS_WITHOUT_DRGN = {"unsigned long": int, "double": float}
 _LONGEST = 1024
 
 
@@ -31,6 +36,8 @@ def _split(text: str) -> list[str]:
 
 
 def _literal(text: str) -> object:
+    if _FLOAT.fullmatch(text):
+        return c_float(float(text[:-1]))
     with suppress(ValueError, SyntaxError):
         value = ast.literal_eval(text)
         if isinstance(value, int | float) or (isinstance(value, str) and text[0] == '"'):
@@ -53,15 +60,34 @@ def _typed_variable(copy: MachineCopy, text: str) -> object:
     return None
 
 
+def _result(session: ShellSession, copy: MachineCopy, call: re.Match[str]) -> object:
+    cast, name, listed = call.groups()
+    function = name if name[0].isalpha() or name[0] == "_" else _value(session, copy, name)
+    if not isinstance(function, int | str):
+        raise ArgumentError(f"{name} is not a function")
+    arguments = tuple(_value(session, copy, one) for one in _split(listed))
+    returns = cast if find_spec("drgn") else _CASTS_WITHOUT_DRGN.get(cast, cast)
+    return copy._call(function, arguments, None, returns, may_be_double=True)
+
+
+def _untyped(result: UntypedResult, name: str, bits: int) -> str:
+    integer, double = ("rax", "xmm0") if bits == 64 else ("eax", "st0")
+    return (
+        f"the return type of {name} is unknown; a cast gives it, as in (double){name}(...)\n"
+        f"as an integer, {integer} is {result.integer:#x} = {result.integer}\n"
+        f"as a double, {double} is {result.double}"
+    )
+
+
 def _value(session: ShellSession, copy: MachineCopy, text: str) -> object:
     if (value := _literal(text)) is not None:
         return value
     if call := _CALL.fullmatch(text):
-        name = call[1]
-        function = name if name[0].isalpha() or name[0] == "_" else _value(session, copy, name)
-        if not isinstance(function, int | str):
-            raise ArgumentError(f"{name} is not a function")
-        return copy.call(function, *(_value(session, copy, one) for one in _split(call[2])))
+        if isinstance(result := _result(session, copy, call), UntypedResult):
+            raise ArgumentError(
+                f"the return type of {call[2]} is unknown; give it, as in (double){call[2]}(...)"
+            )
+        return result
     if text.startswith("{") and text.endswith("}"):
         members = [_MEMBER.fullmatch(one) for one in _split(text[1:-1])]
         if not all(members):
@@ -80,11 +106,15 @@ def _call(session: ShellSession, text: str) -> str:
     """Call a function on a throwaway copy of the machine, and show its result.
 
     An argument is a number as in C, a string, a register, a variable, its address with &, another
-    call, or a struct such as {.x = 1, .y = 2}. `print FUNCTION(...)` does the same.
+    call, or a struct such as {.x = 1, .y = 2}. `print FUNCTION(...)` does the same. A cast gives
+    the return type of a function that has no debug information, as in `call (double)sin(1.0)`.
     """
-    if not _CALL.fullmatch(text) or len(text) > _LONGEST or text.count("(") + text.count("{") > 64:
+    is_short = len(text) <= _LONGEST and text.count("(") + text.count("{") <= 64
+    if not is_short or not (call := _CALL.fullmatch(text)):
         raise ArgumentError("usage: call FUNCTION(ARGUMENT, ...)")
-    result = _value(session, session.copy_for_call(), text)
+    result = _result(session, session.copy_for_call(), call)
+    if isinstance(result, UntypedResult):
+        return _untyped(result, call[2], session.cpu.regs.code_bits)
     if isinstance(result, int):
         return f"{result:#x} = {result}"
     try:

@@ -12,13 +12,12 @@ from typing import NamedTuple
 
 from ...errors import AddressError, ArgumentError
 from ...store import signed
-from ...symbols.elf_sections import SHT_RELA, SHT_SYMTAB, SYMBOL, sections_of, string_at
+from ...symbols.elf_sections import RELOCATION, SHT_RELA, SHT_SYMTAB, SYMBOL, sections_of, string_at
 from ...symbols.table import Symbol
 from .headers import PT_TLS
 from .programs import UserFile
 
 _SHT_DYNSYM, _STT_TLS = 11, 6
-_RELOCATION = struct.Struct("<Q2Iq")
 _DTPMOD64, _TPOFF64, _TLSDESC = 16, 18, 36
 # In glibc, the second word at the thread pointer leads to the thread's vector of blocks.
 _VECTOR_AT, _VECTOR_SLOT, _UNALLOCATED = 8, 16, 2**64 - 1
@@ -55,7 +54,7 @@ def _tables(path: Path) -> _Tables:
             elif section.kind == SHT_RELA:
                 table = sections[section.link]
                 symbols, names = table.data_in(file), sections[table.link].data_in(file)
-                for slot, kind, number, addend in _RELOCATION.iter_unpack(section.data_in(file)):
+                for slot, kind, number, addend in RELOCATION.iter_unpack(section.data_in(file)):
                     if kind in (_DTPMOD64, _TPOFF64, _TLSDESC):
                         name = string_at(
                             names, SYMBOL.unpack_from(symbols, number * SYMBOL.size)[0]

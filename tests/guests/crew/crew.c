@@ -213,9 +213,12 @@ int main(int count, char **arguments)
     report("pid", getpid());
     report("visit", (unsigned long)visit);
     report("gettid", (unsigned long)dlsym(RTLD_DEFAULT, "gettid"));
+    report("memset", (unsigned long)dlsym(RTLD_DEFAULT, "memset"));
+    report("time", (unsigned long)dlsym(RTLD_DEFAULT, "time"));
     untouched = new_page();
     strcpy(hidden = new_page(), "hidden");
     mprotect(hidden, 4096, PROT_NONE);
+    memset(new_page(), time(NULL) != 0, 1000 + count);
     signal_self();
     have_children();
     for (long worker = 0; worker < WORKERS; worker++) {

@@ -5,6 +5,7 @@ mount -t proc proc /proc
 for name in second victim quitter; do
     ln /bin/crew /bin/$name
 done
+chooser
 quitter abort
 crew
 poweroff -f

@@ -104,7 +104,10 @@ class Cpu:
 
     def symbol(self, name: str) -> Symbol:
         """Look up a symbol. For a per-CPU variable of Linux, give this CPU's own copy."""
-        return self._kernel.symbol(self._machine, name, self.number)
+        return self._definition(name).symbol
+
+    def _definition(self, name: str) -> Definition:
+        return self._kernel.on_cpu(self._machine, self.number, self._kernel.linked(self.time, name))
 
     def _user_files(self) -> Iterable[LoadedFile]:
         return self._kernel.files.user_files(self._machine, self.number)

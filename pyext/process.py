@@ -113,18 +113,22 @@ class Thread(Cpu):
         >>> int.from_bytes(thread.read(thread.symbol("errno").address, 4), "little")
         9
         """
+        return self._definition(name).symbol
+
+    def _definition(self, name: str) -> Definition:
         files = sorted(self._process.files, key=lambda file: not file.is_program)
         for file in files:
             if symbol := tls.variables_of(file).get(name):
-                return symbol._replace(address=self.tls_address(file, symbol.address))
+                own = symbol._replace(address=self.tls_address(file, symbol.address))
+                return Definition(file, own, file.times)
             if found := file.definitions(name):
-                return self._process._implementation(found[0]).symbol
+                return self._process._implementation(found[0])
         kernel = self._kernel.symbols()
         if not (kernel and kernel.find(name)) and (loads := self._process.definitions(name)):
-            return next((one for one in loads if one.times.stop > self.time), loads[-1]).symbol
+            return next((one for one in loads if one.times.stop > self.time), loads[-1])
         if not kernel:
             raise ArgumentError(f"process {self._process.pid} has no symbol {name!r}")
-        return super().symbol(name)
+        return super()._definition(name)
 
     def _user_files(self) -> list[UserFile]:
         return self._process.files

@@ -6,6 +6,7 @@ With the arguments SOURCES OUTPUT, it makes another guest of the same kernel in 
 from the init.sh, the programs and the kernel modules in the folder SOURCES.
 """
 
+import argparse
 import fcntl
 import re
 import shlex
@@ -143,6 +144,16 @@ def prepare_other(folder: Path, sources: Path, output: Path) -> Path:
     return output
 
 
+def main() -> None:
+    parser = argparse.ArgumentParser(usage="%(prog)s [-h] [SOURCES OUTPUT]", description=__doc__)
+    parser.add_argument("folders", nargs="*", type=Path, help=argparse.SUPPRESS)
+    folders = [folder.absolute() for folder in parser.parse_args().folders]
+    if len(folders) not in (0, 2):
+        parser.error("give both SOURCES and OUTPUT, or neither")
+    if folders and not (folders[0] / "init.sh").is_file():
+        parser.error(f"{folders[0]} has no init.sh")
+    print(prepare_other(prepare(), *folders) if folders else prepare())
+
+
 if __name__ == "__main__":
-    others = [Path(argument).absolute() for argument in sys.argv[1:]]
-    print(prepare_other(prepare(), *others) if others else prepare())
+    main()

@@ -114,6 +114,24 @@ def _symbol(connection: Connection, name: str) -> Answer:
     return {"address": connection.session.cpu.symbol(name).address}
 
 
+def _per_cpu(connection: Connection, name: str) -> Answer:
+    """The offset and the selected CPU's copy of a per-CPU variable of a file that is loaded now."""
+    session = connection.session
+    if (symbols := session.symbols) and symbols.is_linux_64:
+        modules = session.machine._kernel.files.modules_at(session.machine.time)
+        found = symbols.find_all(name) or [
+            one.symbol for file in modules for one in file.definitions(name)
+        ]
+        # A variable of the process may hide it.
+        if (
+            found
+            and symbols.is_per_cpu(found[0])
+            and (own := session.cpu.symbol(name)).address >> 63
+        ):
+            return {"offset": found[0].address, "address": own.address}
+    return {}
+
+
 def _run(connection: Connection, line: str) -> Answer:
     session = connection.session
     before = session.position
@@ -228,6 +246,7 @@ _REQUESTS: dict[str, Callable[[Connection, str], Answer]] = {
     "choices": _choices,
     "count": _count,
     "symbol": _symbol,
+    "per-cpu": _per_cpu,
     "run": _run,
     "select": _select,
     "breakpoint-threads": _breakpoint_threads,

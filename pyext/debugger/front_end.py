@@ -17,6 +17,7 @@ _IN_FUNCTION = re.compile(r"([\w.]+)\+0x([0-9a-f]+)/0x[0-9a-f]+(?: \[\w+\])?")
 _HEX = re.compile(r"[0-9a-fA-F]+")
 _REGISTER = re.compile(r"\$[a-z][a-z0-9_]*")
 _ADDRESS_AND_SIZE = re.compile(r"0x[0-9a-f]+ +[0-9]+")
+_VARIABLE = re.compile(r"([A-Za-z_]\w*)((?:(?:\.|->)\w+|\[\w+\])*)")
 # These commands take the variable that an expression names, and not its value.
 LOOK_AT_VARIABLES = ("last", "dataflow")
 
@@ -69,6 +70,10 @@ class FrontEnd(ABC):
     @abstractmethod
     def evaluate(self, expression: str) -> Value:
         """Raise CommandError if that fails."""
+
+    @abstractmethod
+    def evaluate_copy(self, name: str, accessors: str, linked: int, address: int) -> Value | None:
+        """Evaluate a variable as if it lay at `address`. None unless it is the one at `linked`."""
 
     @abstractmethod
     def register_of(self, variable: str) -> str | None:
@@ -141,6 +146,20 @@ class FrontEnd(ABC):
                 return variable
         return as_hex
 
+    def _per_cpu(self, text: str) -> str | None:
+        """The address and size of the selected CPU's copy, if this is (in) a per-CPU variable."""
+        if not (found := _VARIABLE.fullmatch(text)):
+            return None
+        name, accessors = found.groups()
+        copy = self.ask(f"per-cpu {name}")
+        value = copy and self.evaluate_copy(name, accessors, copy["offset"], copy["address"])
+        if not value:
+            return None
+        self.show(
+            f"note: {name} is a per-CPU variable, and this CPU's lies at {copy['address']:#x}"
+        )
+        return self._lvalue(text, value)
+
     def _followed(self, text: str) -> str:
         """What `dataflow` starts from, which may also be a register."""
         if _ADDRESS_AND_SIZE.fullmatch(text):
@@ -174,6 +193,8 @@ class FrontEnd(ABC):
         return f"{value.address:#x} {value.size or 1}"
 
     def _arguments(self, command: dict[str, str], text: str) -> str:
+        if command["name"] in LOOK_AT_VARIABLES and (copy := self._per_cpu(text)):
+            return copy
         if command["name"] == "last" and text:
             return self._lvalue(text, self._value(text))
         if command["name"] == "dataflow" and text:

@@ -70,6 +70,16 @@ class BackwalkFrontEnd(front_end.FrontEnd):
             number, address, kind.sizeof, expression.isidentifier() and not address
         )
 
+    def evaluate_copy(
+        self, name: str, accessors: str, linked: int, address: int
+    ) -> front_end.Value | None:
+        try:
+            if int(gdb.parse_and_eval(f"&{name}")) != linked:
+                return None
+        except gdb.error:
+            return None
+        return self.evaluate(f"(*(__typeof__(&{name})){address:#x}){accessors}")
+
     def register_of(self, variable: str) -> str | None:
         try:
             gdb.parse_and_eval(f"&{variable}")

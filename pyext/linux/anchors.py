@@ -1,8 +1,10 @@
 """Triggers on the symbols of modules, which move each time that Linux loads the module."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from ..engine.protocol import StopReason
+from ..errors import AddressError
 from ..navigation.cursor import Placements, fixed_placement
 from ..triggers import Trigger
 from .kernel import Kernel
@@ -29,9 +31,13 @@ def placed_at(kernel: Kernel, trigger: Trigger, time: int) -> Trigger | None:
 
 def anchored(kernel: Kernel, machine: KernelReplay, trigger: Trigger, name: str) -> Trigger:
     if kernel.loads_of(name):
-        symbol = kernel.symbol(machine, name)
-        if trigger.address - symbol.address in range(symbol.size or 1):
-            return replace(trigger, anchor=symbol)
+        linked = kernel.linked(machine.time, name)
+        # Each CPU's copy of a per-CPU variable keeps its distance from the linked address.
+        for cpu in machine.cpus:
+            with suppress(AddressError):  # the kernel is not running on it
+                symbol = kernel.on_cpu(machine, cpu.number, linked).symbol
+                if trigger.address - symbol.address in range(symbol.size or 1):
+                    return replace(trigger, anchor=linked.symbol)
     return trigger
 
 

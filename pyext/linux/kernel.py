@@ -1,7 +1,7 @@
 """The recorded kernel as its symbol file shows it. A recording and its machines share one."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -110,23 +110,37 @@ class Kernel:
         """`when` is a machine or a time, since modules come and go."""
         return self.files.locate(when, address).name
 
-    def symbol(self, machine: KernelReplay, name: str, cpu: int | None = None) -> Symbol:
-        """If its module is not loaded now, the address is from the next load, or else the last.
+    def linked(self, time: int, name: str) -> Definition:
+        """If its module is not loaded then, it is from the next load, or else the last.
 
-        A per-CPU variable is the copy of `cpu`, or else of the running CPU.
+        The address of a per-CPU variable is its offset.
         """
         symbols = self.needed_symbols("a name")
-        if found := symbols.find(name):
-            if not symbols.is_per_cpu(found):
-                return found
-            return PerCpuAreas(symbols).copy_of(machine, machine.cpu if cpu is None else cpu, found)
-        if not self._is_linux:
-            return symbols.named(name)
+        if (file := self.files.kernel) and (symbols.find(name) or not self._is_linux):
+            return Definition(file, symbols.named(name), file.times)
         if loads := self.loads_of(name):
-            coming = (load for load in loads if load.times.stop > machine.time)
-            return next(coming, loads[-1]).symbol
+            return next((load for load in loads if load.times.stop > time), loads[-1])
         rest = self.files.modules.obstacle or "nor has any module"
         raise ArgumentError(f"{symbols.path} has no symbol {name!r}, and {rest}")
+
+    def on_cpu(self, machine: KernelReplay, cpu: int, linked: Definition) -> Definition:
+        """Turn a per-CPU variable of the kernel or of a module into a CPU's copy."""
+        symbols = self.needed_symbols("a name")
+        if not symbols.is_per_cpu(linked.symbol):
+            return linked
+        return linked._replace(symbol=PerCpuAreas(symbols).copy_of(machine, cpu, linked.symbol))
+
+    def symbol(self, machine: KernelReplay, name: str) -> Symbol:
+        """Like `linked`, but a per-CPU variable is the running CPU's copy."""
+        return self.on_cpu(machine, machine.cpu, self.linked(machine.time, name)).symbol
+
+    def per_cpu_offset(self, time: int, name: str) -> int | None:
+        """None unless the kernel or a module has a per-CPU variable of this name."""
+        with suppress(ArgumentError):
+            symbol = self.linked(time, name).symbol
+            if self.needed_symbols("a name").is_per_cpu(symbol):
+                return symbol.address
+        return None
 
     def loads_of(self, name: str) -> list[Definition]:
         """Each load of a module with a symbol of this name. It is empty for the kernel's own."""

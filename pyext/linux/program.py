@@ -1,5 +1,7 @@
 """A `drgn.Program` whose memory is that of a replayed machine, wherever it stands."""
 
+import logging
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from types import ModuleType
@@ -11,6 +13,7 @@ from ..errors import ArgumentError, Error, ReplayError
 from ..registers import Registers
 from ..store import signed
 from ..symbols import kernel_memory
+from ..symbols.loaded import Definition
 from ..symbols.table import Symbols
 from ..symbols.views import MachineState, NamedSymbols, Replay
 from ..x86.control import CR4_LA57
@@ -81,6 +84,23 @@ def plain_program(machine: MachineState, symbols: Symbols) -> "drgn.Program":
         module.address_range = min((s["p_vaddr"] for s in segments), default=0), 2**symbols.bits - 1
     _load(module, symbols)
     return program
+
+
+def _is_not_about_tls(record: logging.LogRecord) -> bool:
+    return not re.search("DW_OP_(form|GNU_push)_tls_address", record.getMessage())
+
+
+def variable_in(program: "drgn.Program", definition: Definition) -> "drgn.Object":
+    """With its type from the program, and the address that it has for one thread or CPU."""
+    file, symbol, _times = definition
+    # drgn asks for a bug report, since it cannot place a thread-local variable.
+    logging.getLogger("drgn").addFilter(_is_not_about_tls)
+    try:
+        kind = program[symbol.name].type_
+    except LookupError:
+        raise ArgumentError(f"{file.name} has no debug information on {symbol.name!r}") from None
+    found: drgn.Object = import_drgn().Object(program, kind, address=symbol.address)
+    return found
 
 
 def stand_in_kernel(machine: Replay, symbols: NamedSymbols, checkpoints: Sequence[int]) -> None:

@@ -144,11 +144,11 @@ def test_the_shell_calls(callees):
     lines = ["break ready", "continue", "call bump(5)", "p bump(bump(1))", "p counter"]
     lines += ['call join("a, ", conf.name)']
     lines += ["call mirrored({.x = 1, .y = 'a'})", "call grown(conf, 0x10)", "call divide(0)"]
-    lines += ["keep-copy on", "call bump(100)", "call bump(100)"]
+    lines += ["keep-copy on", "call bump(100)", "call bump(100)", "call bump(LOW)"]
     done = run_backwalk("shell", callees.path, callees.kernel, typed="\n".join(lines))
     assert re.search(
         r'\(int\)15\n.*\(int\)22\n.*0xa = 10,.*"a, disk".*x = \(int\)97,\s*.y = \(short\)1,'
-        r".*\{ 1, 2, 3, 20 \}.*\(int\)110\n.*\(int\)210\n",
+        r".*\{ 1, 2, 3, 20 \}.*\(int\)110\n.*\(int\)210\n\(int\)209\n",
         done.stdout,
         re.DOTALL,
     )

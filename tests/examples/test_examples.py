@@ -1,10 +1,13 @@
 """The walkthroughs in examples/, as they are written."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
 import backwalk
+import linux_guest
 from backwalk.debugger.shell.interpreter import new_session, run_line
 from rig.walkthrough import follow
 
@@ -12,6 +15,14 @@ from rig.walkthrough import follow
 def test_the_lost_write_is_found_with_no_debugger(tmp_path):
     _copied, _recorded, findings, _looked = follow("lost-write", tmp_path)
     assert findings.count("verdict:") == 1
+
+
+@pytest.mark.parametrize(("arguments", "status"), [("--help", 0), ("a", 2), ("a b", 2)])
+def test_the_guest_builder_prints_its_usage(arguments, status, tmp_path):
+    line = [sys.executable, linux_guest.__file__, *arguments.split()]
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode == status
+    assert (done.stdout + done.stderr).startswith("usage: linux_guest.py [-h] [SOURCES OUTPUT]")
 
 
 def check_the_modules_symbols(path, built, findings):

@@ -15,6 +15,7 @@ typedef struct Config {
     const struct Config *next;
 } Config;
 
+enum Level { LOW = -1, HIGH = 7 } level;
 int counter = 10;
 Pair origin = {3, -4};
 Config conf = {"disk", {1, 2, 3, 4}, NULL};

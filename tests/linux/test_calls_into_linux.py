@@ -5,6 +5,8 @@ import re
 import pytest
 
 import backwalk
+from rig.command import backwalk as command
+from rig.crew import ROUNDS, line_of
 from rig.debugger import backwalk_gdb, value_in
 
 GFP_ATOMIC = 0xA20
@@ -38,6 +40,22 @@ def test_python_calls_the_kernel_and_a_process(crew):
                 copy.call("getpid")
         assert main.why_unreadable(page)
         assert machine.digest() == digest
+
+
+def test_the_shell_knows_the_types_of_a_programs_variables(crew):
+    lines = ["break all_asleep", "continue", "call scaled(share, debt)"]
+    lines += [f"thread {crew.reports['worker1']}", "call scaled(share, debt)", "print tids[1]"]
+    lines += ["dataflow tids[1]", "seek end", "print tallies[1]", "last tallies[1]"]
+    program, pid = crew.path.with_name("crew"), crew.reports["pid"]
+    done = command("shell", crew.path, program, "--pid", pid, typed="\n".join(lines))
+    assert done.returncode == 0, done.stderr
+    assert "drgn" not in done.stderr
+    assert re.search(
+        rf"\(double\)-7.5\n.*\(double\)-49.5\n\w+ = {crew.reports['worker1']}, in 4 bytes"
+        rf".*crew.c:{line_of('= gettid()')}\n.* = {ROUNDS}, in 4 bytes.*-> {ROUNDS:#x}\n",
+        done.stdout,
+        re.DOTALL,
+    )
 
 
 def test_gdb_calls_the_kernel_on_each_cpu_from_a_cached_index(crew):

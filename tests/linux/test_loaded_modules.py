@@ -60,7 +60,7 @@ def test_each_load_has_its_addresses_and_lines(tenants, recording, taken):
             machine.step()
             assert machine.locate(init.symbol.address).file is None
             assert machine.locate(add.symbol.address).line.function == "alpha_add"
-            assert machine.symbol("alpha_visits").address == tenants.printed("visits")[0]
+            assert machine.symbol("alpha_visits").address in tenants.printed("own")
         time, address = taken
         assert recording.code_place(address, time).endswith("<beta_grow>")
         assert "<alpha_" in recording.code_place(address, adds[0].times.start)
@@ -80,7 +80,8 @@ def test_gdb_hits_breakpoints_in_each_load_both_ways(tenants, taken):
         *("print beta_count", "print alpha_ledger", "delete", "seek start", "break alpha_poke"),
         *("continue", "print $pc", "delete", "seek start", "break alpha_add if amount < 0"),
         *("continue", "delete", "seek start", "tbreak do_init_module", "continue", "finish"),
-        "info line alpha_add",
+        *("info line alpha_add", "seek end", "dataflow alpha_visits", "last alpha_visits"),
+        "last runqueues.nr_switches",
     )
     forwards, backwards, rest = answers[2:12], answers[13:23], answers[25:]
     for found, expected in ((forwards, calls), (backwards, calls[::-1])):
@@ -101,6 +102,10 @@ def test_gdb_hits_breakpoints_in_each_load_both_ways(tenants, taken):
     assert "alpha_add (amount=-2)" in rest[16].replace("amount@entry=", "")
     assert "Value returned is" in rest[21]
     assert "alpha.c" in rest[22]
+    for answer in rest[24:26]:
+        assert f"{tenants.printed('own')[-1]:#x}" in answer
+        assert f"alpha.c:{line_of('this_cpu_inc')}" in answer
+    assert "__schedule" in rest[26]
 
 
 def test_lldb_hits_breakpoints_in_each_load_both_ways(lldb, tenants, taken):
@@ -115,6 +120,7 @@ def test_lldb_hits_breakpoints_in_each_load_both_ways(lldb, tenants, taken):
             "seek start",
             "breakpoint set -n alpha_poke -K false",
             "continue",
+            *("last alpha_visits", "last runqueues.nr_switches"),
         ),
     )
     for found, expected in ((answers[2:7], calls), (answers[8:13], calls[::-1])):
@@ -123,12 +129,14 @@ def test_lldb_hits_breakpoints_in_each_load_both_ways(lldb, tenants, taken):
             assert 0 <= int(pc, 16) - address < 16
     assert "the end of the recording" in answers[7]
     assert "the start of the recording" in answers[13]
-    ledger, last, beta, count, gone, _, _, poked = answers[16:]
+    ledger, last, beta, count, gone, _, _, poked, visits, switches = answers[16:]
     assert "(loads = 1, total = 42)" in ledger
     assert f"alpha.ko`alpha_init at alpha.c:{line_of('loads++')}" in last
     assert "beta.ko`beta_grow(factor=3)" in beta
     assert "beta_count = 7" in count
     assert "error" in gone
+    assert f"the 8 bytes at {tenants.printed('own')[-1]:#x}: 0x0 -> 0x1" in visits
+    assert "__schedule" in switches
     assert re.search(r"alpha.ko`alpha_poke\(text=\"1\"", poked)
 
 
@@ -145,12 +153,19 @@ def test_files_are_found_by_build_id_in_the_named_folders(tenants, tmp_path):
     shutil.copy(built / "beta.ko", deep / "renamed.ko")
     shutil.copy(built / "alpha.ko", deep / "beta.ko").write_bytes(b"\x7fELF and no more")
     typed = "break alpha_add\ncontinue\nbacktrace\nbreak beta_grow\ndelete 1\ncontinue\nbt\n"
+    typed += "delete\nwatch alpha_visits\ncontinue\nseek end\nprint alpha_visits\n"
+    typed += "print alpha_ledger.total\nseek undo\ndelete\nbreak alpha_poke\ncontinue\n"
+    typed += "call int_pow(alpha_ledger.total, alpha_visits)\n"
     options = ["--modules", tmp_path / "modules"]
     shown = command("shell", tenants.path, alone / "vmlinux", *options, typed=typed).stdout
     assert re.search(
         r"#0 +alpha_add in alpha at .*alpha.c:\d+.*\n#1 +alpha_init in alpha at", shown
     )
     assert re.search(r"#0 +beta_grow in beta at .*beta.c:\d+", shown)
+    own, ledger = (tenants.printed(name)[-1] for name in ("own", "ledger"))
+    assert re.search(r"watchpoint 3: .*\ntime .*<alpha_add\+", shown)
+    assert f"0x1 = 1, in 8 bytes at {own:#x}\n0x2a = 42, in 8 bytes at {ledger + 8:#x}" in shown
+    assert shown.endswith("(u64)42\n")
 
     # Without its file, a module still has its names and its callers.
     shutil.copy(built / "beta.ko", alone / "alpha.ko")

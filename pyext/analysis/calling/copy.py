@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from ...errors import AddressError, ArgumentError, CallError
 from ...linux.kernel import Kernel
-from ...linux.program import import_drgn, plain_program
+from ...linux.program import import_drgn, plain_program, variable_in
+from ...linux.user import tls
+from ...linux.user.programs import UserFile
 from ...linux.views import KernelReplay
 from ...store import Store
 from ...symbols import isolation
@@ -69,8 +71,10 @@ class MachineCopy:
             ]
         self._caller = regs = caller.regs
         # A process's thread need not be on a CPU, and so has its own.
-        own = caller._process.files if hasattr(caller, "_process") else ()
-        self._files = [*own, *self._kernel.files.at(machine, caller.number)]
+        self._files = self._kernel.files.at(machine, caller.number)
+        if hasattr(caller, "_process"):
+            of_kernel = [file for file in self._files if not isinstance(file, UserFile)]
+            self._files = [*caller._process.files, *of_kernel]
         self._diversion.begin(machine.time, caller.number, regs, Scratch(caller, regs.code_bits))
 
     def _name_of(self, address: int) -> str:
@@ -89,27 +93,41 @@ class MachineCopy:
         """Return the address of `size` zero bytes, which lie outside the guest's own memory."""
         return self._diversion.scratch.allocate(whole_number(size, "a size"))
 
+    def _definitions_in(self, file: LoadedFile, name: str) -> list[Definition]:
+        """A per-CPU or thread-local variable is the caller's own."""
+        if not isinstance(file, UserFile):
+            cpu = self._diversion.cpu
+            return [self._kernel.on_cpu(self._machine, cpu, one) for one in file.definitions(name)]
+        if not (symbol := tls.variables_of(file).get(name)):
+            return file.definitions(name)
+        loaded = [one for one in self._files if isinstance(one, UserFile)]
+        block = tls.block_of(file, loaded, self._caller.fs_base, self.read)
+        return [Definition(file, symbol._replace(address=block + symbol.address), file.times)]
+
     def _definition(self, name: str) -> Definition:
         """In user mode, the process's strlen comes before the kernel's."""
-        found = [one for file in self._files for one in file.definitions(name)]
+        found = [one for file in self._files for one in self._definitions_in(file, name)]
         if not found:
             self._kernel.needed_symbols("a name")
             raise ArgumentError(f"there is no symbol {name!r} at time {self._diversion.time}")
         return min(found, key=lambda one: one.symbol.address >> 63 != self._caller.pc >> 63)
 
     def variable(self, name: str) -> "drgn.Object":
-        """Return a global variable as a `drgn.Object` that reads the copy's memory."""
-        file, symbol, _times = self._definition(name)
-        if file.symbols.is_per_cpu(symbol):
-            symbol = self._kernel.symbol(self._machine, name, self._diversion.cpu)
-        program = self._program_of(file)
-        try:
-            found: drgn.Object = import_drgn().Object(
-                program, program[name].type_, address=symbol.address
-            )
-        except LookupError:
-            raise ArgumentError(f"{file.name} has no debug information on {name!r}") from None
-        return found
+        """Return a global variable as a `drgn.Object` that reads the copy's memory.
+
+        Of a per-CPU or thread-local variable, it is the one that a call would use.
+        """
+        found = self._definition(name)
+        return variable_in(self._program_of(found.file), found)
+
+    def _enumerator(self, name: str, function: int | str) -> "drgn.Object | None":
+        """The file of the function that it is passed to comes first."""
+        is_named = isinstance(function, str)
+        address = self._definition(str(function)).symbol.address if is_named else int(function)
+        for file in sorted(self._files, key=lambda file: not file.holds(address)):
+            with suppress(Exception):  # drgn's errors have no base class
+                return self._program_of(file).constant(name)
+        return None
 
     def _program_of(self, file: LoadedFile) -> "drgn.Program":
         if file not in self._programs and file == self._kernel.files.kernel:

@@ -84,6 +84,21 @@ class Lldb(front_end.FrontEnd):
         in_register = has_no_address or bool(self.register_of(expression))
         return front_end.Value(number, address, kind.GetByteSize(), in_register)
 
+    def evaluate_copy(
+        self, name: str, accessors: str, linked: int, address: int
+    ) -> front_end.Value | None:
+        # No expression can name it, since LLDB first reads each variable that one has.
+        target = self._process.GetTarget()
+        variable = target.FindFirstGlobalVariable(name)
+        local = self._frame.FindVariable(name)
+        if not variable.IsValid() or (local.IsValid() and local.GetLoadAddress() != linked):
+            return None
+        value = variable.CreateValueFromAddress(name, address, variable.GetType())
+        value = value.GetValueForExpressionPath(accessors) if accessors else value
+        if (place := value.GetLoadAddress()) == lldb.LLDB_INVALID_ADDRESS:
+            raise front_end.CommandError(f"{name}{accessors} is not in memory")
+        return front_end.Value(place, place, value.GetByteSize())
+
     def register_of(self, variable: str) -> str | None:
         place = self._frame.FindVariable(variable).GetLocation() or ""
         return place if self._frame.FindRegister(place).IsValid() else None

@@ -12,12 +12,12 @@ from ...errors import ArgumentError, Error
 from ...text.notation import printable
 from .places import evaluate
 from .session import ShellSession, command
+from .variables import VARIABLE, evaluate_variable
 
 _CALL = re.compile(r"(?:\(([\w *]+)\)\s*)?([\w.$]+)\s*\((.*)\)\s*", re.DOTALL)
 _TOKEN = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|.)""", re.DOTALL)
 _NESTING = {"(": 1, "{": 1, ")": -1, "}": -1}
 _MEMBER = re.compile(r"\.(\w+)\s*=\s*(.*)", re.DOTALL)
-_ACCESSOR = re.compile(r"(?:\.|->)(\w+)|\[(\d{1,18})\]")
 _FLOAT = re.compile(r"-?(\d+\.\d*|\.\d+)(e[+-]?\d+)?f", re.IGNORECASE)
 _CASTS_WITHOUT_DRGN = {"unsigned long": int, "double": float}
 _LONGEST = 1024
@@ -47,25 +47,12 @@ def _literal(text: str) -> object:
     return 0 if text == "NULL" else None
 
 
-def _typed_variable(copy: MachineCopy, text: str) -> object:
-    """Such as `conf`, `*current` or `table[2].name`, if the debug information has it."""
-    if found := re.fullmatch(rf"(\**)([A-Za-z_]\w*)((?:{_ACCESSOR.pattern})*)", text):
-        with suppress(Exception):  # drgn's errors have no base class
-            value = copy.variable(found[2])
-            for member, index in _ACCESSOR.findall(found[3]):
-                value = value.member_(member) if member else value[int(index)]
-            for _ in found[1]:
-                value = value[0]
-            return value
-    return None
-
-
 def _result(session: ShellSession, copy: MachineCopy, call: re.Match[str]) -> object:
     cast, name, listed = call.groups()
     function = name if name[0].isalpha() or name[0] == "_" else _value(session, copy, name)
     if not isinstance(function, int | str):
         raise ArgumentError(f"{name} is not a function")
-    arguments = tuple(_value(session, copy, one) for one in _split(listed))
+    arguments = tuple(_value(session, copy, one, function) for one in _split(listed))
     returns = cast if find_spec("drgn") else _CASTS_WITHOUT_DRGN.get(cast, cast)
     return copy._call(function, arguments, None, returns, may_be_double=True)
 
@@ -79,7 +66,7 @@ def _untyped(result: UntypedResult, name: str, bits: int) -> str:
     )
 
 
-def _value(session: ShellSession, copy: MachineCopy, text: str) -> object:
+def _value(session: ShellSession, copy: MachineCopy, text: str, callee: int | str = 0) -> object:
     if (value := _literal(text)) is not None:
         return value
     if call := _CALL.fullmatch(text):
@@ -92,8 +79,11 @@ def _value(session: ShellSession, copy: MachineCopy, text: str) -> object:
         members = [_MEMBER.fullmatch(one) for one in _split(text[1:-1])]
         if not all(members):
             raise ArgumentError("write a struct as {.name = value, ...}")
-        return {one[1]: _value(session, copy, one[2]) for one in members if one}
-    if (value := _typed_variable(copy, text)) is not None:
+        return {one[1]: _value(session, copy, one[2], callee) for one in members if one}
+    if parts := VARIABLE.fullmatch(text):
+        with suppress(Error):  # there may be no drgn, or no debug information
+            return evaluate_variable(parts, copy.variable, copy.read)
+    if text.isidentifier() and (value := copy._enumerator(text, callee)) is not None:
         return value
     address, size = evaluate(session.machine, session.cpu, text, lambda _note: None)
     if size in (1, 2, 4, 8) and not text.startswith("&"):
@@ -105,9 +95,10 @@ def _value(session: ShellSession, copy: MachineCopy, text: str) -> object:
 def _call(session: ShellSession, text: str) -> str:
     """Call a function on a throwaway copy of the machine, and show its result.
 
-    An argument is a number as in C, a string, a register, a variable, its address with &, another
-    call, or a struct such as {.x = 1, .y = 2}. `print FUNCTION(...)` does the same. A cast gives
-    the return type of a function that has no debug information, as in `call (double)sin(1.0)`.
+    An argument is a number as in C, a string, a register, a variable, its address with &, an
+    enumerator, another call, or a struct such as {.x = 1, .y = 2}. `print FUNCTION(...)` does the
+    same. A cast gives the return type of a function that has no debug information,
+    as in `call (double)sin(1.0)`.
     """
     is_short = len(text) <= _LONGEST and text.count("(") + text.count("{") <= 64
     if not is_short or not (call := _CALL.fullmatch(text)):

@@ -3,23 +3,24 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...errors import ArgumentError
-from ...linux.program import import_drgn
+from ...linux.program import import_drgn, variable_in
 from ...machine import Cpu, Machine
 from ...process import Thread
 from ...symbols import isolation
 from ...symbols.table import Symbol
 from ...text.notation import parse_address
+from .variables import VARIABLE, evaluate_variable
 
 if TYPE_CHECKING:
     import drgn
 
 _REGISTER_ALIASES = {"sp": "rsp", "fp": "rbp", "ip": "rip"}
 _SIGN = re.compile(r"(\+|-(?!>))")
-_ACCESSOR = re.compile(r"(?:\.|->)([A-Za-z_]\w*)|\[(\d{1,18})\]")
-_MEMBER = re.compile(rf"(\**)([A-Za-z_]\w*)((?:{_ACCESSOR.pattern})+)")
+_HEX = re.compile(r"[0-9a-fA-F]+")
 # An oops has the size of the function after the offset.
 _FUNCTION_SIZE = re.compile(r"(?<=\w)/0x[0-9a-f]+$")
 
@@ -41,26 +42,34 @@ def register(cpu: Cpu, name: str) -> int:
     return int(getattr(regs, _REGISTER_ALIASES.get(plain, plain)))
 
 
-def _member(machine: Machine, cpu: Cpu, stars: str, name: str, accessors: str) -> Place:
-    program, library = machine.program, import_drgn()
+def _read(cpu: Cpu, address: int, size: int) -> bytes:
+    found = isolation.peek(cpu, address, size)
+    return found if len(found) == size else cpu.read(address, size)  # which says why not
+
+
+def _member(cpu: Cpu, parts: re.Match[str]) -> Place:
+    def named(name: str) -> "drgn.Object":
+        definition = cpu._definition(name)
+        return variable_in(definition.file.program, definition)
+
+    found = evaluate_variable(parts, named, partial(_read, cpu))
     try:
-        found: drgn.Object = program[name]
-        if found.address_ is not None and found.address_ < machine.symbols.linux_text:  # per-CPU
-            found = library.Object(program, found.type_, address=cpu.symbol(name).address)
-        for member, index in _ACCESSOR.findall(accessors):
-            found = found.member_(member) if member else found[int(index)]
-        for _ in stars:
-            found = found[0]
-        return Place(found.address_of_().value_(), library.sizeof(found))
-    except (LookupError, TypeError, ValueError, library.FaultError) as error:
-        raise ArgumentError(f"{stars}{name}{accessors}: {error}") from None
+        return Place(found.address_of_().value_(), import_drgn().sizeof(found))
+    except (TypeError, ValueError) as error:  # such as a bit field
+        raise ArgumentError(f"{parts[0]}: {error}") from None
 
 
 def _pointed_to(cpu: Cpu, address: int) -> Place:
     size = 8 if cpu.regs.code_bits == 64 else 4
-    pointer = isolation.peek(cpu, address, size)
-    pointer = pointer if len(pointer) == size else cpu.read(address, size)  # which says why not
-    return Place(int.from_bytes(pointer, "little"), size)
+    return Place(int.from_bytes(_read(cpu, address, size), "little"), size)
+
+
+def _named(machine: Machine, cpu: Cpu, name: str, note: Callable[[str], None]) -> Place:
+    """A symbol of the kernel or of a module."""
+    symbol = cpu.symbol(name)
+    if machine._kernel.per_cpu_offset(machine.time, name) is not None:
+        note(f"{name} is a per-CPU variable, and this CPU's lies at {symbol.address:#x}")
+    return Place(symbol.address, symbol.size)
 
 
 def _in_symbol_file(machine: Machine, name: str) -> Symbol | None:
@@ -82,18 +91,15 @@ def _term(machine: Machine, cpu: Cpu, text: str, note: Callable[[str], None]) ->
                 if number is not None:
                     note(f"{text} is the symbol of that name; for hex write 0x{text}")
                 return Place(own.address, own.size)
-    if not text[:1].isdigit() and (linked := _in_symbol_file(machine, text)):
+    if not text[:1].isdigit() and _in_symbol_file(machine, text):
         if number is not None:
             note(f"{text} is the symbol of that name; for hex write 0x{text}")
-        symbol = cpu.symbol(text)
-        if symbol != linked:
-            note(f"{text} is a per-CPU variable, and this CPU's lies at {symbol.address:#x}")
-        return Place(symbol.address, symbol.size)
+        return _named(machine, cpu, text, note)
     if number is not None:
         return Place(number)
-    if member := _MEMBER.fullmatch(text):
+    if (parts := VARIABLE.fullmatch(text)) and parts["accessors"]:
         try:
-            return _member(machine, cpu, *member.group(1, 2, 3))
+            return _member(cpu, parts)
         except ArgumentError:
             with suppress(ArgumentError):  # a module's function, such as post.cold
                 return Place(machine.symbol(text).address)
@@ -101,8 +107,7 @@ def _term(machine: Machine, cpu: Cpu, text: str, note: Callable[[str], None]) ->
     if text.startswith("*"):
         return _pointed_to(cpu, _term(machine, cpu, text[1:], note).address)
     if re.fullmatch(r"[A-Za-z_][\w.]*", text):
-        in_module = cpu.symbol(text)
-        return Place(in_module.address, in_module.size)
+        return _named(machine, cpu, text, note)
     return Place(parse_address(text))  # which fails, and says what an address is
 
 
@@ -114,10 +119,9 @@ def evaluate(machine: Machine, cpu: Cpu, text: str, note: Callable[[str], None])
     place = _term(machine, cpu, first, note)
     for sign, term in zip(rest[::2], rest[1::2], strict=True):
         # As in $gs_base+current_task, what is added of a per-CPU variable is its offset.
-        linked = _in_symbol_file(machine, term)
-        if linked and machine.symbols.is_per_cpu(linked):
-            offset = linked.address
-        else:
+        is_name = term.isidentifier() and not _HEX.fullmatch(term)
+        offset = machine._kernel.per_cpu_offset(machine.time, term) if is_name else None
+        if offset is None:
             offset = _term(machine, cpu, term, note).address
         place = Place((place.address + (offset if sign == "+" else -offset)) % 2**64)
     return place

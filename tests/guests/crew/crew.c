@@ -21,6 +21,8 @@
 #define ROUNDS 20
 
 __thread long mine = 7;
+__thread int debt = -3;
+__thread double share = 2.5;
 int last_visitor;
 int tallies[WORKERS];
 char *untouched, *hidden;
@@ -44,6 +46,11 @@ void tally(int worker)
     tallies[worker]++;
 }
 
+double scaled(double amount, long factor)
+{
+    return amount * factor;
+}
+
 void all_asleep(void)
 {
 }
@@ -65,6 +72,7 @@ static void *work(void *argument)
     long worker = (long)argument;
 
     mine = 100 + worker;
+    share = 16.5;
     worker ? open("/missing", O_RDONLY) : close(-1);
     tids[worker] = gettid();
     await_gate(worker);

@@ -16,6 +16,7 @@ static __attribute__((noipa)) void alpha_add(long amount)
     alpha_ledger.total += amount;
     this_cpu_inc(alpha_visits);
     pr_err("alpha_add=%px ledger=%px visits=%px\n", alpha_add, &alpha_ledger, &alpha_visits);
+    pr_err("own=%px\n", raw_cpu_ptr(&alpha_visits));
 }
 
 static int alpha_poke(const char *text, const struct kernel_param *parameter)

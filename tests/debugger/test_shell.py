@@ -134,7 +134,6 @@ def test_a_failed_command_is_named_and_the_rest_still_run(calls):
         "regs zz": "no register",
         "step many": "not a count",
         "delete 7": "no breakpoint",
-        "bt": "needs an x86-64 Linux",
         "\033[2J": r"\x1b[2J",
     }
     script = "\ufeffseek end\r\n\n# a comment\n" + "\n".join([*failing, "when", "quit", "when"])

@@ -8,6 +8,7 @@ concern the thread. Memory then still shows the copy, since the result may point
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum, auto
 from functools import cached_property
 
@@ -238,7 +239,10 @@ class GuestCalls:
 
     @_handles("qbackwalk\\.allocator")
     def _allocator(self) -> str:
-        return allocator.object_file(self._connection.architecture.bits).hex()
+        """Its file's path. With no cache folder, only a string argument fails."""
+        with suppress(Error, OSError):
+            return bytes(allocator.object_file(self._connection.architecture.bits)).hex()
+        return ""
 
     @_handles(f"m{HEX},{HEX}")
     def _read(self, address: str, length: str) -> str | None:

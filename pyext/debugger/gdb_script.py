@@ -314,16 +314,21 @@ class _CodeSource:
 
     def __init__(self) -> None:
         self._is_file = False
+        # gdb disconnects a handler by its identity.
+        self._on_resume = self.use_memory
 
     def use_file(self) -> None:
         if not gdb.parameter("trust-readonly-sections"):
             self._is_file = True
             _quietly("set trust-readonly-sections on")
+            # Only for now, since a Ctrl-C that arrives during a handler does not stop the run.
+            gdb.events.cont.connect(self._on_resume)
 
     def use_memory(self, _event: object = None) -> None:
         if self._is_file:
             _quietly("set trust-readonly-sections off")
             self._is_file = False
+            gdb.events.cont.disconnect(self._on_resume)
 
 
 backwalk_code = _CodeSource()
@@ -438,8 +443,7 @@ _before_step = ["python backwalk_limit_breakpoints(stepping=True)"] if _may_have
 for _name in ("advance", "until"):
     _lines = ["python backwalk_relocate_kernel(); backwalk_code.use_file()", *_before_step]
     _hook(f"hook-{_name}", "\n".join(_lines))
-# No hook follows a command that fails, and those two run before theirs.
-gdb.events.cont.connect(backwalk_code.use_memory)
+# No hook follows a command that fails.
 gdb.events.before_prompt.connect(backwalk_code.use_memory)
 _hook("hook-finish", "\n".join(["python backwalk_finish.prepare()", *_before_step]))
 _before_continue = []

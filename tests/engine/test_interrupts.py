@@ -139,9 +139,10 @@ def test_a_long_request_survives_an_interrupt_at_every_bytecode(subject, name):
 
 def test_seek_undo_follows_an_interrupted_seek(subject):
     session = Session(subject.recording, subject.machine)
+    start = (subject.home, 1, None)
 
     def check():
-        assert session.departures == [(subject.home, 0)] * (subject.machine.time != subject.home)
+        assert session.departures == [start] * (subject.machine.time != subject.home)
         session.departures.clear()
         subject.check()
 

@@ -4,9 +4,9 @@ The stub answers a call to it. It is a local variable's symbol, so it gets no br
 program's own malloc comes before it.
 """
 
-import tempfile
 from pathlib import Path
 
+from ...host import cache
 from ...symbols.elf_sections import SHF_ALLOC, SHT_NOBITS, Section, write_elf
 from ...symbols.table import Symbol
 
@@ -18,8 +18,8 @@ def address(bits: int) -> int:
     return (1 << bits) - 0x2001
 
 
-def object_file(bits: int) -> bytes:
+def object_file(bits: int) -> Path:
     section = Section(".bss", SHT_NOBITS, SHF_ALLOC, address(bits), size=1)
-    with tempfile.NamedTemporaryFile() as file:
-        write_elf(Path(file.name), [(section, b"")], [Symbol(address(bits), 1, NAME)])
-        return file.read()
+    symbol = Symbol(address(bits), 1, NAME)
+    path = cache.folder_for(f"{NAME} at {symbol.address}") / "backwalk-malloc"
+    return cache.entry(path, lambda draft: write_elf(draft, [(section, b"")], [symbol]))

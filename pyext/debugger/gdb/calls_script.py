@@ -3,9 +3,9 @@
 gdbstub/guest_calls.py is the other end.
 """
 
+import os
 import re
 import shlex
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,9 +21,7 @@ class BackwalkCalls:
         self._depth = 0
         # The user's setting of scheduler-locking, during a call.
         self._locking = ""
-        self._allocator = tempfile.NamedTemporaryFile(prefix="backwalk-malloc-")  # noqa: SIM115
-        self._allocator.write(bytes.fromhex(self._send("qbackwalk.allocator")))
-        self._allocator.flush()
+        self._allocator = Path(os.fsdecode(bytes.fromhex(self._send("qbackwalk.allocator"))))
 
     def _quietly(self, line: str) -> str:
         return gdb.execute(line, to_string=True) or ""
@@ -34,8 +32,9 @@ class BackwalkCalls:
 
     def load_allocator(self, _event: object = None) -> None:
         """Again after each `symbol-file`, which drops it."""
-        path = Path(self._allocator.name).resolve()
-        if not self._is_loading and all(one.filename != str(path) for one in gdb.objfiles()):
+        path = self._allocator.resolve()
+        is_loaded = any(one.filename == str(path) for one in gdb.objfiles())
+        if not self._is_loading and not is_loaded and path.is_file():
             self._is_loading = True
             try:
                 self._quietly(f"with confirm off -- add-symbol-file {shlex.quote(str(path))}")

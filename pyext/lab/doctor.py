@@ -74,15 +74,18 @@ def _apt() -> Finding:
     )
 
 
+def _obstacle(release: str) -> str:
+    headers = headers_of(release)
+    if (headers / "Makefile").exists():
+        return module.obstacle(MODULE_SOURCE, headers)
+    if [int(number) for number in re.findall(r"\d+", release)[:2]] >= [6, 18]:
+        return "Linux 6.18 and later keep KVM's exports for KVM's own modules"
+    return ""
+
+
 def _kernel(release: str) -> Finding:
     """A loaded module has checked the kernel itself."""
-    if MODULE_DEVICE.exists():
-        return Finding("kernel", release)
-    headers, cause = headers_of(release), ""
-    if (headers / "Makefile").exists():
-        cause = module.obstacle(MODULE_SOURCE, headers)
-    elif [int(number) for number in re.findall(r"\d+", release)[:2]] >= [6, 18]:
-        cause = "Linux 6.18 and later keep KVM's exports for KVM's own modules"
+    cause = "" if MODULE_DEVICE.exists() else _obstacle(release)
     if not cause and not Path("/sys/kernel/btf/vmlinux").exists():
         cause = "this kernel has no BTF, so the module cannot confirm KVM's layout"
     if not cause:

@@ -38,6 +38,8 @@ class Connection:
     # Until the next prompt: the threads that the breakpoint at an address is for. Those under
     # None are for every address that is not listed. Without an entry, it is for all threads.
     breakpoint_threads: dict[int | None, list[int]] = field(default_factory=dict)
+    # Whether a step backwards goes on through Linux's thunks.
+    passes_thunks: bool = False
     libraries: Libraries = field(default_factory=Libraries)
     course: Course | None = None
     last_stop: str = ""

@@ -13,6 +13,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from backwalk.debugger.calls import back_out_of_thunks
 from backwalk.debugger.commands import Session
 from backwalk.debugger.threads import Threads
 from backwalk.engine.protocol import StopReason
@@ -67,6 +68,7 @@ class Course:
     stop_on: int
     # Where the last resume ended.
     time: int
+    passes_thunks: bool = False
     _detour: _Detour | None = None
     _cut_short: _Step | None = None
     # The hits that the debugger has seen at the end of a detour, ahead of their turn.
@@ -150,7 +152,10 @@ class Course:
 
     def _stride(self, thread: int, triggers: list[Trigger]) -> Stop:
         enters = self.session.enter_handlers
-        return self.threads.stride(thread, self.backwards, triggers, self.stop_on, enters)
+        stop = self.threads.stride(thread, self.backwards, triggers, self.stop_on, enters)
+        if self.backwards and self.passes_thunks:
+            return back_out_of_thunks(self.threads, thread, stop, triggers, self.stop_on)
+        return stop
 
     def _run(self, limit: int, triggers: list[Trigger]) -> Stop:
         while True:

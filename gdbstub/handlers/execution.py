@@ -167,6 +167,7 @@ def _course(connection: Connection, backwards: bool) -> Course:
     if not course or (course.backwards, course.time, course.threads) != (backwards, now, threads):
         course = Course(connection.session, threads, backwards, connection.wire.input_fd, now)
         connection.course = course
+    course.passes_thunks = connection.passes_thunks
     return course
 
 

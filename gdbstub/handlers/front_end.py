@@ -158,6 +158,11 @@ def _breakpoint_threads(connection: Connection, text: str) -> Answer:
     return {}
 
 
+def _pass_thunks(connection: Connection, setting: str) -> Answer:
+    connection.passes_thunks = setting == "on"
+    return {}
+
+
 def _place(connection: Connection, threads: Threads) -> Answer:
     thread, machine = threads.or_running(connection.session.thread), threads.machine
     cpu = threads.view(thread)
@@ -250,6 +255,7 @@ _REQUESTS: dict[str, Callable[[Connection, str], Answer]] = {
     "run": _run,
     "select": _select,
     "breakpoint-threads": _breakpoint_threads,
+    "pass-thunks": _pass_thunks,
     "now": _now,
     "previous": _previous,
     "previous-over-call": _previous_over_call,

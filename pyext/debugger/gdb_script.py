@@ -446,6 +446,9 @@ for _name in ("advance", "until"):
 # No hook follows a command that fails.
 gdb.events.before_prompt.connect(backwalk_code.use_memory)
 _hook("hook-finish", "\n".join(["python backwalk_finish.prepare()", *_before_step]))
+backwalk_thunks = stacks.ThunkPassing(_backwalk.ask, front_end.CommandError)
+# The `reverse-` forms run these hooks too.
+_hook("hook-stepi", "\n".join(["python backwalk_thunks.suspend()", *_before_step]))
 _before_continue = []
 if _kernel.may_move:
     gdb.events.stop.connect(backwalk_relocate_kernel)
@@ -455,8 +458,7 @@ if _kernel.may_move:
 if _may_have_threads:
     gdb.events.stop.connect(_forget_registers)
     gdb.events.breakpoint_created.connect(_lift_limits)
-    # Their `reverse-` forms run these too.
-    for _name in ("step", "stepi", "next", "nexti"):
+    for _name in ("step", "next", "nexti"):
         _hook(f"hook-{_name}", _before_step[0])
     _before_continue.append("python backwalk_limit_breakpoints()")
     _hook("hook-reverse-continue", _before_continue[-1])

@@ -12,6 +12,8 @@ _BINARY: dict[int, Callable[[int, int], int]] = {
     0x21: operator.or_,
     0x22: operator.add,
     0x24: lambda value, count: value << min(count, 64),
+    0x25: operator.rshift,
+    0x29: operator.eq,
     0x2A: operator.ge,
 }
 _DEREF, _CONSTU, _CONSTS, _DROP, _PLUS_UCONST = 0x06, 0x10, 0x11, 0x13, 0x23

@@ -33,6 +33,11 @@ def register_plus(register: int, offset: int) -> bytes:
     return bytes([0x70 + register]) + _leb(offset)
 
 
+def constant(number: int) -> bytes:
+    """A DWARF expression, for a number that is not negative."""
+    return b"\x10" + _leb(number)
+
+
 def plus(offset: int) -> bytes:
     """It adds to the expression before it."""
     return b"\x11" + _leb(offset) + b"\x22"

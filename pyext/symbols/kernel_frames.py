@@ -9,13 +9,14 @@ from .elf_files import section_of
 from .frame_writing import DEREFERENCE, RIP, RSP, register_plus
 from .orc import OUTERMOST, Orc, OrcTable, is_entry_frame
 from .table import Symbol, Symbols
+from .thunks import thunk_frames
 
 SYSTEM_CALL_ENTRY = "entry_SYSCALL_64"
 _RCX = 2
 
 
 class KernelFrames:
-    """It has none for a kernel without ORC tables."""
+    """Of a kernel without ORC tables, it has only the thunks'."""
 
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
@@ -58,8 +59,13 @@ class KernelFrames:
     def missing(self) -> Iterator[Function]:
         """Those of the assembly code."""
         offset, entry = self._symbols.offset, self._symbols.find(SYSTEM_CALL_ENTRY)
-        linked = (Symbol(address - offset, size, name) for address, size, name in self._symbols)
+        linked = [Symbol(address - offset, size, name) for address, size, name in self._symbols]
+        thunks = [one for one in thunk_frames(linked, self.instructions) if one.rows]
+        yield from thunks
+        starts = {thunk.extent.start for thunk in thunks}
         for function in self._orc.undescribed(linked, self._symbols.linked_code, self.own):
+            if function.extent.start in starts:
+                continue
             is_entry = entry and function.extent.start == entry.address - offset
             yield self._with_system_call(function) if is_entry else function
 

@@ -12,6 +12,7 @@ from .frame_writing import debug_frame
 from .kernel_frames import KernelFrames
 from .loaded import LoadedFile, Location
 from .table import Symbols
+from .thunks import is_in_thunk
 from .views import CpuState
 
 # The registers in the order of DWARF's numbers.
@@ -119,8 +120,7 @@ class Unwinder:
         for _ in range(_MOST_FRAMES):
             yield place
             described = self._row_at(place, place.address - is_return)
-            # A call through a bad pointer, such as to address 0, has only pushed where it was.
-            if not described and (is_return or not _is_astray(cpu, place)):
+            if not described and (is_return or not _was_just_called(cpu, place)):
                 return
             row, was_interrupted = described or (just_called, False)
             try:
@@ -149,8 +149,9 @@ def _is_in_code(place: Location) -> bool:
     return bool(place.file and place.file.symbols.is_code(place.address - 1))
 
 
-def _is_astray(cpu: CpuState, place: Location) -> bool:
-    """Whether the CPU cannot have run anything at the address."""
+def _was_just_called(cpu: CpuState, place: Location) -> bool:
+    """Through a bad pointer, such as to address 0, or into a thunk that no file has."""
     if place.file:
         return not place.file.symbols.is_code(place.address)
-    return not isolation.peek(cpu, place.address, 1)
+    peek = partial(isolation.peek, cpu)
+    return not peek(place.address, 1) or is_in_thunk(place, peek)

@@ -44,18 +44,19 @@ def _debug_files(linux):
     return cache.entry("debug-files", linux.release, fill) / "usr/lib/debug"
 
 
-def _recorded(guest, *qemu_arguments):
-    line = "quiet cryptomgr.notests pti=on"
+def _recorded(guest, *qemu_arguments, parameters=""):
+    line = f"quiet cryptomgr.notests pti=on {parameters}".strip()
     run = recorded_linux(guest, guest / "tenants.db", line, *qemu_arguments)
     return Tenants(run.path, run.kernel, run.console)
 
 
-def recorded_tenants(debian, folder):
+def recorded_tenants(debian, folder, *qemu_arguments, parameters=""):
     """Under page-table isolation. The .ko files lie beside vmlinux."""
-    return _recorded(linux_guest.prepare_other(debian, SOURCES / "tenants", folder))
+    guest = linux_guest.prepare_other(debian, SOURCES / "tenants", folder)
+    return _recorded(guest, *qemu_arguments, parameters=parameters)
 
 
-def recorded_tenants_on(series, debian, folder):
+def recorded_tenants_on(series, debian, folder, *qemu_arguments, parameters=""):
     """On two CPUs under another of Debian's kernels, and with one of its own modules too."""
     with cache.scratch() as scratch:
         linux = kernel.prepare(series, Archive(scratch / "apt", print))
@@ -68,4 +69,4 @@ def recorded_tenants_on(series, debian, folder):
         Path(name, "debian.ko").write_bytes(linux.modules([DEBIAN_MODULE])[DEBIAN_MODULE].content)
         pack = ["cpio", "-o", "-Hnewc", "-R0:0", "--quiet"]
         subprocess.run(pack, input=b"debian.ko", stdout=initrd, cwd=name, check=True)
-    return _recorded(guest, "-smp", "2")
+    return _recorded(guest, "-smp", "2", *qemu_arguments, parameters=parameters)

@@ -20,7 +20,7 @@ from ...symbols.orc import is_entry_frame
 from ...symbols.table import Symbols
 
 # Raise it when the file changes, so that the cache holds no old one.
-_REVISION = 4
+_REVISION = 6
 
 
 def _cut_at_calls(function: Function, frames: KernelFrames) -> Iterator[Function]:

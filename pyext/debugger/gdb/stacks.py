@@ -15,6 +15,12 @@ from gdb.FrameDecorator import FrameDecorator
 
 _SYSTEM_CALL_ENTRIES = ("entry_SYS", "entry_INT80", "asm_int80", "ret_from_fork")
 _FIRST_PAGE = 0x1000
+_GENERAL_REGISTERS = "rax rbx rcx rdx rsi rdi rbp r8 r9 r10 r11 r12 r13 r14 r15".split()
+_THUNK = re.compile(
+    r"<(__x86_indirect_\w*thunk\w*|\w+_(?:return_thunk|safe_ret|untrain_ret))\+?(\d*)>"
+)
+# The last five bytes of a direct call, of one through a variable, and of one by a register.
+_CALL = re.compile(rb"[\xe8\x15]....|...\xff[\xd0-\xd7]", re.DOTALL)
 # By a library's path: where it has call frame information. An unwinder cannot ask the stub, since
 # any packet makes gdb drop the frames that it is working on.
 described_code: dict[str, list[list[int]]] = {}
@@ -115,6 +121,81 @@ class UnknownCode(gdb.unwinder.Unwinder):
         return found
 
 
+def _read(address: int, size: int) -> bytes:
+    try:
+        return bytes(gdb.selected_inferior().read_memory(address % 2**64, size))
+    except gdb.error:
+        return b""
+
+
+def _word_at(address: int) -> int:
+    return int.from_bytes(_read(address, 8), "little")
+
+
+class RetpolineEnd(gdb.unwinder.Unwinder):
+    """Finds the caller at the RET with which a retpoline jumps, as symbols/thunks.py does.
+
+    At a RET in assembly code, gdb ignores the call frame information.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("backwalk-retpoline")
+
+    def __call__(self, pending_frame: Any) -> Any:
+        pc = int(pending_frame.read_register("rip")) % 2**64
+        if pending_frame.level() or not pc >> 63:
+            return None
+        if not (thunk := _THUNK.search(gdb.format_address(pc))) or _read(pc, 1) != b"\xc3":
+            return None
+        sp = pending_frame.read_register("rsp")
+        kept = {name: pending_frame.read_register(name) for name in _GENERAL_REGISTERS}
+        target = _word_at(int(sp))
+        is_held = target in (int(value) % 2**64 for value in kept.values())
+        if not is_held or _CALL.fullmatch(_read(target - 5, 5)):
+            return None
+
+        def value(number: int) -> gdb.Value:
+            return gdb.Value(number % 2**64).cast(sp.type)
+
+        cfa, start = value(int(sp) + 16), value(pc - int(thunk[2] or 0))
+        found = pending_frame.create_unwind_info(_FrameId(cfa, start))
+        for name, held in (kept | {"rsp": cfa, "rip": value(_word_at(int(sp) + 8))}).items():
+            found.add_saved_register(name, held)
+        return found
+
+
+def _runs_backwards() -> bool:
+    return "Reverse" in (gdb.execute("show exec-direction", to_string=True) or "")
+
+
+class ThunkPassing:
+    """Has the stub take each step backwards on through Linux's thunks, except those of `stepi`.
+
+    gdb expects the call just before a function's first instruction. It also takes a whole array of
+    thunks for one function, and would run back to the start of that.
+    """
+
+    def __init__(self, ask: Callable[[str], Any], failure: type[Exception]) -> None:
+        self._ask = ask
+        self._failure = failure
+        self._is_on = False
+        self.resume()
+        gdb.events.stop.connect(self.resume)
+        gdb.events.before_prompt.connect(self.resume)
+
+    def _set(self, is_on: bool) -> None:
+        if is_on != self._is_on:
+            with suppress(self._failure):  # the target is running, or gone
+                self._ask(f"pass-thunks {'on' if is_on else 'off'}")
+                self._is_on = is_on
+
+    def resume(self, _event: object = None) -> None:
+        self._set(True)
+
+    def suspend(self) -> None:
+        self._set(not _runs_backwards())
+
+
 class _CallSite(gdb.Breakpoint):
     """Where the innermost function was called, until the next stop."""
 
@@ -127,8 +208,8 @@ class _CallSite(gdb.Breakpoint):
 class ReverseFinish:
     """gdb runs back to where the function's first line begins.
 
-    In assembly code that can be before the function, so the run would never stop. A breakpoint of
-    ours at the call ends it.
+    In assembly code that can be before the function, or in another thunk of the same array, so the
+    run would never stop. A breakpoint of ours at the call ends it.
     """
 
     def __init__(self, ask: Callable[[str], Any], failure: type[Exception]) -> None:
@@ -145,7 +226,7 @@ class ReverseFinish:
 
     def prepare(self) -> None:
         self._drop_guard()
-        if "Reverse" not in (gdb.execute("show exec-direction", to_string=True) or ""):
+        if not _runs_backwards():
             return
         with suppress(self._failure, gdb.error):
             frame = gdb.selected_frame()
@@ -154,7 +235,8 @@ class ReverseFinish:
             if not place or not caller or frame.type() != gdb.NORMAL_FRAME or frame.newer():
                 return
             start = frame.pc() - int(place[1] or 0)
-            if gdb.find_pc_line(start).pc not in (start, None):
+            is_in_array = (frame.name() or "").endswith("thunk_array")
+            if is_in_array or gdb.find_pc_line(start).pc not in (start, None):
                 sp = caller.read_register("sp")
                 slot = (int(sp) - sp.type.sizeof) % 2 ** (8 * sp.type.sizeof)
                 self._guard = _CallSite(self._ask(f"caller {slot:#x}"))
@@ -170,3 +252,4 @@ def add_for_linux() -> None:
     gdb.frame_filters[SystemCallNames.name] = SystemCallNames()
     if hasattr(gdb, "format_address"):  # since gdb 13
         gdb.unwinder.register_unwinder(None, UnknownCode(), replace=True)
+        gdb.unwinder.register_unwinder(None, RetpolineEnd(), replace=True)

@@ -6,7 +6,7 @@ BIN := $(CURDIR)/.venv/bin
 
 BUILD_PACKAGES := python3-venv build-essential ninja-build pkg-config flex bison libglib2.0-dev \
 	zlib1g-dev libzstd-dev libsqlite3-dev libxxhash-dev libpixman-1-dev libslirp-dev libseccomp-dev \
-	seabios qemu-system-data ipxe-qemu ca-certificates gdb
+	libfdt-dev libncurses-dev libpng-dev libsdl2-dev seabios qemu-system-data ipxe-qemu ca-certificates gdb
 TEST_PACKAGES := git cpio sqlite3 shellcheck clang-format fakeroot xz-utils chromium chromium-driver \
 	crash
 GUEST_PACKAGES := qemu-utils grub-common grub-pc-bin xorriso

@@ -1,22 +1,51 @@
-# The pc and q35 boards, with their default devices.
+# The boards, with their default devices.
 CONFIG_I440FX=y
 CONFIG_Q35=y
+CONFIG_MICROVM=y
+CONFIG_ISAPC=y
 CONFIG_HPET=y
-CONFIG_VGA_PCI=y
 CONFIG_FDC_ISA=y
 CONFIG_PARALLEL=y
 CONFIG_PCIE_PORT=y
+CONFIG_PCI_BRIDGE=y
+# Screens.
+CONFIG_VGA_PCI=y
+CONFIG_VGA_ISA=y
+CONFIG_VGA_CIRRUS=y
+CONFIG_BOCHS_DISPLAY=y
 # Disks, beside the boards' IDE and AHCI.
 CONFIG_VIRTIO_PCI=y
 CONFIG_VIRTIO_BLK=y
+CONFIG_VIRTIO_SCSI=y
 CONFIG_NVME_PCI=y
 # Network cards. q35 has an e1000e by default.
 CONFIG_E1000_PCI=y
 CONFIG_E1000E_PCI_EXPRESS=y
 CONFIG_VIRTIO_NET=y
-# Randomness, and a shared folder.
+CONFIG_RTL8139_PCI=y
+CONFIG_NE2000_PCI=y
+CONFIG_NE2000_ISA=y
+# Randomness, a shared folder, consoles and the balloon.
 CONFIG_VIRTIO_RNG=y
 CONFIG_VIRTIO_9P=y
+CONFIG_VIRTIO_SERIAL=y
+CONFIG_VIRTIO_BALLOON=y
+# USB. QEMU adds a hub by itself when a controller runs out of ports.
+CONFIG_USB_UHCI=y
+CONFIG_USB_EHCI_PCI=y
+CONFIG_USB_XHCI_PCI=y
+CONFIG_USB_XHCI_NEC=y
+CONFIG_USB_HUB=y
+CONFIG_USB_HID=y
+CONFIG_USB_STORAGE_CLASSIC=y
+# Watchdogs, beside q35's own.
+CONFIG_WDT_IB6300ESB=y
+CONFIG_WDT_IB700=y
+# Sound cards, beside the boards' speaker.
+CONFIG_HDA=y
+CONFIG_AC97=y
+CONFIG_ES1370=y
+CONFIG_SB16=y
 # isa-debug-exit and isa-debugcon, pvpanic, and the teaching device with its DMA engine.
 CONFIG_ISA_DEBUG=y
 CONFIG_PVPANIC_ISA=y

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import ArgumentError
 from ..host.installed import FIRMWARE, KVM_DEVICE, MODULE_DEVICE
-from . import refusals
+from . import refusals, tuning
 from .options import Option, options_of
 
 _PROGRAM = re.compile(r"qemu|qemu-system-(x86_64|i386)|(qemu-)?kvm")
@@ -26,6 +26,7 @@ class Plan:
     notices: list[str]
     inputs: list[Path]
     accel: str
+    daemonizes: bool
 
 
 def _accelerators(option: Option) -> list[str]:
@@ -86,13 +87,13 @@ def plan(arguments: Sequence[str], accel: str | None = None) -> Plan:
         )
 
     words = []
-    for option in options:
+    for option in tuning.without_tuning(options):
         if option.name == "machine":
             kept = option.without("accel=.*")
             words += ["-machine", ",".join(kept)] if kept else []
         elif option.name == "device":
             words += ["-device", _HOST_MODEL.sub("max", option.value or "")]
-        elif option.name not in ("accel", "cpu", "enable-kvm"):
+        elif option.name not in ("accel", "cpu", "daemonize", "enable-kvm"):
             words += option.words()
     # SMM, the vAPIC ROM, the VMware port and nested virtualization all change the CPU from behind.
     cpu = last.get("cpu", Option("cpu", "qemu32" if program.endswith("i386") else "qemu64"))
@@ -100,12 +101,14 @@ def plan(arguments: Sequence[str], accel: str | None = None) -> Plan:
         "-cpu",
         _HOST_MODEL.sub("max", ",".join([*cpu.without(r"[+-]?svm(=.*)?"), "svm=off"])),
     ]
-    words += ["-machine", "smm=off,vmport=off", "-global", "apic-common.vapic=off"]
+    words += ["-global", "apic-common.vapic=off", "-machine", "smm=off"]
+    if refusals.board(options) != "microvm":
+        words += ["-machine", "vmport=off"]
     # A kick then reaches its device in the guest's own exit, which is the cheapest to place.
-    for device in ("blk", "net", "9p", "rng"):
+    for device in ("blk", "net", "9p", "rng", "scsi", "serial"):
         words += ["-global", f"virtio-{device}-pci.ioeventfd=off"]
     words += ["-L", str(FIRMWARE)]
-    notices = list(_notices(last))
+    notices = [*_notices(last), *tuning.notices(options)]
     if accel == "tcg" and any("kvm" in _accelerators(option)[:1] for option in options):
         notices.append("recording in software, although QEMU's arguments prefer KVM")
-    return Plan(words, notices, list(_inputs(options)), accel)
+    return Plan(words, notices, list(_inputs(options)), accel, "daemonize" in last)

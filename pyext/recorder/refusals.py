@@ -9,39 +9,29 @@ from ..store.reading import MOST_CPUS
 from .options import Option
 
 _NO_WINDOW = "Backwalk has no window; use -nographic, or -display none -serial stdio"
-_NO_SOUND = "there is no sound card; leave it out"
-_NO_USB = "there is no USB; leave it out, and use the PS/2 keyboard and mouse or a virtio disk"
-_NO_SCSI = "there is no SCSI; use -drive file=IMAGE,if=virtio"
+_OTHER_SCSI = "the SCSI controller is virtio-scsi-pci; use that, with -device scsi-hd"
 _NO_FLASH = "flash memory cannot be recorded; give the firmware with -bios"
-_NO_THREADS = "devices must run in QEMU's main thread; leave out the iothread"
-_OTHER_CARD = "the network cards are e1000, e1000e and virtio-net-pci; use one of those"
+_OTHER_CARD = "use the network card e1000, e1000e, rtl8139, ne2k_pci or virtio-net-pci"
 _NOT_QEMUS = "it is Backwalk's; put it before the --"
 _OPTIONS = {
-    "S|s|gdb": "leave it out; record first, then debug the recording with `backwalk gdb`",
+    "s|gdb": "leave it out; record first, then debug the recording with `backwalk gdb`",
     "incoming|loadvm|preconfig": "the guest must boot; leave it out, and see --from-console",
     "h|help|version": "it starts no guest; leave it out",
     "o|timeout|force|keep|no-follow|pass|fail|(from|until)-console": _NOT_QEMUS,
-    "icount|singlestep": "Backwalk counts steps by itself; leave it out",
-    "daemonize": "the recorder stays in the foreground; leave it out, and end the command with &",
     "readconfig": "a file's options cannot be checked; give them on the command line",
     "plugin": "TCG plugins cannot be recorded; leave it out",
     "curses|full-screen|sdl|spice|vnc": _NO_WINDOW,
-    "audio|soundhw": _NO_SOUND,
-    "usb|usbdevice": _NO_USB,
     "pflash": _NO_FLASH,
     "mtdblock|sd": "a PC has no such drive; use -drive file=IMAGE,if=virtio",
 }
 _DEVICES = {
-    r"usb-.*|.*[eoux]hci.*": _NO_USB,
-    r"AC97|ac97|ES1370|sb16|.*hda.*|virtio-sound.*": _NO_SOUND,
-    r"virtio-scsi.*|scsi-.*|lsi.*|megasas.*": _NO_SCSI,
-    r"rtl8139|ne2k_.*|pcnet|i8255.*|vmxnet3|igb|tulip": _OTHER_CARD,
-    r"virtio-serial.*|virtconsole|virtserialport": "use a serial port: -serial, and console=ttyS0",
-    r"cirrus-vga|qxl.*|virtio-(gpu|vga).*|vmware-svga|bochs-display|ramfb": "use -vga std",
+    r"lsi.*|megasas.*": _OTHER_SCSI,
+    r"pcnet|i8255.*|vmxnet3|igb|tulip": _OTHER_CARD,
+    r"qxl.*|virtio-(gpu|vga).*|vmware-svga|ramfb": "use -vga std",
     r"vhost-user-fs.*": "another process would write the guest's memory; share with -virtfs",
     r"vfio-.*|vhost-.*|ivshmem.*": "it would write the guest's memory unseen; leave it out",
 }
-_CARDS = r"e1000(e|-.*)?|virtio(-net-pci.*)?"
+_CARDS = r"e1000(e|-.*)?|virtio(-net-(pci.*|device))?|rtl8139|ne2k_(pci|isa)"
 _TOPOLOGY = ("drawers", "books", "sockets", "dies", "clusters", "modules", "cores", "threads")
 
 
@@ -49,14 +39,20 @@ def _advice(table: dict[str, str], name: str) -> str | None:
     return next((text for names, text in table.items() if re.fullmatch(names, name)), None)
 
 
+def board(options: list[Option]) -> str:
+    """QEMU merges all -machine options into one."""
+    named = [one.settings("type").get("type") for one in options if one.name == "machine"]
+    return next(filter(None, reversed(named)), "pc")
+
+
 def _about_machine(settings: dict[str, str]) -> str | None:
-    if not re.fullmatch(r"pc|q35|pc-(i440fx|q35)-.*", settings.get("type", "pc")):
-        return "the boards are pc and q35; use -machine pc or -machine q35"
+    if not re.fullmatch(r"pc|q35|microvm|isapc|pc-(i440fx|q35)-.*", settings.get("type", "pc")):
+        return "the boards are pc, q35, microvm and isapc; use -machine pc or -machine q35"
     if any(key.startswith("smp.") for key in settings):
         return "give the CPUs and their topology with -smp"
     if "pflash0" in settings:
         return _NO_FLASH
-    return _NO_USB if settings.get("usb") == "on" else None
+    return None
 
 
 def _count(text: str) -> int:
@@ -79,8 +75,8 @@ def _about_smp(given: list[Option]) -> str | None:
 
 
 def _about_network(settings: dict[str, str]) -> str | None:
-    if settings.get("vhost") == "on" or settings.get("type", "").startswith("vhost"):
-        return "the host would write the guest's memory unseen; use vhost=off, or -nic user"
+    if settings.get("type", "").startswith("vhost"):
+        return "the host would write the guest's memory unseen; use a tap, or -nic user"
     return None if re.fullmatch(_CARDS, settings.get("model", "e1000")) else _OTHER_CARD
 
 
@@ -100,13 +96,13 @@ def _objection(option: Option) -> str | None:
         case "device":
             return _about_device(option.settings("driver"))
         case "drive":
-            return {"pflash": _NO_FLASH, "scsi": _NO_SCSI}.get(option.settings("").get("if", ""))
+            return {"pflash": _NO_FLASH, "scsi": _OTHER_SCSI}.get(option.settings("").get("if", ""))
         case "display" if kind != "none":
             return _NO_WINDOW
-        case "vga" if kind not in ("std", "none"):
+        case "vga" if kind not in ("std", "cirrus", "none"):
             return "use -vga std, or -vga none"
-        case "object" if kind == "iothread":
-            return _NO_THREADS
+        case "icount" if "rr" in option.settings("shift"):
+            return "Backwalk records in place of QEMU's own record and replay; leave it out"
     return _advice(_OPTIONS, option.name)
 
 

@@ -29,6 +29,7 @@ from ..store.sqlite.files import check_overwrite, lock_as_recorder
 from . import timing
 from .advice import with_advice
 from .arguments import Plan, plan
+from .daemon import Daemon
 from .ending import EndedBy, Ending, Texts
 from .keep import keep_facts
 
@@ -57,7 +58,7 @@ def record(
     """Record until the guest or the user ends it. Call it from the main thread.
 
     An old file stays until the new recording holds a step. If that never happens, this raises
-    NothingRecordedError or another error.
+    NothingRecordedError or another error. With -daemonize, only a forked child returns.
     """
     planned = plan(qemu_arguments, accel)
     limits = {} if keep is None else keep_facts(keep)
@@ -67,6 +68,7 @@ def record(
         limits["waypoint_steps"], checkpoint_steps = checkpoint_steps, 0
     _check_output(output, planned, force)
     cache = cache_megabytes()
+    daemon = Daemon() if planned.daemonizes else None
     control, theirs = socket.socketpair()
     command = [
         ENGINE,
@@ -78,12 +80,14 @@ def record(
         *texts.engine_arguments(),
     ]
     with ExitStack() as stack:
-        stack.enter_context(_terminal_restored())
+        if not daemon:
+            stack.enter_context(_terminal_restored())
         with theirs:
             engine = stack.enter_context(
                 subprocess.Popen(
                     [*map(str, command), *planned.arguments],
-                    stdin=stdin,
+                    stdin=subprocess.DEVNULL if daemon else stdin,
+                    stdout=subprocess.PIPE if daemon else None,
                     stderr=subprocess.PIPE,
                     pass_fds=[theirs.fileno()],
                 )
@@ -95,6 +99,8 @@ def record(
         lock = _create(output, qemu_arguments, planned.accel, limits)
         for notice in [*planned.notices, *warnings]:
             notify(notice)
+        if daemon:
+            daemon.detach(engine)
         with suppress(BrokenPipeError):
             control.send(b"G")
         starts_timing = follow and planned.accel == "kvm"

@@ -361,6 +361,8 @@ void bw_bus_start(void)
     uint64_t size = 0;
     RAMBlock *block;
 
+    /* A balloon would hand pages back to the host, which turns them into zeros unseen. */
+    ram_block_discard_disable(true);
     recorded_ram = g_hash_table_new(NULL, NULL);
     RAMBLOCK_FOREACH (block) {
         /* Resizable blocks hold firmware tables, which the guest gets only by DMA. */

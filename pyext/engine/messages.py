@@ -61,7 +61,8 @@ class MapRange(NamedTuple):
     address: int
     size: int
     offset: int
-    writable: bool
+    # 0 is ROM, 1 is RAM, and the others are flash.
+    kind: int
 
 
 # The address, the paging mode and the exit page of a root that is live, but in no CPU's CR3.

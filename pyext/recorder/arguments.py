@@ -14,7 +14,7 @@ from .options import Option, options_of
 _PROGRAM = re.compile(r"qemu|qemu-system-(x86_64|i386)|(qemu-)?kvm")
 # QEMU's `max` has all that a replay has. Under KVM, the engine takes away what the host lacks.
 _HOST_MODEL = re.compile(r"^host(?=(-x86_64-cpu)?(,|$))")
-_IMAGES = ("kernel", "initrd", "bios", "cdrom", "fda", "fdb", "hda", "hdb", "hdc", "hdd")
+_IMAGES = "kernel initrd bios pflash cdrom fda fdb hda hdb hdc hdd".split()
 _OUTLETS = {"nographic", "serial", "monitor", "qmp", "chardev", "debugcon", "display"}
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from ..errors import ArgumentError
 from ..store.reading import MOST_CPUS
+from . import firmware
 from .options import Option
 
 _NO_WINDOW = "Backwalk has no window; use -nographic, or -display none -serial stdio"
 _OTHER_SCSI = "the SCSI controller is virtio-scsi-pci; use that, with -device scsi-hd"
-_NO_FLASH = "flash memory cannot be recorded; give the firmware with -bios"
 _OTHER_CARD = "use the network card e1000, e1000e, rtl8139, ne2k_pci or virtio-net-pci"
 _NOT_QEMUS = "it is Backwalk's; put it before the --"
 _OPTIONS = {
@@ -21,7 +21,6 @@ _OPTIONS = {
     "readconfig": "a file's options cannot be checked; give them on the command line",
     "plugin": "TCG plugins cannot be recorded; leave it out",
     "curses|full-screen|sdl|spice|vnc": _NO_WINDOW,
-    "pflash": _NO_FLASH,
     "mtdblock|sd": "a PC has no such drive; use -drive file=IMAGE,if=virtio",
 }
 _DEVICES = {
@@ -50,8 +49,6 @@ def _about_machine(settings: dict[str, str]) -> str | None:
         return "the boards are pc, q35, microvm and isapc; use -machine pc or -machine q35"
     if any(key.startswith("smp.") for key in settings):
         return "give the CPUs and their topology with -smp"
-    if "pflash0" in settings:
-        return _NO_FLASH
     return None
 
 
@@ -96,7 +93,7 @@ def _objection(option: Option) -> str | None:
         case "device":
             return _about_device(option.settings("driver"))
         case "drive":
-            return {"pflash": _NO_FLASH, "scsi": _OTHER_SCSI}.get(option.settings("").get("if", ""))
+            return {"scsi": _OTHER_SCSI}.get(option.settings("").get("if", ""))
         case "display" if kind != "none":
             return _NO_WINDOW
         case "vga" if kind not in ("std", "cirrus", "none"):
@@ -108,7 +105,7 @@ def _objection(option: Option) -> str | None:
 
 def check(options: list[Option]) -> None:
     """One message names them all, so that one edit of the command line is enough."""
-    objections = [(one, _objection(one)) for one in options]
+    objections = [(one, _objection(one) or firmware.objection(one, options)) for one in options]
     if smp := [one for one in options if one.name == "smp"]:
         objections.append((smp[-1], _about_smp(smp)))
     found = [f"{' '.join(one.words())}: {why}" for one, why in objections if why]

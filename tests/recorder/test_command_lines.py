@@ -66,7 +66,7 @@ def test_a_line_that_records(record, tmp_path, options):
         ("-display sdl", "use -nographic"),
         ("-curses", "use -nographic"),
         ("-vga virtio", "use -vga std"),
-        ("-drive if=pflash,format=raw,file=OVMF.fd", "-bios"),
+        ("-pflash /usr/share/OVMF/OVMF_CODE.secboot.fd", "needs SMM"),
         ("-device lsi53c895a", "virtio-scsi-pci"),
         ("-net nic,model=pcnet", "e1000"),
         ("-netdev vhost-user,id=n,chardev=c", "-nic user"),

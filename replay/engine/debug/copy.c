@@ -165,7 +165,7 @@ static gint by_address(gconstpointer one, gconstpointer other)
 
 static void map_scratch(uint64_t vaddr, uint64_t size)
 {
-    BwMapRange scratch = {SCRATCH_PADDR, size, bw_board_blank_scratch(size), true};
+    BwMapRange scratch = {SCRATCH_PADDR, size, bw_board_blank_scratch(size), BW_RAM};
     size_t count;
     const BwMapRange *ranges = bw_map_ranges(&count);
     GArray *all = g_array_new(false, false, sizeof(BwMapRange));
@@ -250,7 +250,7 @@ void bw_copy_write(uint64_t paddr, const uint8_t *bytes, size_t size)
     const BwMapRange *range = bw_map_find(paddr);
 
     require_copy();
-    if (range && range->writable && size && size <= BW_PAGE_SIZE - BW_IN_PAGE(paddr)) {
+    if (range && range->kind == BW_RAM && size && size <= BW_PAGE_SIZE - BW_IN_PAGE(paddr)) {
         memcpy(bw_map_host(paddr), bytes, size);
         bw_ram_changed(bw_map_offset(paddr), size);
     }

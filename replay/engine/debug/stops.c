@@ -359,6 +359,10 @@ static void watched_access(uint64_t vaddr, uint64_t paddr, unsigned size, int fl
         const Watch *watch = &watches[i];
         uint64_t address = watch->physical ? paddr : vaddr;
 
+        /* A store to flash is a command. What changes the content is the device's own write. */
+        if (watch->physical && watch->kind == BW_STOP_WRITE && bw_map_is_flash(paddr)) {
+            continue;
+        }
         if (flags_of(watch) & flags && ranges_overlap(address, size, watch->address, watch->size) &&
             counts_at(watch->trigger, bw_position(ra).time)) {
             if (!bw_stops_hit()) {

@@ -53,7 +53,7 @@ static bool is_well_formed(GBytes *map)
     for (; size; size -= sizeof(BwMapRange), range++) {
         if (BW_IN_PAGE(range->address | range->size | range->offset) || !range->size ||
             range->address < free_from || range->address >> TARGET_PHYS_ADDR_SPACE_BITS ||
-            !block_holding(range)) {
+            range->kind > BW_BUSY_FLASH || !block_holding(range)) {
             return false;
         }
         free_from = range->address + range->size;
@@ -79,6 +79,25 @@ GBytes *bw_map_latest(void)
     return staged;
 }
 
+static void store_to_flash(void *base, hwaddr offset, uint64_t value, unsigned size)
+{
+    bw_mmio_ops.write(NULL, (uintptr_t)base + offset, value, size);
+}
+
+/* The block as a ROM device. In the recorder, the block's own region would bypass the driver. */
+static MemoryRegion *as_flash(RAMBlock *block, uint64_t base)
+{
+    static MemoryRegionOps ops;
+    MemoryRegion *flash = g_new0(MemoryRegion, 1);
+
+    ops = bw_mmio_ops;
+    ops.write = store_to_flash;
+    memory_region_init_io(flash, NULL, &ops, (void *)(uintptr_t)base, NULL, block->used_length);
+    flash->rom_device = true;
+    flash->ram_block = block;
+    return flash;
+}
+
 /* A machine has few different maps, and a replay goes back and forth between them. */
 static MemoryRegion *region_for_ranges(GBytes *map)
 {
@@ -96,11 +115,17 @@ static MemoryRegion *region_for_ranges(GBytes *map)
     memory_region_init(region, NULL, NULL, UINT64_MAX);
     for (size_t i = 0; i < range_count; i++) {
         RAMBlock *block = block_holding(&ranges[i]);
-        MemoryRegion *alias = &region[i + 1];
+        uint64_t in_block = ranges[i].offset - block->offset;
+        MemoryRegion *alias = &region[i + 1], *memory = block->mr;
 
-        memory_region_init_alias(alias, NULL, NULL, block->mr, ranges[i].offset - block->offset,
-                                 ranges[i].size);
-        memory_region_set_readonly(alias, !ranges[i].writable);
+        if (ranges[i].kind == BW_BUSY_FLASH) {
+            continue;
+        }
+        if (ranges[i].kind == BW_FLASH) {
+            memory = as_flash(block, ranges[i].address - in_block);
+        }
+        memory_region_init_alias(alias, NULL, NULL, memory, in_block, ranges[i].size);
+        memory_region_set_readonly(alias, ranges[i].kind == BW_ROM);
         memory_region_add_subregion(region, ranges[i].address, alias);
     }
     g_hash_table_insert(regions, g_bytes_ref(map), region);
@@ -144,7 +169,7 @@ const BwMapRange *bw_map_ranges(size_t *count)
     return ranges;
 }
 
-const BwMapRange *bw_map_find(uint64_t paddr)
+static const BwMapRange *range_at(uint64_t paddr)
 {
     /* Main memory comes after the small ranges of the first megabyte. */
     for (size_t i = range_count; i--;) {
@@ -153,6 +178,20 @@ const BwMapRange *bw_map_find(uint64_t paddr)
         }
     }
     return NULL;
+}
+
+const BwMapRange *bw_map_find(uint64_t paddr)
+{
+    const BwMapRange *range = range_at(paddr);
+
+    return range && range->kind != BW_BUSY_FLASH ? range : NULL;
+}
+
+bool bw_map_is_flash(uint64_t paddr)
+{
+    const BwMapRange *range = range_at(paddr);
+
+    return range && range->kind >= BW_FLASH;
 }
 
 uint64_t bw_map_offset(uint64_t paddr)
@@ -175,9 +214,8 @@ bool bw_map_is_fixed(uint64_t paddr, uint64_t *offset)
     return true;
 }
 
-uint8_t *bw_map_host(uint64_t paddr)
+static uint8_t *host_in(const BwMapRange *range, uint64_t paddr)
 {
-    const BwMapRange *range = bw_map_find(paddr);
     uint64_t offset;
 
     if (!range) {
@@ -188,4 +226,14 @@ uint8_t *bw_map_host(uint64_t paddr)
         bw_driver->need_page(offset);
     }
     return bw_ram_host(offset);
+}
+
+uint8_t *bw_map_host(uint64_t paddr)
+{
+    return host_in(bw_map_find(paddr), paddr);
+}
+
+const uint8_t *bw_map_content(uint64_t paddr)
+{
+    return host_in(range_at(paddr), paddr);
 }

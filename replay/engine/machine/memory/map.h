@@ -4,13 +4,22 @@
  */
 #pragma once
 
+typedef enum BwMapKind {
+    BW_ROM,
+    BW_RAM,
+    /* The CPU loads from it as from ROM, and its stores are commands to the device. */
+    BW_FLASH,
+    /* Flash that has been given a command. To the CPU it is MMIO, and only a debugger reads it. */
+    BW_BUSY_FLASH,
+} BwMapKind;
+
 /* A map is an array of these, by address. This is also its form in the file. */
 typedef struct BwMapRange {
     uint64_t address;
     uint64_t size;
     /* Into RAM: see ram.h. */
     uint64_t offset;
-    uint64_t writable;
+    uint64_t kind;
 } BwMapRange;
 
 /* Sets the map that takes effect when the current step ends. False if it is malformed. */
@@ -22,13 +31,19 @@ GBytes *bw_map_latest(void);
 
 /* The map in effect. */
 const BwMapRange *bw_map_ranges(size_t *count);
+/* NULL where the CPU's loads go to a device. */
 const BwMapRange *bw_map_find(uint64_t paddr);
+
+bool bw_map_is_flash(uint64_t paddr);
 
 /* Whether an address is main memory, which has one RAM offset at all times. It needs a map. */
 bool bw_map_is_fixed(uint64_t paddr, uint64_t *offset);
 
 /* The byte at a physical address, valid to the end of its page. NULL for MMIO. */
 uint8_t *bw_map_host(uint64_t paddr);
+
+/* The same for a debugger, which sees the content of busy flash too. */
+const uint8_t *bw_map_content(uint64_t paddr);
 
 /* The RAM offset of an address that is not MMIO. */
 uint64_t bw_map_offset(uint64_t paddr);

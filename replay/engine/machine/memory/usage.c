@@ -105,7 +105,7 @@ void bw_usage_note_mapping(uint64_t vaddr, uint64_t paddr, bool may_store)
     if (!note->used.lines && note->frame == NO_FRAME) {
         const BwMapRange *range = may_store ? bw_map_find(paddr) : NULL;
 
-        if (range && range->writable) {
+        if (range && range->kind == BW_RAM) {
             note->frame = bw_map_offset(paddr) >> BW_PAGE_BITS;
         } else {
             note->used.lines = ALL_LINES;

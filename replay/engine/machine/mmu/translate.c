@@ -101,7 +101,7 @@ static bool set_bits(BwPaging paging, const BwEntry *entry, uint64_t bits, uintp
     /* With recursive tables, this walk may have been through the entry already. */
     bits &= ~bw_read_entry(paging, entry->address);
     /* PAE's four top entries have no accessed bit. */
-    if (!bits || !bw_map_find(entry->address)->writable ||
+    if (!bits || bw_map_find(entry->address)->kind != BW_RAM ||
         (paging == BW_PAGING_PAE && entry->level == 3)) {
         return true;
     }

@@ -200,7 +200,8 @@ void bw_read_memory(uint64_t address, uint64_t size, bool physical, GByteArray *
 {
     while (size) {
         uint64_t piece = MIN(size, BW_PAGE_SIZE - BW_IN_PAGE(address)), paddr = address;
-        const uint8_t *host = physical || bw_translate(address, &paddr) ? bw_map_host(paddr) : NULL;
+        const uint8_t *host =
+            physical || bw_translate(address, &paddr) ? bw_map_content(paddr) : NULL;
 
         if (!host) {
             return;

@@ -75,12 +75,21 @@ void bw_on_device_write(MemoryRegion *region, uint64_t offset, uint64_t size)
     }
 }
 
+static BwMapKind kind_of(const MemoryRegionSection *section)
+{
+    if (section->mr->rom_device) {
+        return section->mr->romd_mode ? BW_FLASH : BW_BUSY_FLASH;
+    }
+    /* KVM loops for ever on a descriptor that it cannot mark, so QEMU ignores PAM there too. */
+    return (bw_on_hardware ? section->mr->readonly : section->readonly) ? BW_ROM : BW_RAM;
+}
+
 /* False for what is not whole pages of recorded RAM. */
 static bool range_of(const MemoryRegionSection *section, BwMapRange *range)
 {
     uint64_t address = section->offset_within_address_space, start, end;
 
-    if (!g_hash_table_contains(recorded_ram, section->mr) || !memory_region_is_ram(section->mr) ||
+    if (!g_hash_table_contains(recorded_ram, section->mr) ||
         BW_IN_PAGE(address - section->offset_within_region)) {
         return false;
     }
@@ -91,8 +100,7 @@ static bool range_of(const MemoryRegionSection *section, BwMapRange *range)
         .size = end - start,
         .offset = memory_region_get_ram_addr(section->mr) + section->offset_within_region +
                   (start - address),
-        /* KVM loops for ever on a descriptor that it cannot mark, so QEMU ignores PAM there too. */
-        .writable = !(bw_on_hardware ? section->mr->readonly : section->readonly),
+        .kind = kind_of(section),
     };
     return start < end;
 }

@@ -18,7 +18,7 @@ void bw_dirty_log_read(const BwKvmVcpu *kvm, unsigned slot, BwPageVisitor *visit
     const BwMapRange *range = &g_array_index(kvm->slots, BwMapRange, slot);
     uint64_t pages = range->size >> BW_PAGE_BITS, first = pages, end = 0;
 
-    if (!range->writable) {
+    if (range->kind != BW_RAM) {
         return;
     }
     bitmap = bitmap ?: bitmap_new(bw_ram_size() >> BW_PAGE_BITS);

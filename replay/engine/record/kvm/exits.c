@@ -134,6 +134,7 @@ static bool serve_msr(struct kvm_run *run)
 bool bw_kvm_serve_access(void)
 {
     struct kvm_run *run = bw_vcpu->kvm->run;
+    const BwMapRange *range;
 
     bw_kvm_pull_exit_registers();
     bw_kvm_note_progress();
@@ -146,7 +147,8 @@ bool bw_kvm_serve_access(void)
         return serve_msr(run);
     }
     /* A write to ROM. */
-    if (bw_map_find(run->mmio.phys_addr)) {
+    range = bw_map_find(run->mmio.phys_addr);
+    if (range && range->kind != BW_FLASH) {
         return false;
     }
     access_device(run->mmio.is_write ? BW_MMIO_WRITE : BW_MMIO_READ, run->mmio.phys_addr,

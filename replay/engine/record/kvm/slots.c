@@ -93,7 +93,7 @@ static void set_slot(unsigned slot, BwMapRange range)
 {
     struct kvm_userspace_memory_region region = {
         .slot = slot,
-        .flags = range.writable ? KVM_MEM_LOG_DIRTY_PAGES : KVM_MEM_READONLY,
+        .flags = range.kind == BW_RAM ? KVM_MEM_LOG_DIRTY_PAGES : KVM_MEM_READONLY,
         .guest_phys_addr = range.address,
         .memory_size = range.size,
         .userspace_addr = (uintptr_t)bw_ram_host(range.offset),
@@ -135,7 +135,8 @@ static void sync_with_map(void)
         }
     }
     for (size_t i = 0; i < count; i++) {
-        if (index_of(&ranges[i], SLOT(0), slots->len) == slots->len) {
+        if (ranges[i].kind != BW_BUSY_FLASH &&
+            index_of(&ranges[i], SLOT(0), slots->len) == slots->len) {
             set_slot(index_of(&none, SLOT(0), slots->len), ranges[i]);
         }
     }

@@ -8,7 +8,7 @@ BUILD_PACKAGES := python3-venv build-essential ninja-build pkg-config flex bison
 	zlib1g-dev libzstd-dev libsqlite3-dev libxxhash-dev libpixman-1-dev libslirp-dev libseccomp-dev \
 	libfdt-dev libncurses-dev libpng-dev libsdl2-dev seabios qemu-system-data ipxe-qemu ca-certificates gdb
 TEST_PACKAGES := git cpio sqlite3 shellcheck clang-format fakeroot xz-utils chromium chromium-driver \
-	crash
+	crash xvfb xdotool
 GUEST_PACKAGES := qemu-utils grub-common grub-pc-bin xorriso ovmf gnu-efi
 C_FILES = $(shell find replay bench examples tests -name '*.[ch]')
 SHELL_FILES = .ci/run $(shell find replay bench examples pyext tests -name '*.sh')

@@ -26,6 +26,11 @@ def add_built_files(package: Path) -> None:
         (package / folder).mkdir()
     with qemu.built_engine() as engine:
         subprocess.run(["objcopy", "-g", engine, package / "libexec/backwalk-engine"], check=True)
+        # VNC and curses send symbols, which QEMU turns back into keys with these.
+        keymaps = engine.parent.parent / "source/pc-bios/keymaps"
+        shutil.copytree(
+            keymaps, package / "firmware/keymaps", ignore=shutil.ignore_patterns("meson.build")
+        )
     for name in requirements.FIRMWARE:
         shutil.copyfile(str(requirements.find_firmware(name)), package / "firmware" / name)
     guests.build_firmware(guests.SELF_TEST, package / "firmware" / "self-test.bin")

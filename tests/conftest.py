@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -20,6 +21,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# No guest may open a window on the tester's desktop.
+for name in ("DISPLAY", "WAYLAND_DISPLAY"):
+    os.environ.pop(name, None)
 
 
 @pytest.fixture(scope="session")

@@ -8,14 +8,13 @@ from pathlib import Path
 
 from ..errors import ArgumentError
 from ..host.installed import FIRMWARE, KVM_DEVICE, MODULE_DEVICE
-from . import refusals, tuning
+from . import displays, refusals, tuning
 from .options import Option, options_of
 
 _PROGRAM = re.compile(r"qemu|qemu-system-(x86_64|i386)|(qemu-)?kvm")
 # QEMU's `max` has all that a replay has. Under KVM, the engine takes away what the host lacks.
 _HOST_MODEL = re.compile(r"^host(?=(-x86_64-cpu)?(,|$))")
 _IMAGES = "kernel initrd bios pflash cdrom fda fdb hda hdb hdc hdd".split()
-_OUTLETS = {"nographic", "serial", "monitor", "qmp", "chardev", "debugcon", "display"}
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,6 @@ def _inputs(options: list[Option]) -> Iterator[Path]:
 
 
 def _notices(last: dict[str, Option]) -> Iterator[str]:
-    if not _OUTLETS & last.keys():
-        yield "there is no window; -nographic shows the guest's serial port here"
     if os.isatty(0) and ("nographic" in last or Option("serial", "mon:stdio") in last.values()):
         yield "Ctrl-C goes to the guest, as in QEMU; Ctrl-A X ends the recording"
 
@@ -94,7 +91,7 @@ def plan(arguments: Sequence[str], accel: str | None = None) -> Plan:
         elif option.name == "device":
             words += ["-device", _HOST_MODEL.sub("max", option.value or "")]
         elif option.name not in ("accel", "cpu", "daemonize", "enable-kvm"):
-            words += option.words()
+            words += displays.adapted(option).words()
     # SMM, the vAPIC ROM, the VMware port and nested virtualization all change the CPU from behind.
     cpu = last.get("cpu", Option("cpu", "qemu32" if program.endswith("i386") else "qemu64"))
     words += [
@@ -108,7 +105,7 @@ def plan(arguments: Sequence[str], accel: str | None = None) -> Plan:
     for device in ("blk", "net", "9p", "rng", "scsi", "serial"):
         words += ["-global", f"virtio-{device}-pci.ioeventfd=off"]
     words += ["-L", str(FIRMWARE)]
-    notices = [*_notices(last), *tuning.notices(options)]
+    notices = [*displays.notices(options), *_notices(last), *tuning.notices(options)]
     if accel == "tcg" and any("kvm" in _accelerators(option)[:1] for option in options):
         notices.append("recording in software, although QEMU's arguments prefer KVM")
     return Plan(words, notices, list(_inputs(options)), accel, "daemonize" in last)

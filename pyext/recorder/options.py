@@ -18,10 +18,12 @@ _FLAGS = frozenset(
 # QEMU has dropped these, and how-tos still give them. None keeps the value.
 _RENAMED = {
     "M": ("machine", None),
+    "curses": ("display", "curses"),
     "localtime": ("rtc", "base=localtime"),
     "no-acpi": ("machine", "acpi=off"),
     "no-hpet": ("machine", "hpet=off"),
     "no-kvm": ("accel", "tcg"),
+    "sdl": ("display", "sdl"),
     "watchdog": ("device", None),
 }
 _TAKE_JSON = ("audiodev", "blockdev", "compat", "device", "netdev", "object")

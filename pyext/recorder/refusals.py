@@ -6,10 +6,9 @@ from pathlib import Path
 
 from ..errors import ArgumentError
 from ..store.reading import MOST_CPUS
-from . import firmware
+from . import displays, firmware
 from .options import Option
 
-_NO_WINDOW = "Backwalk has no window; use -nographic, or -display none -serial stdio"
 _OTHER_SCSI = "the SCSI controller is virtio-scsi-pci; use that, with -device scsi-hd"
 _OTHER_CARD = "use the network card e1000, e1000e, rtl8139, ne2k_pci or virtio-net-pci"
 _NOT_QEMUS = "it is Backwalk's; put it before the --"
@@ -20,7 +19,7 @@ _OPTIONS = {
     "o|timeout|force|keep|no-follow|pass|fail|(from|until)-console": _NOT_QEMUS,
     "readconfig": "a file's options cannot be checked; give them on the command line",
     "plugin": "TCG plugins cannot be recorded; leave it out",
-    "curses|full-screen|sdl|spice|vnc": _NO_WINDOW,
+    "spice": displays.OTHER_DISPLAY,
     "mtdblock|sd": "a PC has no such drive; use -drive file=IMAGE,if=virtio",
 }
 _DEVICES = {
@@ -94,8 +93,8 @@ def _objection(option: Option) -> str | None:
             return _about_device(option.settings("driver"))
         case "drive":
             return {"scsi": _OTHER_SCSI}.get(option.settings("").get("if", ""))
-        case "display" if kind != "none":
-            return _NO_WINDOW
+        case "display":
+            return displays.objection(option)
         case "vga" if kind not in ("std", "cirrus", "none"):
             return "use -vga std, or -vga none"
         case "icount" if "rr" in option.settings("shift"):

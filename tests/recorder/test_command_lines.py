@@ -63,8 +63,8 @@ def test_a_line_that_records(record, tmp_path, options):
         ("-smp sockets=3,cores=3", "use -smp 8"),
         ("-smp cpus=2,maxcpus=240", "use -smp 2"),
         ("-machine xenfv", "use -machine pc or -machine q35"),
-        ("-display sdl", "use -nographic"),
-        ("-curses", "use -nographic"),
+        ("-display egl-headless", "-display sdl"),
+        ("-spice port=5930", "-vnc :0"),
         ("-vga virtio", "use -vga std"),
         ("-pflash /usr/share/OVMF/OVMF_CODE.secboot.fd", "needs SMM"),
         ("-device lsi53c895a", "virtio-scsi-pci"),
@@ -112,8 +112,8 @@ def test_an_error_of_qemus_gets_advice(record, options, advice):
 
 
 def test_one_refusal_names_every_option(record):
-    [message] = record("-kernel kernel -nic none -s -smp 64 -vnc :0").stderr.splitlines()
-    assert all(f"with {option}: " in message for option in ("-s", "-smp 64", "-vnc :0"))
+    [message] = record("-kernel kernel -nic none -s -smp 64 -sd a").stderr.splitlines()
+    assert all(f"with {option}: " in message for option in ("-s", "-smp 64", "-sd a"))
 
 
 def test_a_warning_does_not_bury_the_cause(record):

@@ -57,6 +57,10 @@ bool bw_on_trapped_store(uint64_t offset, unsigned size)
         bw_driver->before_store(offset);
     }
     bw_on_first_write(offset);
+    /* QEMU tells the display only when it stops trapping the page. */
+    if (bw_driver->live && !cpu_physical_memory_get_dirty_flag(offset, DIRTY_MEMORY_VGA)) {
+        cpu_physical_memory_set_dirty_flag(offset, DIRTY_MEMORY_VGA);
+    }
     return bw_usage_note_write(offset, size);
 }
 

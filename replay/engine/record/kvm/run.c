@@ -12,6 +12,7 @@
 #include "engine/record/kvm/grace.h"
 #include "engine/record/kvm/marks.h"
 #include "engine/record/kvm/progress.h"
+#include "engine/record/kvm/redraw.h"
 #include "engine/record/kvm/registers.h"
 #include "engine/record/kvm/run.h"
 #include "engine/record/kvm/slots.h"
@@ -29,6 +30,7 @@ void bw_kvm_open(void)
 {
     sigaction(SIG_IPI, &(struct sigaction){.sa_handler = on_kick, .sa_flags = SA_RESTART}, NULL);
     bw_vm_create();
+    bw_redraw_whole_screens();
 }
 
 void bw_kvm_adopt_new_cpus(void)

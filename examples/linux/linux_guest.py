@@ -63,8 +63,11 @@ def _download(folder: Path) -> None:
         (scratch / "files").rename(folder)
 
 
-def build_module(folder: Path, source: Path, output: Path) -> None:
-    """Compile one C file for the guest's kernel, with the headers that the lab unpacks."""
+def build_module(folder: Path, source: Path, output: Path, flags: str = "") -> None:
+    """Compile one C file for the guest's kernel, with the headers that the lab unpacks.
+
+    The module is named after `output`.
+    """
     release = re.findall(rb"(\d+\.\d+)(\S+-cloud-amd64) ", (folder / "bzImage").read_bytes())[0]
     series, rest = (part.decode() for part in release)
     with tempfile.TemporaryDirectory() as name:
@@ -77,10 +80,13 @@ def build_module(folder: Path, source: Path, output: Path) -> None:
         shutil.copy(source, work)
         # So that a debugger finds the source where it is, and not in the copy.
         mapping = shlex.quote(f"-fdebug-prefix-map={work}={source.parent}")
-        (work / "Kbuild").write_text(f"obj-m := {source.stem}.o\nccflags-y := {mapping}\n")
+        rules = f"obj-m := {output.stem}.o\nccflags-y := {mapping} {flags}\n"
+        if output.stem != source.stem:
+            rules += f"{output.stem}-y := {source.stem}.o\n"
+        (work / "Kbuild").write_text(rules)
         make = ["make", f"M={work}", "CONFIG_DEBUG_INFO_BTF_MODULES=", "-C", str(linux.headers)]
         tools.run(f"build {output.name}", *make, "modules", unpacked=linux.unpacked)
-        shutil.copyfile(work / f"{source.stem}.ko", output)
+        shutil.copyfile(work / output.name, output)
 
 
 def _build_program(source: Path, folder: Path) -> dict[str, Path]:

@@ -12,7 +12,7 @@ from setuptools.command.build_py import build_py
 ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT / "replay"))
 
-from builder import BuildError, guests, qemu, requirements  # noqa: E402
+from builder import BuildError, guests, kept, qemu, requirements, source  # noqa: E402
 
 FOLDERS = {"backwalk": "pyext", "backwalk.gdbstub": "gdbstub"}
 KBUILD_OUTPUT = shutil.ignore_patterns(
@@ -21,7 +21,6 @@ KBUILD_OUTPUT = shutil.ignore_patterns(
 
 
 def add_built_files(package: Path) -> None:
-    requirements.check_requirements()
     for folder in ("libexec", "firmware"):
         (package / folder).mkdir()
     with qemu.built_engine() as engine:
@@ -42,6 +41,22 @@ def add_built_files(package: Path) -> None:
     guests.build_kernel([demo / "kernel.c", demo / "boot.S"], copy / "kernel.elf")
 
 
+def build_into(package: Path) -> None:
+    requirements.check_requirements()
+    tarball = source.qemu_tarball()
+    if source.is_pinned(tarball):
+        add_built_files(package)
+        return
+    try:
+        add_built_files(package)
+        kept.check_package(package)
+    except BuildError as error:
+        raise BuildError(
+            f"{error}\nThis build used {tarball.name}, which Backwalk is not tested with. "
+            + source.HOW_TO_GET_PINNED
+        ) from error
+
+
 class BuildWithEngine(build_py):
     def run(self) -> None:
         if self.editable_mode:
@@ -50,7 +65,7 @@ class BuildWithEngine(build_py):
         shutil.rmtree(package, ignore_errors=True)
         super().run()
         try:
-            add_built_files(package)
+            build_into(package)
         except BuildError as error:
             sys.exit(f"error: {error}")
 

@@ -8,7 +8,7 @@ import backwalk
 import linux_guest
 from rig.crew import recorded_crew
 from rig.kernels import Run, compiled, recorded, recorded_linux
-from rig.lldb import Lldb
+from rig.lldb import OLD_LLDB, Lldb
 from rig.log_format import alter
 from rig.relay import Relay
 from rig.tenants import recorded_tenants, recorded_tenants_on
@@ -62,7 +62,7 @@ def relay(folder):
     return Relay(recorded("relay", 4, folder, "-smp", "3"))
 
 
-@pytest.fixture(scope="session", params=[14, 19], ids="lldb-{}".format)
+@pytest.fixture(scope="session", params=[OLD_LLDB, 19], ids="lldb-{}".format)
 def lldb(request):
     return Lldb(request.param)
 

@@ -19,7 +19,7 @@ def _make(target: Path) -> None:
     with cache.scratch() as work:
         archive = Archive(work / "apt", lambda text: print(text, file=sys.stderr))
         source = f"linux-source-{SERIES}"
-        [package] = archive.download([source], work)
+        [package] = archive.having(source).download([source], work)
         tools.run("unpack the source", "dpkg-deb", "--extract", package, work)
         pick = ["--strip-components=1", f"{source}/scripts/gdb"]
         tarball = work / "usr" / "src" / f"{source}.tar.xz"

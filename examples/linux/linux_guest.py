@@ -23,7 +23,7 @@ from backwalk.lab import kernel, tools  # noqa: E402
 from backwalk.lab.debian import Archive  # noqa: E402
 from builder import cache_folder  # noqa: E402
 
-KERNEL_PACKAGE = "linux-image-cloud-amd64"
+SERIES = "6.1"
 
 
 def _run(*command: str | Path, cwd: Path, given: bytes | None = None) -> bytes:
@@ -45,20 +45,16 @@ def _download(folder: Path) -> None:
     print("Downloading Debian's kernel and its debug symbols, about 300 MB.", file=sys.stderr)
     with tempfile.TemporaryDirectory(dir=folder.parent) as name:
         scratch = Path(name)
-        (scratch / "lists" / "partial").mkdir(parents=True)
         (scratch / "files").mkdir()
-        # Private package lists need no root, and are never out of date.
-        apt = ["-qq", f"-oDir::State::Lists={scratch / 'lists'}", f"-oDir::Cache={scratch}"]
-        apt += ["-oAPT::Sandbox::User=root", "-oAcquire::Retries=3"]
-        subprocess.run(["apt-get", *apt, "update"], stdout=sys.stderr, check=False)
-        depends = _run("apt-cache", *apt, "depends", KERNEL_PACKAGE, cwd=scratch).decode()
-        image = re.findall(r"linux-image-\d\S+", depends)[0]
+        archive = Archive(scratch / "apt", lambda text: print(text, file=sys.stderr))
+        archive = kernel.archive_of(SERIES, archive)
+        image = f"linux-image-{kernel.newest_release(SERIES, archive)}"
         for package, pattern, file in (
             (image, "./boot/vmlinuz-*", "bzImage"),
             (f"{image}-dbg", "./usr/lib/debug/boot/vmlinux-*", "vmlinux"),
             ("busybox-static", "*/bin/busybox", "busybox"),
         ):
-            _run("apt-get", *apt, "download", package, cwd=scratch)
+            archive.download([package], scratch)
             extract(next(scratch.glob(f"{package}_*.deb")), pattern, scratch / "files" / file)
         (scratch / "files").rename(folder)
 

@@ -6,20 +6,11 @@ from functools import cached_property
 from pathlib import Path
 
 from ..errors import LabError
+from ..host import mirror
 from . import cache, tools
 
-# The hooks that follow an update belong to the system's own lists.
-_SETTINGS = """
-#clear APT::Update;
-#clear Acquire::IndexTargets::deb::DEP-11;
-Acquire::Languages "none";
-Acquire::Retries "3";
-APT::Sandbox::User "root";
-Debug::NoLocking "true";
-Dir::Cache::pkgcache "packages.bin";
-"""
-_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
-_MAIN_SUITE = r"(?:bookworm|trixie|forky|sid|(?:old)*stable|testing|unstable)"
+# The suite that has Linux 6.1, which the lab and the examples are made for.
+_OLD_SUITE = "bookworm"
 
 
 class Archive:
@@ -44,26 +35,29 @@ class Archive:
     def of_suites(self, *suites: str) -> "Archive":
         return Archive(self._scratch / "+".join(suites), self._notify, self._architecture, suites)
 
-    def _write_sources(self) -> Path:
-        targets = ["indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)"]
-        listing = tools.run("find Debian's mirror", "apt-get", *targets)
-        if not (mirror := re.search(rf"^{_MAIN_SUITE} (\S+)$", listing, re.MULTILINE)):
-            raise LabError("the lab needs Debian's archive among apt's sources")
-        lines = [f"deb [signed-by={_KEYRING}] {mirror[1]} {suite} main\n" for suite in self._suites]
-        (self._scratch / "sources.list").write_text("".join(lines))
-        return self._scratch / "sources.list"
+    def having(self, prefix: str) -> "Archive":
+        """This archive, or Debian 12's if no package here has a name that starts so."""
+        return self if self.names(prefix) else self._older
+
+    @cached_property
+    def _older(self) -> "Archive":
+        return self.of_suites(_OLD_SUITE)
+
+    def _only_suites(self) -> list[str]:
+        if not (address := mirror.debian_mirror(self._suites[0])):
+            raise LabError(
+                f"none of apt's sources answers as a mirror of Debian's {self._suites[0]}; "
+                "the lab needs Debian's archive"
+            )
+        return mirror.only_source(self._scratch, "deb", address, self._suites)
 
     @cached_property
     def _options(self) -> list[str]:
-        (self._scratch / "lists" / "partial").mkdir(parents=True)
-        (self._scratch / "apt.conf").write_text(_SETTINGS)
-        options = ["-qq", "-c", str(self._scratch / "apt.conf"), f"-oDir::Cache={self._scratch}"]
-        options.append(f"-oDir::State::Lists={self._scratch / 'lists'}")
+        options = mirror.private_lists(self._scratch)
         if self._architecture:
             options.append(f"-oAPT::Architecture={self._architecture}")
         if self._suites:
-            options += [f"-oDir::Etc::sourcelist={self._write_sources()}"]
-            options += ["-oDir::Etc::sourceparts=-", "-oDir::State::status=/dev/null"]
+            options += self._only_suites()
         self._notify("reading Debian's package lists")
         try:
             tools.run("read the package lists", "apt-get", *options, "update", "--error-on=any")

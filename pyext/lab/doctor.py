@@ -9,6 +9,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..host.distribution import install_command
 from ..host.installed import ENGINE, KVM_DEVICE, MODULE_DEVICE, MODULE_SOURCE
 from . import module, self_test
 from .install import find_program, headers_of
@@ -53,25 +54,22 @@ def _engine() -> Finding:
     if version := re.search(r"version (\S+)", done.stdout):
         return Finding("engine", f"QEMU {version[1]}")
     if library := re.search(r"shared libraries: ([^:]+)", done.stderr):
-        packages = "libglib2.0-0 zlib1g libzstd1 libsqlite3-0 libxxhash0 libpixman-1-0 libslirp0"
-        return Finding("engine", f"cannot load {library[1]}", f"sudo apt-get install {packages}")
+        # The build names the package that has it.
+        return Finding("engine", f"cannot load {library[1]}", reinstall)
     return Finding("engine", f"does not start: {done.stderr.strip()}", reinstall)
 
 
 def _program(name: str) -> Finding:
     if path := find_program(name):
         return Finding(name, path)
-    return Finding(name, "not installed", f"sudo apt-get install {name}")
+    return Finding(name, "not installed", install_command([name]))
 
 
-def _apt() -> Finding:
+def _lab() -> list[Finding]:
     if shutil.which("apt-get") and shutil.which("dpkg-deb"):
-        return Finding("apt", "installed")
-    return Finding(
-        "apt",
-        "not installed; the lab unpacks Debian's packages, so run it on Debian",
-        "podman run --rm -it debian:12",
-    )
+        return [Finding("apt", "installed"), *map(_program, _LAB_PROGRAMS)]
+    state = "not installed; the lab unpacks Debian's packages, so run it on Debian"
+    return [Finding("apt", state, "podman run --rm -it debian:12")]
 
 
 def _obstacle(release: str) -> str:
@@ -93,7 +91,7 @@ def _kernel(release: str) -> Finding:
     return Finding(
         "kernel",
         f"{release}; {cause}; boot another, such as that of Debian 12 or 13",
-        "sudo apt-get install linux-image-amd64",
+        install_command(["linux-image-amd64"]),
     )
 
 
@@ -142,7 +140,7 @@ def _headers(release: str) -> Finding:
     folder = headers_of(release)
     if (folder / "Makefile").exists():
         return Finding("headers", str(folder))
-    return Finding("headers", "not installed", f"sudo apt-get install linux-headers-{release}")
+    return Finding("headers", "not installed", install_command([f"linux-headers-{release}"]))
 
 
 def _secure_boot() -> Finding:
@@ -183,5 +181,5 @@ def examine(*, with_self_test: bool) -> list[Ability]:
         Ability("record in software, and replay", [_engine()]),
         Ability("debug in gdb", [_program("gdb")]),
         kvm,
-        Ability("run the lab", [_apt(), *map(_program, _LAB_PROGRAMS)]),
+        Ability("run the lab", _lab()),
     ]

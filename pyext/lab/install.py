@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import LabError
+from ..host.distribution import install_command
 from ..host.installed import MODULE_DEVICE
 from . import module, tools
 
@@ -34,7 +35,7 @@ def _check(source: Path, release: str, headers: Path) -> None:
     packages = [] if find_program("dkms") else ["dkms"]
     packages += [] if (headers / "Makefile").exists() else [f"linux-headers-{release}"]
     if packages:
-        raise LabError(f"first run: sudo apt-get install {' '.join(packages)}")
+        raise LabError(f"first run: {install_command(packages)}")
     if cause := module.obstacle(source, headers):
         raise LabError(f"Linux {release}: {cause}")
     # DKMS would hide a failure, by building the stub.

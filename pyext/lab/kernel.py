@@ -72,7 +72,12 @@ class Kernel:
         return found
 
 
-def _newest_release(name: str, archive: Archive) -> str:
+def archive_of(series: str, archive: Archive) -> Archive:
+    """The archive that has the kernels of a series, or of a release such as 6.1.0-9-amd64."""
+    return archive.having(f"linux-image-{'.'.join(series.split('.')[:2])}.")
+
+
+def newest_release(name: str, archive: Archive) -> str:
     start = "" if name in _SUITES else f"{name}."
 
     def releases(prefix: str) -> set[str]:
@@ -90,9 +95,9 @@ def _newest_release(name: str, archive: Archive) -> str:
 
 
 def _unpack(name: str, archive: Archive, target: Path) -> None:
-    if name in _SUITES:
-        archive = archive.of_suites(*_SUITES[name])
-    release = _newest_release(name, archive)
+    own = archive
+    archive = own.of_suites(*_SUITES[name]) if name in _SUITES else archive_of(name, own)
+    release = newest_release(name, archive)
     image, headers = f"linux-image-{release}", f"linux-headers-{release}"
     needed = archive.dependencies(headers)
     # Newer kernels come in several packages.
@@ -100,11 +105,10 @@ def _unpack(name: str, archive: Archive, target: Path) -> None:
     common = [name for name in needed if name.endswith("-common")]
     kbuild = [name for name in needed if name.startswith("linux-kbuild-")]
     packages = [*sorted({image, headers, *parts}), *common, *kbuild]
+    # An older suite's programs run on this machine's libraries.
+    archive.unpack(packages, target, runnable=kbuild if archive is own else [])
     if name in _SUITES:
-        archive.unpack(packages, target)
         toolchain.unpack(headers, kbuild, archive, target)
-    else:
-        archive.unpack(packages, target, runnable=kbuild)
     # Debian's makefile names the common headers by the place where they would be installed.
     makefile = Kernel(target).headers / "Makefile"
     parent = "lab_sources := $(dir $(realpath $(lastword $(MAKEFILE_LIST))))..\n"

@@ -1,14 +1,13 @@
 """Writes the engine's server/protocol.h from the protocol's definition in pyext/engine/."""
 
-import importlib
 import struct
-import sys
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-PACKAGE = Path(__file__).resolve().parents[2] / "pyext"
+from . import ROOT, product_module
+
 HEADER = Path("engine/server/protocol.h")
 # The members of enums that C spells differently.
 _C_SPELLINGS = {
@@ -21,13 +20,6 @@ _C_SPELLINGS = {
     "BW_PAGING_FOUR_LEVEL": "BW_PAGING_4_LEVEL",
     "BW_PAGING_FIVE_LEVEL": "BW_PAGING_5_LEVEL",
 }
-
-
-def _definition() -> Any:
-    """The package's own __init__.py does not run, since its dependencies may be missing."""
-    package = sys.modules.setdefault("pyext", ModuleType("pyext"))
-    package.__path__ = [str(PACKAGE)]
-    return importlib.import_module("pyext.engine.protocol")
 
 
 def _macro(head: str, lines: list[str]) -> str:
@@ -68,7 +60,8 @@ def _agreements(protocol: Any) -> Iterator[str]:
 
 
 def header() -> bytes:
-    protocol = _definition()
+    protocol = product_module("engine.protocol")
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     checks = [
         f'_Static_assert({claim}, "pyext/engine/protocol.py has {claim}");'
         for claim in _agreements(protocol)
@@ -76,6 +69,7 @@ def header() -> bytes:
     lines = [
         "/* Made by replay/builder/protocol.py from pyext/engine/protocol.py. */",
         "#pragma once",
+        f'#define BW_VERSION "{version}"',
         *_requests(protocol),
         _macro("BW_CHECK_ROWS_AND_ENUMS", checks),
     ]

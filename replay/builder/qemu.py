@@ -79,14 +79,18 @@ def built_stock_qemu() -> Path:
         return _compile(tree, "--enable-kvm")
 
 
+def tree_name(purpose: str, tarball: Path) -> str:
+    recipe = repr((tarball.name, CONFIGURATION, BUILD_TOOLS, DEVICES.read_text()))
+    return f"{purpose}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
+
+
 @contextmanager
 def _locked_tree(purpose: str) -> Iterator[Path]:
     name = "build" if purpose == "engine" else purpose
     with (cache_folder() / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         tarball = qemu_tarball()
-        recipe = repr((tarball.name, CONFIGURATION, BUILD_TOOLS, DEVICES.read_text()))
-        tree = cache_folder() / f"{purpose}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
+        tree = cache_folder() / tree_name(purpose, tarball)
         if not (tree / "unpacked").exists():
             _unpack(tarball, tree)
         yield tree

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from . import BuildError
+from . import BuildError, product_module
 
 PROGRAMS = {
     "cc": "build-essential",
@@ -15,6 +15,8 @@ PROGRAMS = {
     "pkg-config": "pkg-config",
     "flex": "flex",
     "bison": "bison",
+    "tar": "tar",
+    "xz": "xz-utils",
 }
 LIBRARIES = {
     "glib-2.0": "libglib2.0-dev",
@@ -29,6 +31,8 @@ LIBRARIES = {
     "libpng": "libpng-dev",
     "sdl2": "libsdl2-dev",
 }
+# The libraries that some distributions ship with no file for pkg-config.
+HEADERS = {"libfdt.h": "libfdt-dev"}
 FIRMWARE = {
     "bios-256k.bin": "seabios",
     "bios.bin": "seabios",
@@ -54,26 +58,36 @@ FIRMWARE_FOLDERS = (
     "/usr/share/qemu",
     "/usr/share/seavgabios",
     "/usr/lib/ipxe/qemu",
+    "/usr/share/ipxe/qemu",
 )
+# SeaBIOS's own name for a file, which only some distributions link to QEMU's.
+_OTHER_NAMES = {"vgabios.bin": "vgabios-isavga.bin"}
 
 
 def find_firmware(name: str) -> Path | None:
-    paths = (Path(folder, name) for folder in FIRMWARE_FOLDERS)
+    names = name, _OTHER_NAMES.get(name, name)
+    paths = (Path(folder, one) for one in names for folder in FIRMWARE_FOLDERS)
     return next((path for path in paths if path.is_file()), None)
+
+
+def _has_header(name: str) -> bool:
+    command = ["cc", "-E", "-include", name, "-xc", "/dev/null"]
+    return not subprocess.run(command, capture_output=True, check=False).returncode
 
 
 def check_requirements() -> None:
     """Name everything that is missing in one message, before any long work starts."""
     missing = {name: package for name, package in PROGRAMS.items() if not shutil.which(name)}
-    if "pkg-config" not in missing:
-        for name, package in LIBRARIES.items():
-            if subprocess.run(["pkg-config", "--exists", name], check=False).returncode:
-                missing[name] = package
+    # Without the program that looks for them, the libraries count as missing too.
+    for name, package in LIBRARIES.items():
+        if "pkg-config" in missing or subprocess.call(["pkg-config", "--exists", name]):
+            missing[name] = package
+    for name, package in HEADERS.items():
+        if "cc" in missing or not _has_header(name):
+            missing[name] = package
     missing |= {name: package for name, package in FIRMWARE.items() if not find_firmware(name)}
     if not importlib.util.find_spec("ensurepip"):
         missing["ensurepip"] = "python3-venv"
     if missing:
-        raise BuildError(
-            f"the build needs {', '.join(missing)}. On Debian, run: "
-            f"sudo apt-get install {' '.join(sorted(set(missing.values())))}"
-        )
+        command = product_module("host.distribution").install_command(missing.values())
+        raise BuildError(f"the build needs {', '.join(missing)}. To get them:\n  {command}")

@@ -2,10 +2,8 @@
 # Installs those of the named Debian packages that are missing.
 set -eu
 
-if ! command -v dpkg-query >/dev/null; then
-    echo "This is no Debian system, so nothing is installed. Backwalk needs the likes of: $*" >&2
-    exit 0
-fi
+# Elsewhere, the build itself names what it lacks, in that distribution's words.
+grep -Eqs '^ID(_LIKE)?=.*debian' /etc/os-release || exit 0
 
 missing=
 for package; do

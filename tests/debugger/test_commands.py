@@ -12,12 +12,12 @@ from backwalk.debugger.commands import COMMANDS, Session, execute
 from rig.command import BACKWALK, read_until, running
 from rig.debugger import backwalk_gdb, plain_gdb, time_in
 from rig.kernels import Run
-from rig.lldb import Lldb
+from rig.lldb import OLD_LLDB, Lldb
 
 ALIAS = 0x40001000
 
 
-@pytest.fixture(scope="module", params=["gdb", 14, 19], ids=["gdb", "lldb-14", "lldb-19"])
+@pytest.fixture(scope="module", params=["gdb", OLD_LLDB, 19], ids=["gdb", "old-lldb", "lldb-19"])
 def debugger(request):
     return backwalk_gdb if request.param == "gdb" else Lldb(request.param)
 

@@ -10,7 +10,7 @@ import pytest
 from rig.command import backwalk
 from rig.crew import line_of
 from rig.debugger import backwalk_gdb, time_in
-from rig.lldb import Lldb
+from rig.lldb import OLD_LLDB, Lldb
 
 AT_FAULT = f"crew.c:{line_of('= *pointer')}"
 
@@ -107,7 +107,7 @@ def test_gdb_steps_a_thread_that_shares_its_code_with_another(crew):
     assert str(tid) in last
 
 
-@pytest.mark.parametrize("version", [19, 14])
+@pytest.mark.parametrize("version", [19, OLD_LLDB])
 def test_lldb_debugs_a_process_with_the_files_of_the_initrd(crew, version):
     told = crew.reports
     check(

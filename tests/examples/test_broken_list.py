@@ -9,7 +9,7 @@ import pytest
 import backwalk
 from rig.debugger import backwalk_gdb, time_in
 from rig.kernels import Run
-from rig.lldb import Lldb
+from rig.lldb import OLD_LLDB, Lldb
 from rig.walkthrough import follow, follow_in_debugger
 
 
@@ -27,7 +27,7 @@ def run(recorded_list, monkeypatch):
     return recorded_list
 
 
-@pytest.mark.parametrize("version", ["gdb", 19, pytest.param(14, marks=pytest.mark.long)])
+@pytest.mark.parametrize("version", ["gdb", 19, pytest.param(OLD_LLDB, marks=pytest.mark.long)])
 def test_last_reaches_the_corrupting_store(run, version):
     prompt, debugger = ("(gdb)", backwalk_gdb) if version == "gdb" else ("(lldb)", Lldb(version))
     *_, found = follow_in_debugger("broken-list", prompt, partial(debugger, run, at="end"))

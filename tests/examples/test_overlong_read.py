@@ -6,7 +6,7 @@ import pytest
 
 from rig.debugger import backwalk_gdb
 from rig.kernels import Run
-from rig.lldb import Lldb
+from rig.lldb import OLD_LLDB, Lldb
 from rig.walkthrough import follow, follow_in_debugger
 
 
@@ -18,7 +18,7 @@ def run(debian, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "version", ["gdb", *(pytest.param(one, marks=pytest.mark.long) for one in (19, 14))]
+    "version", ["gdb", *(pytest.param(one, marks=pytest.mark.long) for one in (19, OLD_LLDB))]
 )
 def test_the_segfault_leads_to_the_read(run, version):
     prompt, debugger = ("(gdb)", backwalk_gdb) if version == "gdb" else ("(lldb)", Lldb(version))

@@ -8,7 +8,7 @@ import pytest
 from rig.command import backwalk
 from rig.debugger import backwalk_gdb
 from rig.kernels import Run
-from rig.lldb import Lldb
+from rig.lldb import OLD_LLDB, Lldb
 from rig.walkthrough import follow, follow_in_debugger
 
 
@@ -20,7 +20,7 @@ def run(debian, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "version", ["gdb", *(pytest.param(one, marks=pytest.mark.long) for one in (14, 19))]
+    "version", ["gdb", *(pytest.param(one, marks=pytest.mark.long) for one in (OLD_LLDB, 19))]
 )
 def test_three_commands_reach_the_free(run, version):
     debugger = partial(backwalk_gdb if version == "gdb" else Lldb(version), run, at="end")

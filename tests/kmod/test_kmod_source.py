@@ -56,7 +56,8 @@ def test_dkms_installs_a_module_that_loads_and_has_the_packages_version(tmp_path
 
 def fetch_checkpatch(target):
     with cache.scratch() as lists, cache.scratch() as downloads:
-        [package] = Archive(lists, print).download(["linux-source-6.1"], downloads)
+        source = "linux-source-6.1"
+        [package] = Archive(lists, print).having(source).download([source], downloads)
         subprocess.run(["sh", "-c", UNPACK_CHECKPATCH, "sh", package], cwd=target, check=True)
 
 

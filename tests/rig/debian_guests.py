@@ -9,10 +9,10 @@ import tempfile
 from pathlib import Path
 
 import linux_guest
+from backwalk.host.mirror import debian_mirror
 from backwalk.lab import cache, tools
 from backwalk.lab.debian import Archive
-from backwalk.lab.kernel import Kernel, prepare
-from builder.source import debian_mirror
+from backwalk.lab.kernel import Kernel, archive_of, prepare
 
 from .kernels import SOURCES
 
@@ -25,11 +25,11 @@ _CHECKSUMS = ("crct10dif_generic", "crc64_rocksoft_generic")
 
 
 def unpacked(name, packages_of, architecture=None):
-    """The cached folder with the packages that a function picks from the archive."""
+    """The cached folder with the packages that a function picks from Debian 12's archive."""
 
     def fill(target):
         with cache.scratch() as scratch:
-            archive = Archive(scratch / "apt", print, architecture)
+            archive = archive_of("6.1", Archive(scratch / "apt", print, architecture))
             for file in archive.download(packages_of(archive), scratch):
                 tools.run(f"unpack {file.name}", "dpkg-deb", "--extract", file, target)
 
@@ -112,7 +112,7 @@ def root_disk(output):
 
     def fill(target):
         with cache.scratch() as scratch:
-            root, mirror = scratch / "root", debian_mirror()
+            root, mirror = scratch / "root", debian_mirror("bookworm")
             tools.run("make a root file system", *as_root, "debootstrap", *system, root, mirror)
             (root / "etc/systemd/system/last.service").write_text(_LAST_UNIT)
             wanted = root / "etc/systemd/system/multi-user.target.wants/last.service"
@@ -125,7 +125,7 @@ def root_disk(output):
 def with_symbols(series, debian):
     """A folder like that of the fixture `debian`, for the lab's kernel of another series."""
     with cache.scratch() as scratch:
-        archive = Archive(scratch / "apt", print)
+        archive = archive_of(series, Archive(scratch / "apt", print))
         linux = prepare(series, archive)
 
         def fill(target):

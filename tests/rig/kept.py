@@ -11,6 +11,7 @@ from pathlib import Path
 
 import backwalk as api
 from backwalk.store import FORMAT_VERSION
+from builder.kept_answers import answers_of
 
 from .command import ROOT, backwalk
 from .kernels import firmware_machine
@@ -18,8 +19,6 @@ from .kvm import record_line
 from .lab import lab_output
 
 FOLDER = ROOT / "tests" / "recordings"
-# Each page that the firmware maps, and the directory's entry above them.
-_ENTRIES = [(0x5000, 1), (0xF0000, 1), (0x5000, 2)]
 _TWO_CPUS = ["-smp", "2", "-cpu", "max"]
 
 
@@ -53,23 +52,6 @@ def check_firmware_run(path):
         assert machine.read(0x5000, 1) == b"\0"
         machine.step()
         assert machine.read(0x5000, 1) == b"\1"
-
-
-def answers_of(path):
-    with api.open(path) as recording, recording.replay() as machine:
-        digests = {}
-        for time in range(recording.end + 1):
-            machine.seek(time)
-            digests[str(time)] = machine.digest().hex()
-        history = {
-            f"{vaddr:#x}, level {level}": [
-                f"time {c.time}: {c.by} at {c.rip:#x} changes {c.entry:#x} "
-                f"from {c.old:#x} to {c.new:#x}, with CR3 {c.cr3:#x}"
-                for c in recording.pte_history(vaddr, level=level)
-            ]
-            for vaddr, level in _ENTRIES
-        }
-        return {"pte_history": history, "digests": digests}
 
 
 def main():

@@ -1,6 +1,7 @@
 """Drives Debian's LLDB. Two versions cannot be installed together, so each is only unpacked."""
 
 import os
+import platform
 import subprocess
 import tempfile
 
@@ -9,6 +10,8 @@ from backwalk.lab.debian import Archive
 
 from .command import BACKWALK, PATIENCE
 
+# The oldest version that this host's Debian has.
+OLD_LLDB = 14 if platform.freedesktop_os_release().get("VERSION_ID") == "12" else 17
 _MARK = "# next"
 _SETTINGS = (
     "stop-line-count-before 0",

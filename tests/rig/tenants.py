@@ -35,7 +35,7 @@ def _debug_files(linux):
 
     def fill(target):
         with cache.scratch() as scratch:
-            archive = Archive(scratch / "apt", print)
+            archive = kernel.archive_of(linux.release, Archive(scratch / "apt", print))
             [package] = archive.download([f"linux-image-{linux.release}-dbg"], scratch)
             unpack = 'dpkg-deb --fsys-tarfile "$0" | tar -x --wildcards "$@"'
             patterns = ["./usr/lib/debug/boot/vmlinux-*", f"*/{DEBIAN_MODULE}.ko"]

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from ...errors import Error
+from ...host.distribution import install_command
 from ...symbols.table import Symbols
 from ..launch import Launch, PrivateFolder
 from .empty_file import empty_file
@@ -19,7 +20,7 @@ def gdb_launch(
     folder: PrivateFolder, symbols: Symbols | None, architecture: str, has_process: bool
 ) -> Launch:
     if not shutil.which("gdb"):
-        raise Error("gdb is not installed; on Debian, run: sudo apt-get install gdb")
+        raise Error(f"gdb is not installed; run: {install_command(['gdb'])}")
     command = ["gdb", "-q", "-iex", "set sysroot"]
     # A busy host can delay any reply. The stub is ours, and closes the socket if it dies.
     command += ["-iex", f"set remotetimeout {_PATIENCE_SECONDS}"]

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from ...errors import Error
+from ...host.distribution import install_command
 from ...symbols.table import Symbols
 from ..launch import Launch, PrivateFolder
 from . import kernel_copy
@@ -21,7 +22,7 @@ def _find_lldb() -> Path:
     for name in [chosen] if chosen else ["lldb", *sorted(numbered, reverse=True)]:
         if found := shutil.which(name):
             return Path(found)
-    raise Error(f"{chosen or 'lldb'} is not installed; on Debian, run: sudo apt-get install lldb")
+    raise Error(f"{chosen or 'lldb'} is not installed; run: {install_command(['lldb'])}")
 
 
 def _lldb_target(folder: PrivateFolder, symbols: Symbols) -> str:

@@ -40,6 +40,23 @@ def test_an_altered_input_is_named_with_its_time_and_register(forged):
     assert re.search(r"(rax|general registers) differs? from the recording|RIP", detail)
 
 
+@pytest.mark.parametrize(
+    ("fact", "version", "named"),
+    [
+        ("qemu", "10.0.2", r"Backwalk \S+ with QEMU 10\.0\.2"),
+        ("backwalk", "0.0.1\x1b[2J", r"Backwalk 0\.0\.1\?\?2\? with QEMU \S+"),
+    ],
+)
+def test_a_divergence_names_both_engines_if_they_differ(forged, fact, version, named):
+    path = forged[0].path
+    assert "recorded by" not in complaint(path)
+    with closing(sqlite3.connect(path)) as db, db:
+        facts = dict(db.execute("SELECT name, value FROM facts"))
+        db.execute("UPDATE facts SET value = ? WHERE name = ?", (version, fact))
+    ours = f"Backwalk {facts['backwalk']} with QEMU {facts['qemu']}"
+    assert re.search(f"it was recorded by {named}, and replayed by {ours}", complaint(path))
+
+
 def test_an_altered_mmu_write_is_named(copy):
     altered = alter(copy, "mmu", -1, lambda event: setattr(event, "value", 0x60))
     said = complaint(copy)

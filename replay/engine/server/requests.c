@@ -47,6 +47,8 @@ typedef struct BwOutcome {
 BW_CHECK_ROWS_AND_ENUMS
 
 static const char *recording_path;
+/* What a divergence adds to its message, if another version made the recording. */
+static char *other_engine;
 static GByteArray *payload, *reply;
 /* What follows the request's arguments. */
 static const uint8_t *records;
@@ -77,12 +79,27 @@ static void answer_number(uint64_t number)
  * as the running one.
  */
 
+static void compare_engines(void)
+{
+    char *backwalk = bw_reader_version("backwalk");
+    BW_DEFER(g_free, backwalk);
+    char *qemu = bw_reader_version("qemu");
+    BW_DEFER(g_free, qemu);
+
+    if (strcmp(backwalk, BW_VERSION) || strcmp(qemu, QEMU_VERSION)) {
+        other_engine = g_strdup_printf("; it was recorded by Backwalk %s with QEMU %s, "
+                                       "and replayed by Backwalk %s with QEMU %s",
+                                       backwalk, qemu, BW_VERSION, QEMU_VERSION);
+    }
+}
+
 static void on_open(void)
 {
     char *layout = bw_state_layout();
     BW_DEFER(g_free, layout);
 
     bw_player_open(recording_path);
+    compare_engines();
     answer(layout, strlen(layout));
 }
 
@@ -440,6 +457,9 @@ static BwStatus handle(uint32_t code)
     g_byte_array_set_size(reply, 0);
     answer_number(bw_failure.time);
     answer(bw_failure.message, strlen(bw_failure.message));
+    if (bw_failure.status == BW_DIVERGED && other_engine) {
+        answer(other_engine, strlen(other_engine));
+    }
     return bw_failure.status;
 }
 

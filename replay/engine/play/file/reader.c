@@ -199,6 +199,17 @@ int64_t bw_reader_tlb_model(void)
     return bw_database_next_row(row) ? sqlite3_column_int64(row, 0) : 1;
 }
 
+char *bw_reader_version(const char *program)
+{
+    sqlite3_stmt *row = query(FACT, 0, 0);
+    const char *text;
+
+    sqlite3_bind_text(row, 1, program, -1, SQLITE_STATIC);
+    text = bw_database_next_row(row) ? (const char *)sqlite3_column_text(row, 0) : NULL;
+    /* It goes into messages, and the file may be forged. */
+    return g_strcanon(g_strndup(text ?: "?", 32), G_CSET_DIGITS G_CSET_a_2_z ".+-", '?');
+}
+
 uint32_t bw_reader_mxcsr_mask(void)
 {
     return sqlite3_column_int64(fact("mxcsr_mask"), 0);

@@ -41,6 +41,8 @@ GBytes *bw_reader_cpu_model(void);
 bool bw_reader_made_on_hardware(void);
 int64_t bw_reader_tlb_model(void);
 uint32_t bw_reader_mxcsr_mask(void);
+/* A copy of the fact `backwalk` or `qemu`, or "?" if the file has no such version. */
+char *bw_reader_version(const char *program);
 /* 0 if the recording says nothing of its host, which then has no name either. */
 uint64_t bw_reader_host_traits(void);
 const char *bw_reader_host_name(void);

@@ -7,13 +7,15 @@ BIN := $(CURDIR)/.venv/bin
 BUILD_PACKAGES := python3-venv build-essential ninja-build pkg-config flex bison libglib2.0-dev \
 	zlib1g-dev libzstd-dev libsqlite3-dev libxxhash-dev libpixman-1-dev libslirp-dev libseccomp-dev \
 	libfdt-dev libncurses-dev libpng-dev libsdl2-dev seabios qemu-system-data ipxe-qemu ca-certificates gdb
-TEST_PACKAGES := git cpio sqlite3 shellcheck clang-format fakeroot xz-utils chromium chromium-driver \
+# The other programs that the manual has you run.
+MANUAL_PACKAGES := lldb sqlite3 crash gcc-12
+TEST_PACKAGES := git cpio sqlite3 shellcheck fakeroot xz-utils chromium chromium-driver \
 	crash xvfb xdotool
 GUEST_PACKAGES := qemu-utils grub-common grub-pc-bin xorriso ovmf gnu-efi
 C_FILES = $(shell find replay bench examples tests -name '*.[ch]')
 SHELL_FILES = .ci/run $(shell find replay bench examples pyext tests -name '*.sh')
 
-.PHONY: demo install tools linux test test-long test-hardware kept-recording fuzz lint format \
+.PHONY: demo install wheel tools linux test test-long test-hardware kept-recording fuzz lint format \
 	python-reference bench bench-long soak bench-kvm clean
 
 demo: install
@@ -21,9 +23,18 @@ demo: install
 
 install:
 	@sh replay/builder/system-packages.sh $(BUILD_PACKAGES)
+	@sh replay/builder/system-packages.sh $(MANUAL_PACKAGES) || echo "Going on without them." >&2
+	@cd replay && $(PYTHON) -B -m builder.prepare
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@echo "Building Backwalk. The first time, this compiles QEMU and takes a few minutes." >&2
-	@$(BIN)/pip install --quiet '.[linux]'
+	@$(BIN)/pip install --quiet '.[all]'
+
+# One wheel for other machines, in dist/.
+wheel: install
+	@$(BIN)/pip install --quiet 'patchelf>=0.18' 'wheel>=0.42'
+	@rm -rf build/wheel
+	@$(BIN)/pip wheel --quiet --no-deps --wheel-dir build/wheel .
+	@cd replay && $(BIN)/python -m builder.wheel ../build/wheel/*.whl '$(CURDIR)/dist'
 
 tools: install
 	@sh replay/builder/system-packages.sh $(TEST_PACKAGES) $(GUEST_PACKAGES)
@@ -66,18 +77,18 @@ lint: tools
 		build/typed/backwalk replay/builder setup.py examples/linux examples/working-set bench
 	PYTHONPATH=build/typed $(BIN)/lint-imports --no-cache
 	shellcheck $(SHELL_FILES)
-	@clang-format --dry-run --Werror $(C_FILES)
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	cd replay && $(BIN)/python -m builder.layers
 	cd replay && $(BIN)/python -m builder.strict
 
 format: tools
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
-	@clang-format -i $(C_FILES)
+	@$(BIN)/clang-format -i $(C_FILES)
 
 bench: linux
 	@sh replay/builder/system-packages.sh qemu-utils chromium chromium-driver
-	@$(BIN)/pip install --quiet distributed drgn pyarrow selenium
+	@$(BIN)/pip install --quiet selenium
 	$(BIN)/python bench/against_qemu.py
 	$(BIN)/python bench/cpus.py
 	$(BIN)/python bench/scaling.py
@@ -105,4 +116,4 @@ bench-kvm: linux
 	$(BIN)/python bench/kvm_seeks.py
 
 clean:
-	rm -rf .venv build *.egg-info
+	rm -rf .venv build dist *.egg-info

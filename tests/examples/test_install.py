@@ -4,47 +4,30 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from rig.checkout import copy_of_checkout, run, succeed
 from rig.command import ROOT, backwalk
 from rig.debugger import backwalk_gdb
 from rig.kernels import Run
 
 
-def run(*command, **options):
-    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
-
-
-def succeed(*command, **options):
-    done = run(*command, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 @pytest.fixture
 def repository(tmp_path):
     """The working tree's files, and nothing built, as a repository of their own."""
-    folder = tmp_path / "source"
-    for name in succeed("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
-        if (ROOT / name).exists():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, folder / name)
+    folder = copy_of_checkout(tmp_path / "source")
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for command in (["init"], ["add", "."], [*identity, "commit", "-m", "All files"]):
         succeed("git", *command, cwd=folder)
     return folder
 
 
-@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.long)])
-def test_the_demo_runs_from_an_installed_package(repository, tmp_path, way):
+@pytest.mark.long
+def test_the_demo_runs_from_a_package_that_pip_built_from_git(repository, tmp_path):
     requirement = f"git+{repository.as_uri()}"
-    if way == "wheel":
-        succeed(sys.executable, "-m", "pip", "wheel", "--no-deps", repository, cwd=tmp_path)
-        [requirement] = tmp_path.glob("*.whl")
     succeed(sys.executable, "-m", "venv", tmp_path / "venv")
     succeed(tmp_path / "venv/bin/pip", "install", requirement)
     shutil.rmtree(repository)

@@ -57,6 +57,7 @@ def build(kernel: Kernel, busybox: Path, module: Path | None, job: Mapping[str, 
     root.link(Path("/usr/bin"), Path("/bin"))
     root.file(Path("/etc/passwd"), b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n")
     root.file(Path("/etc/group"), b"root:x:0:\nnogroup:x:65534:\n")
+    root.file(Path("/etc/os-release"), b"ID=debian\n")
 
     libraries = software.PREFIX / software.LIBRARIES
     root.folder(software.PREFIX)

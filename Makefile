@@ -6,7 +6,8 @@ BIN := $(CURDIR)/.venv/bin
 
 BUILD_PACKAGES := python3-venv build-essential ninja-build pkg-config flex bison libglib2.0-dev \
 	zlib1g-dev libzstd-dev libsqlite3-dev libxxhash-dev libpixman-1-dev libslirp-dev libseccomp-dev \
-	libfdt-dev libncurses-dev libpng-dev libsdl2-dev seabios qemu-system-data ipxe-qemu ca-certificates gdb
+	libfdt-dev libncurses-dev libpng-dev libsdl2-dev libsodium-dev seabios qemu-system-data ipxe-qemu \
+	ca-certificates gdb
 # The other programs that the manual has you run.
 MANUAL_PACKAGES := lldb sqlite3 crash gcc-12
 TEST_PACKAGES := git cpio sqlite3 shellcheck fakeroot xz-utils chromium chromium-driver \
@@ -101,6 +102,7 @@ bench: linux
 	$(BIN)/python bench/cluster.py
 	$(BIN)/python bench/live.py
 	$(BIN)/python bench/flight.py
+	$(BIN)/python bench/encrypting.py
 
 # Ten minutes beside a follower, and thirty under a flight recorder.
 bench-long: linux

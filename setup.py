@@ -12,7 +12,7 @@ from setuptools.command.build_py import build_py
 ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT / "replay"))
 
-from builder import BuildError, guests, kept, qemu, requirements, source  # noqa: E402
+from builder import BuildError, encryption, guests, kept, qemu, requirements, source  # noqa: E402
 
 FOLDERS = {"backwalk": "pyext", "backwalk.gdbstub": "gdbstub"}
 KBUILD_OUTPUT = shutil.ignore_patterns(
@@ -30,6 +30,7 @@ def add_built_files(package: Path) -> None:
         shutil.copytree(
             keymaps, package / "firmware/keymaps", ignore=shutil.ignore_patterns("meson.build")
         )
+    encryption.build_library(package / "libexec/backwalk-encryption.so")
     for name in requirements.FIRMWARE:
         shutil.copyfile(str(requirements.find_firmware(name)), package / "firmware" / name)
     guests.build_firmware(guests.SELF_TEST, package / "firmware" / "self-test.bin")

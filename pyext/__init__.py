@@ -33,6 +33,7 @@ from .errors import (
     EngineError,
     Error,
     FormatError,
+    PassPhraseError,
     ReplayError,
     SymbolWarning,
     TimeError,
@@ -95,6 +96,7 @@ __all__ = [
     "Mapping",
     "Operand",
     "PageTableEntry",
+    "PassPhraseError",
     "PastCall",
     "Pointer",
     "Process",
@@ -133,6 +135,7 @@ def open(
     modules: _Folders = (),
     sysroot: str | os.PathLike[str] | None = None,
     program: str | os.PathLike[str] | None = None,
+    key: str | bytes | None = None,
 ) -> Recording:
     """Open a recording. Use the result in a `with` block, or call its `close`.
 
@@ -143,7 +146,10 @@ def open(
     `sysroot` is a folder with the guest's programs and libraries, and `program` is one program with
     its symbols. Those of an initrd need neither. A program may also be given as `symbols`.
 
+    `key` is the pass phrase of an encrypted recording. Without it, the pass phrase comes from the
+    file that `BACKWALK_KEY_FILE` names. A recording that is not encrypted ignores both.
+
     >>> with backwalk.open("run.db", symbols="vmlinux") as rec, rec.replay() as machine:
     ...     machine.seek(rec.end)
     """
-    return Recording(path, symbols, modules, sysroot, program)
+    return Recording(path, symbols, modules, sysroot, program, key)

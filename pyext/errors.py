@@ -33,6 +33,10 @@ class FormatError(Error):
     """The file is not a recording, or its format is newer than this version of Backwalk."""
 
 
+class PassPhraseError(Error):
+    """The pass phrase of an encrypted recording is wrong, or there is none to be had."""
+
+
 class EngineError(Error):
     """The engine, which is the process that records or replays, did not start or has died."""
 

@@ -66,13 +66,14 @@ class Recording:
         modules: Folders = (),
         sysroot: str | os.PathLike[str] | None = None,
         program: str | os.PathLike[str] | None = None,
+        key: str | bytes | None = None,
     ) -> None:
         folders = checked_folders(modules)
         if symbols is not None and program is None and is_user_program(Path(symbols)):
             symbols, program = None, symbols
         host_files = HostFiles(*(None if one is None else Path(one) for one in (sysroot, program)))
         linked = None if symbols is None else Symbols(Path(symbols))
-        self._store = Store(path)
+        self._store = Store(path, key)
         try:
             timing.catch_up(self._store)
             if self.loss:
@@ -230,14 +231,21 @@ class Recording:
         start: int | None = None,
         end: int | None = None,
         force: bool = False,
+        encrypt: bool | None = None,
+        key: str | bytes | None = None,
     ) -> None:
         """Copy the times from `start` to `end` into a new recording, which needs no other file.
 
         Times keep their numbers. An existing `output` is replaced only with `force`.
+
+        The copy of an encrypted recording has the same pass phrase, unless `encrypt` is False. With
+        a `key`, the copy is encrypted with that pass phrase. With only `encrypt=True`, it gets the
+        one in the file that `BACKWALK_KEY_FILE` names.
         """
         first = None if start is None else checked_time(start, self)
         last = self.end if end is None else checked_time(end, self)
-        trim.trim(self._store, Path(output), first, last, dict(self.bookmarks), force)
+        marks = dict(self.bookmarks)
+        trim.trim(self._store, Path(output), first, last, marks, force, encrypt, key)
 
     def events(
         self,

@@ -39,6 +39,7 @@ def info_of(store: Store) -> dict[str, Any]:
         "accel": store.fact("accel"),
         "cpus": store.cpus,
         "format_version": store.format_version,
+        "encrypted": bool(store.key),
         "checkpoints": len(store.checkpoints),
         "events": events,
         "console_bytes": console_bytes,

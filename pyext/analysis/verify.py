@@ -77,6 +77,7 @@ def _damage_outside_replays(store: Store) -> FileDamageError | None:
     """Checks all that no replay reads."""
     try:
         store.read_index_from(None)
+        store.check_authenticity()
         store.check_structure()
         for table in RECORDED.tables:
             store.check_table(table)

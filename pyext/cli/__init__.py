@@ -7,6 +7,7 @@ from typing import NoReturn
 
 import click
 
+from ..encryption import keyring
 from ..errors import Error, LabError
 from .calls import calls
 from .console import console
@@ -60,6 +61,7 @@ def backwalk() -> None:
 
 def main() -> NoReturn:
     warnings.showwarning = lambda message, *_where, **_named: say(f"warning: {message}")
+    keyring.serve_one_command()
     try:
         status = backwalk.main(prog_name="backwalk", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

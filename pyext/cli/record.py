@@ -67,6 +67,11 @@ class _HintsAtDashes(click.Command):
 @click.option(
     "--keep", metavar="60s|2G", help="Keep only the recent past, up to this duration or this size."
 )
+@click.option(
+    "--encrypt",
+    is_flag=True,
+    help="Encrypt FILE with the pass phrase in the file that BACKWALK_KEY_FILE names, or ask.",
+)
 @click.option("--force", is_flag=True, help="Replace FILE, once the new recording has begun.")
 @click.option(
     "--checkpoint-steps",
@@ -85,6 +90,7 @@ def record(
     passes: tuple[str, ...],
     fails: tuple[str, ...],
     keep: str | None,
+    encrypt: bool,
     force: bool,
     checkpoint_steps: int | None,
     qemu_args: tuple[str, ...],
@@ -109,6 +115,7 @@ def record(
             follow=not no_follow,
             texts=Texts(from_console, until_console, passes, fails),
             keep=keep,
+            encrypt=encrypt,
         )
     except NothingRecordedError as error:
         say(str(error))

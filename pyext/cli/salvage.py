@@ -44,7 +44,7 @@ def salvage(path: str, output: Path) -> None:
                 ).rowcount:
                     db.execute("UPDATE facts SET value = 0 WHERE name = 'complete'")
                     db.execute("DELETE FROM facts WHERE name = 'ended_by'")
-            copy_in_order(draft, result := Path(work, "result"))
+            copy_in_order(draft, result := Path(work, "result"), file.key)
             result.rename(output)
     except OSError as error:
         raise Error(f"cannot write {output}: {error.strerror}") from error

@@ -1,13 +1,15 @@
 """One engine process, and the exchange of messages with it."""
 
+import os
 import select
 import socket
 import subprocess
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..encryption import keyring
+from ..encryption.keys import handed_to_engine
 from ..errors import ArgumentError, DamageError, DivergenceError, DroppedError, EngineError, Error
 from ..host.installed import ENGINE
 from .memory_budget import cache_megabytes
@@ -63,17 +65,18 @@ class EngineProcess:
         self.exit_was_reported = False
         self._exchange: _Exchange | None = None
         self._socket, theirs = socket.socketpair()
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed in close()
+        self._output = os.fdopen(os.memfd_create("engine-output"), "w+b")
         try:
-            with theirs:
+            with theirs, handed_to_engine(keyring.key_of(path)) as handover:
+                task = ["play", str(path.resolve()), str(theirs.fileno()), str(cache)]
                 # In a session of its own, so that Ctrl-C in a terminal reaches only its client.
                 # Its sandbox allows one exact path, which must have no symbolic link in it.
                 self._child = subprocess.Popen(
-                    [ENGINE, "play", path.resolve(), str(theirs.fileno()), str(cache)],
+                    [ENGINE, *handover.arguments, *task],
                     stdin=subprocess.DEVNULL,
                     stdout=self._output,
                     stderr=self._output,
-                    pass_fds=[theirs.fileno()],
+                    pass_fds=[theirs.fileno(), *handover.descriptors],
                     start_new_session=True,
                 )
         except OSError as error:

@@ -12,6 +12,7 @@ from pathlib import Path
 import platformdirs
 
 from ..errors import Error
+from . import memory_files
 from .installed import ENGINE
 
 _KEPT_SECONDS = 14 * 24 * 3600
@@ -52,7 +53,15 @@ def make(folder: Path) -> None:
 
 
 def entry(path: Path, fill: Callable[[Path], None]) -> Path:
-    """If this file in one of the folders is missing, `fill` makes it, and it appears whole."""
+    """If this file in one of the folders is missing, `fill` makes it, and it appears whole.
+
+    Use the path that is returned. While an encrypted recording is open, the file is in memory.
+    """
+    return (memory_files.in_place_of if memory_files.are_required else entry_on_disk)(path, fill)
+
+
+def entry_on_disk(path: Path, fill: Callable[[Path], None]) -> Path:
+    """Only for a file that holds nothing of the guest, or that has the recording's key."""
     try:
         if not path.exists():
             make(path.parent)

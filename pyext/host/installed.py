@@ -5,6 +5,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1]
 
 ENGINE = PACKAGE / "libexec" / "backwalk-engine"
+ENCRYPTION_LIBRARY = PACKAGE / "libexec" / "backwalk-encryption.so"
 FIRMWARE = PACKAGE / "firmware"
 SELF_TEST = FIRMWARE / "self-test.bin"
 SCHEMA = PACKAGE / "schema"

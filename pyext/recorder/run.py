@@ -19,6 +19,8 @@ from pathlib import Path
 from typing import IO, BinaryIO
 
 from .. import store
+from ..encryption import keyring
+from ..encryption.keys import Key, handed_to_engine
 from ..engine.memory_budget import cache_megabytes
 from ..engine.process import exit_description
 from ..errors import ArgumentError, EngineError, Error
@@ -54,6 +56,7 @@ def record(
     stdin: int | None = None,
     texts: Texts = _NO_TEXTS,
     keep: str | None = None,
+    encrypt: bool = False,
 ) -> Ending:
     """Record until the guest or the user ends it. Call it from the main thread.
 
@@ -68,10 +71,10 @@ def record(
         limits["waypoint_steps"], checkpoint_steps = checkpoint_steps, 0
     _check_output(output, planned, force)
     cache = cache_megabytes()
+    key = keyring.new_key(str(output)) if encrypt else None
     daemon = Daemon() if planned.daemonizes else None
     control, theirs = socket.socketpair()
     command = [
-        ENGINE,
         f"record-{planned.accel}",
         cache,
         output.absolute(),
@@ -79,24 +82,24 @@ def record(
         checkpoint_steps,
         *texts.engine_arguments(),
     ]
-    with ExitStack() as stack:
+    with keyring.holding(key), ExitStack() as stack:
         if not daemon:
             stack.enter_context(_terminal_restored())
-        with theirs:
+        with theirs, handed_to_engine(key) as handover:
             engine = stack.enter_context(
                 subprocess.Popen(
-                    [*map(str, command), *planned.arguments],
+                    [ENGINE, *handover.arguments, *map(str, command), *planned.arguments],
                     stdin=subprocess.DEVNULL if daemon else stdin,
                     stdout=subprocess.PIPE if daemon else None,
                     stderr=subprocess.PIPE,
-                    pass_fds=[theirs.fileno()],
+                    pass_fds=[theirs.fileno(), *handover.descriptors],
                 )
             )
         stack.enter_context(control)  # closing it ends the engine, which is then waited for
         assert engine.stderr
         warnings = _await_machine(control, engine)
         signals = stack.enter_context(_ending_on_signals(control))
-        lock = _create(output, qemu_arguments, planned.accel, limits)
+        lock = _create(output, qemu_arguments, planned.accel, limits, key)
         for notice in [*planned.notices, *warnings]:
             notify(notice)
         if daemon:
@@ -111,7 +114,7 @@ def record(
         last_word = b""
         with suppress(ConnectionResetError):  # it died before it had read the go-ahead
             last_word = control.recv(1 << 16)
-    with lock:
+    with lock, keyring.holding(key):
         _remove_draft(output)
         is_published = _is_named(lock, output)
         kept = "nothing was recorded" + f", and {output} is as it was" * output.exists()
@@ -169,7 +172,7 @@ def _check_output(output: Path, planned: Plan, force: bool) -> None:
 
 
 def _create(
-    output: Path, qemu_arguments: Sequence[str], accel: str, limits: dict[str, int]
+    output: Path, qemu_arguments: Sequence[str], accel: str, limits: dict[str, int], key: Key | None
 ) -> BinaryIO:
     """The recording is live until the returned file is closed."""
     facts: dict[str, str | int | bytes] = {
@@ -184,7 +187,7 @@ def _create(
         facts |= {"patched_bytes": 0, "diverged_intervals": 0}
     try:
         _remove_draft(output)
-        store.create(_draft_of(output), facts)
+        store.create(_draft_of(output), facts, key)
         if accel == "kvm":
             with store.writing(_draft_of(output)) as db:
                 waypoints.add_tables(db)

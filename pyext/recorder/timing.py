@@ -179,7 +179,7 @@ def catch_up(store: Store, jobs: int | None = None) -> None:
 @contextmanager
 def beside_recorder(path: Path) -> Iterator[None]:
     """Time intervals as the recorder writes them, on processor time that nobody else wants."""
-    stop, inbox = Latch(), Inbox(path)
+    stop = Latch()
 
     def keep_up() -> None:
         # The next open meets the same failure, and reports it.
@@ -188,7 +188,9 @@ def beside_recorder(path: Path) -> Iterator[None]:
             closing(Store(path)) as store,
             EnginePool(store.path, None, _LOWEST_PRIORITY) as pool,
         ):
-            send = partial(inbox.send, is_live=lambda: not stop.is_set, is_quiet=True)
+            send = partial(
+                Inbox(path).send, key=store.key, is_live=lambda: not stop.is_set, is_quiet=True
+            )
             while not stop.wait(_POLL_SECONDS):
                 _time_intervals(store, pool, send, stop=stop)
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from ..encryption.keys import Key
 from ..errors import Error, FileDamageError, FormatError
 from ..host import cache
 from .repair.migration import migrate
@@ -21,10 +22,16 @@ from .tables.schema import FORMAT_VERSION
 _LARGEST_SILENTLY_MIGRATED = 1 << 28
 
 
-def recognise(file: RawFile) -> None:
-    """Refuse a file that this host cannot read as a recording, before SQLite touches it."""
+def recognise(file: RawFile, phrase: str | bytes | None = None) -> None:
+    """Unlock a file. Refuse one that this host cannot read, before SQLite touches it."""
+    file.unlock(phrase)
+    if file.key and not file.has_header() and file.has_side_data():
+        # A crash has torn the first page, and so all of it is lost. The side file has it again.
+        file.check_side_files()
+        file.refuse_other_host()
+        file.settle()
     if not file.has_header():
-        if not {"accel", "cpu_model"} <= facts_in(file).keys():
+        if not file.key and not {"accel", "cpu_model"} <= facts_in(file).keys():
             raise FormatError(f"{file.name} is not a Backwalk recording")
         return
     file.check_side_files()
@@ -55,6 +62,11 @@ class RecordingFile(ABC):
     def close(self) -> None:
         self._closing.close()
 
+    @property
+    def key(self) -> Key | None:
+        """Give it to whatever stores anything of the guest."""
+        return self._file.key
+
     @abstractmethod
     def _open(self, path: Path) -> None:
         """Read this file from now on. Raise `FileDamageError` to have a salvaged copy instead."""
@@ -67,9 +79,9 @@ class RecordingFile(ABC):
         self._closing.callback(file.close)
         return file
 
-    def _open_what_there_is(self) -> None:
+    def _open_what_there_is(self, phrase: str | bytes | None) -> None:
         file = self._file
-        recognise(file)
+        recognise(file, phrase)
         if not file.has_header():
             self.format_version, self.fault = FORMAT_VERSION, "its header is lost"
             self._open_copy(self._salvage_to, "salvaged")
@@ -145,7 +157,8 @@ class RecordingFile(ABC):
 
     def _open_copy(self, fill: Callable[[Path], None], name: str = "copy") -> None:
         self.live = False
-        copy = cache.entry(cache.folder_for(self._file.version) / f"{name}.db", fill).resolve()
+        folder = cache.folder_for(self._file.version)
+        copy = cache.entry_on_disk(folder / f"{name}.db", fill).resolve()
         with suppress(OSError):
             os.utime(copy.parent)
         self._hold(copy)
@@ -167,7 +180,7 @@ class RecordingFile(ABC):
 
     def send_to_recorder(self, script: str) -> bool:
         """See `Inbox.send`."""
-        return self.live and self._file.inbox.send(script, self._file.has_recorder)
+        return self.live and self._file.inbox.send(script, self.key, self._file.has_recorder)
 
     def change(self, script: str) -> None:
         """Run some SQL on the user's file as one transaction. It must bear running twice.
@@ -183,4 +196,4 @@ class RecordingFile(ABC):
             # The copy still matches the file, and has its index.
             with suppress(Error):
                 alias = cache.folder_for(self._file.version) / self.path.name
-                cache.entry(alias, lambda draft: draft.symlink_to(self.path))
+                cache.entry_on_disk(alias, lambda draft: draft.symlink_to(self.path))

@@ -52,14 +52,14 @@ class _Checkpoints(NamedTuple):
 class Store(RecordingFile):
     """A recording as it stood at the last `refresh`."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], phrase: str | bytes | None = None) -> None:
         super().__init__(path)
         # The file in the cache from which the index is read, if it is not the recording's own.
         self.index_path: Path | None = None
         self._index_inode: int | None = None
         self._reader = Reader(self._file)
         try:
-            self._open_what_there_is()
+            self._open_what_there_is(phrase)
         except BaseException:
             self.close()
             raise
@@ -106,6 +106,10 @@ class Store(RecordingFile):
         [(verdict,), *_more] = self.rows(f"PRAGMA quick_check({table or 1})")
         if verdict != "ok":
             raise FileDamageError(f"SQLite says: {verdict.splitlines()[-1]}")
+
+    def check_authenticity(self) -> None:
+        """If the user's file is encrypted, this reads all of it."""
+        self._file.check_authenticity()
 
     def read_checkpoints(self) -> None:
         """Read the checkpoints that have a time, and count those that have none yet."""
@@ -197,7 +201,17 @@ class Store(RecordingFile):
     def cache_folder(self) -> Path:
         """For what is derived from this recording. Bookmarks and growth leave it the same."""
         first = self.rows("SELECT time, pause_ns, elapsed_ns FROM checkpoints ORDER BY id LIMIT 1")
-        return cache.folder_for(self.path, self._file.inode, self.fact("created"), first)
+        return cache.folder_for(
+            self.path, self._file.inode, self.fact("created"), first, self._file.label
+        )
+
+    def sealed(self, name: str, data: bytes) -> bytes:
+        """What to write in a file of `cache_folder`. The name says what the data is."""
+        return self.key.seal(f"cache {name}".encode(), data) if self.key else data
+
+    def unsealed(self, name: str, stored: bytes) -> bytes:
+        """Nothing if it is not authentic."""
+        return (self.key.unseal(f"cache {name}".encode(), stored) or b"") if self.key else stored
 
     @property
     def cached_index(self) -> Path:

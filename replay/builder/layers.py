@@ -16,7 +16,7 @@ from .qemu import REPLAY, built_engine
 ENGINE = REPLAY / "engine"
 # Lowest first. The folders on one line may not use each other.
 LAYERS = (
-    "format",
+    "format encryption",
     "qemu.h",
     "process machine",
     "machine/memory",

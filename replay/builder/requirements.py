@@ -25,6 +25,7 @@ LIBRARIES = {
     "sqlite3": "libsqlite3-dev",
     "libxxhash": "libxxhash-dev",
     "libseccomp": "libseccomp-dev",
+    "libsodium": "libsodium-dev",
     "pixman-1": "libpixman-1-dev",
     "slirp": "libslirp-dev",
     "ncursesw": "libncurses-dev",

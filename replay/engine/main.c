@@ -6,6 +6,8 @@
  *   engine record-kvm, and then the same
  *   engine play FILE CHANNEL_FD CACHE_MIB
  *   engine QEMU_ARGS...                                          a plain emulator
+ *
+ * For an encrypted file, `encrypted KEY_FD` comes before all other arguments.
  */
 #include "engine/qemu.h"
 
@@ -17,6 +19,7 @@
 #include "engine/machine/tcg/steps.h"
 #include "engine/play/board.h"
 #include "engine/process/cache.h"
+#include "engine/process/key.h"
 #include "engine/process/sandbox.h"
 #include "engine/record/recorder.h"
 #include "engine/server/requests.h"
@@ -37,6 +40,12 @@ void bw_parse_arguments(int *argc, char ***argv)
     };
     char **given = *argv;
 
+    if (*argc > 3 && !strcmp(given[1], "encrypted")) {
+        bw_key_receive(atoi(given[2]));
+        given[2] = given[0];
+        *argv = given += 2;
+        *argc -= 2;
+    }
     if (*argc >= 7 && g_str_has_prefix(given[1], "record-")) {
         int own = bw_recorder_prepare(given + 3);
 

@@ -1,4 +1,4 @@
-/* The parts of QEMU that the engine uses. Each C file outside format/ includes this first. */
+/* The parts of QEMU that the engine uses. Each C file of a higher layer includes this first. */
 #pragma once
 
 #include "qemu/osdep.h"

@@ -31,14 +31,18 @@ class KeptParts:
     """`question` is all that the answers depend on, besides the recording and their keys."""
 
     def __init__(self, store: Store, question: bytes) -> None:
+        self._store = store
         self._top = store.cache_folder()
         self._folder = self._top / f"allocations-{hashlib.sha256(question).hexdigest()[:16]}"
         # Those that could not be written.
         self._held: dict[str, CallParts] = {}
 
+    def _name(self, key: str) -> str:
+        return f"{self._folder.name}/{key}"
+
     def get(self, key: str) -> CallParts | None:
         try:
-            whole = (self._folder / key).read_bytes()
+            whole = self._store.unsealed(self._name(key), (self._folder / key).read_bytes())
         except OSError:
             return self._held.get(key)
         data = memoryview(whole)[_CHECKSUM.size :]
@@ -57,7 +61,7 @@ class KeptParts:
                 self._folder.mkdir(exist_ok=True)
             descriptor, draft = tempfile.mkstemp(dir=self._folder)
             with os.fdopen(descriptor, "wb") as file:
-                file.writelines([_checksum(key, data), data])
+                file.write(self._store.sealed(self._name(key), _checksum(key, data) + data))
             Path(draft).replace(self._folder / key)
         except OSError:
             self._held[key] = parts

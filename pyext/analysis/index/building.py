@@ -15,7 +15,7 @@ from ...host import cache
 from ...host.installed import SCHEMA
 from ...jobs.scheduling import Pool
 from ...store import Store, writing
-from ...store.sqlite.connection import connect, run_script, transaction
+from ...store.sqlite.connection import connect, create_database, run_script, transaction
 from ...store.tables.checksums import INDEX
 from ...store.tables.schema import columns_of
 from ...text.progress import ProgressBar, no_progress_bar
@@ -34,8 +34,8 @@ def _begin_index(db: sqlite3.Connection) -> None:
     run_script(db, (SCHEMA / "index.sql").read_text())
 
 
-def _create_in_cache(path: Path) -> None:
-    path.touch(mode=0o600)
+def _create_in_cache(path: Path, store: Store) -> None:
+    create_database(path, store.key)
     with writing(path) as db, transaction(db):
         _begin_index(db)
         INDEX.recount(db)
@@ -64,7 +64,7 @@ def _advance(store: Store, extend: Callable[[Path], None]) -> None:
         store.read_index_from(None)
         extend(store.path)
         return
-    cache.entry(cached, _create_in_cache)
+    cache.entry_on_disk(cached, lambda draft: _create_in_cache(draft, store))
     try:
         if store.read_index_from(cached) and is_sound(store):
             extend(cached)

@@ -16,6 +16,7 @@ class PartialResults:
     """Any number of indexers may share them. Without a cache, they only have to start again."""
 
     def __init__(self, store: Store) -> None:
+        self._store = store
         self._folder = store.cache_folder() / "partial"
         with suppress(OSError):
             cache.make(self._folder.parent)
@@ -24,7 +25,7 @@ class PartialResults:
     def get(self, name: str) -> Any:
         """None unless it was written whole."""
         with suppress(OSError):
-            kept = (self._folder / name).read_bytes()
+            kept = self._store.unsealed(name, (self._folder / name).read_bytes())
             if len(kept) > 4 and int.from_bytes(kept[:4]) == zlib.crc32(kept[4:]):
                 return marshal.loads(kept[4:])
         return None
@@ -32,7 +33,7 @@ class PartialResults:
     def put(self, name: str, result: Any) -> None:
         data, private = marshal.dumps(result), partial(os.open, mode=0o600)
         with suppress(OSError), open(self._folder / name, "wb", opener=private) as file:
-            file.writelines([zlib.crc32(data).to_bytes(4), data])
+            file.write(self._store.sealed(name, zlib.crc32(data).to_bytes(4) + data))
 
     def discard(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

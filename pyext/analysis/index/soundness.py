@@ -41,6 +41,7 @@ def _receipt(store: Store) -> Path | None:
         f"WHERE tbl_name IN {(*INDEX.tables, INDEX.name)} ORDER BY name"
     )
     with closing(RawFile(store.index_path or store.path, store.name)) as file:
+        file.unlock()
         digest = not file.is_in_wal_mode and Pages(file).digest(root for (root,) in roots)
     return cache.folder_for("sound index", digest) / "passed" if digest else None
 
@@ -66,7 +67,7 @@ def _check_anew(store: Store) -> None:
         _check_table(store, table)
     if receipt:
         with suppress(Error):
-            cache.entry(receipt, lambda draft: draft.touch(0o600))
+            cache.entry_on_disk(receipt, lambda draft: draft.touch(0o600))
 
 
 def check(store: Store) -> None:

@@ -22,4 +22,4 @@ def object_file(bits: int) -> Path:
     section = Section(".bss", SHT_NOBITS, SHF_ALLOC, address(bits), size=1)
     symbol = Symbol(address(bits), 1, NAME)
     path = cache.folder_for(f"{NAME} at {symbol.address}") / "backwalk-malloc"
-    return cache.entry(path, lambda draft: write_elf(draft, [(section, b"")], [symbol]))
+    return cache.entry_on_disk(path, lambda draft: write_elf(draft, [(section, b"")], [symbol]))

@@ -12,4 +12,4 @@ from ...symbols.elf_sections import SHF_ALLOC, SHF_EXECINSTR, SHT_PROGBITS, Sect
 def empty_file() -> Path:
     text = Section(".text", SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR)
     path = cache.folder_for("an empty symbol file") / "backwalk-replay"
-    return cache.entry(path, lambda draft: write_elf(draft, [(text, b"")]))
+    return cache.entry_on_disk(path, lambda draft: write_elf(draft, [(text, b"")]))

@@ -57,4 +57,4 @@ def object_file(symbols: Symbols) -> Path | None:
     status = symbols.path.stat()
     identity = _REVISION, symbols.path.resolve(), status.st_size, status.st_mtime_ns
     folder = cache.folder_for("entry frames", identity)
-    return cache.entry(folder / "entry-frames", lambda draft: _write(symbols, draft))
+    return cache.entry_on_disk(folder / "entry-frames", lambda draft: _write(symbols, draft))

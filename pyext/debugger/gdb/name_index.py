@@ -39,7 +39,7 @@ def index_options(folder: PrivateFolder, file: Path) -> list[str]:
 
     with suppress(Error, OSError, subprocess.CalledProcessError):  # gdb does without
         if file.stat().st_size >= _SMALLEST_INDEXED:
-            directory = cache.entry(cache.folder_for_symbols(file) / "gdb", build)
+            directory = cache.entry_on_disk(cache.folder_for_symbols(file) / "gdb", build)
             if any(directory.iterdir()):
                 return _options(folder.link("index", directory))
     return []

@@ -8,8 +8,8 @@ and has lldb continue. So lldb itself deals with breakpoints, their conditions a
 """
 
 import importlib.util
+import os
 import re
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -37,7 +37,7 @@ _kernel = front_end.Kernel()
 # The modules, programs and libraries that lldb has, by their paths and offsets.
 _files: dict[tuple[str, int], lldb.SBModule] = {}
 # Has the macros for a process's thread-local variables.
-_prefix = tempfile.NamedTemporaryFile("w", prefix="backwalk-thread-locals-")  # noqa: SIM115
+_prefix = os.fdopen(os.memfd_create("thread-locals"), "w")
 
 
 class Lldb(front_end.FrontEnd):
@@ -237,7 +237,7 @@ class Lldb(front_end.FrontEnd):
         if macros or _prefix.tell():
             _prefix.truncate(_prefix.seek(0))
             print(macros, file=_prefix, flush=True)
-            self._handle(f'settings set target.expr-prefix "{_prefix.name}"')
+            self._handle(f"settings set target.expr-prefix /proc/self/fd/{_prefix.fileno()}")
 
     def update_files(self, is_shown: bool = True) -> None:
         """Give lldb the modules, programs and libraries that are loaded now."""

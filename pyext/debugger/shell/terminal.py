@@ -13,6 +13,7 @@ from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
 from prompt_toolkit.keys import Keys
 
 from ...errors import Error
+from ...host import memory_files
 from ...text.notation import printable
 from .completion import ShellCompleter
 from .interpreter import split, status
@@ -23,6 +24,8 @@ _Result = TypeVar("_Result")
 
 
 def _history() -> History:
+    if memory_files.are_required:  # a command may quote the guest
+        return InMemoryHistory()
     with suppress(OSError):  # with no home to write to, it lasts for this session
         path = platformdirs.user_state_path("backwalk", ensure_exists=True) / "shell-history"
         path.touch(mode=0o600)

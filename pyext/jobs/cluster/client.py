@@ -1,7 +1,6 @@
 """The client's side: sends parcels, submits jobs on them, and makes up for lost workers."""
 
 import logging
-import pickle
 import re
 import threading
 import time
@@ -12,6 +11,8 @@ from contextlib import suppress
 from importlib import metadata
 from typing import Any, Concatenate, Self
 
+from ...encryption import keyring
+from ...encryption.keys import Key
 from ...engine.client import Engine
 from ...engine.pool import Arguments, Result
 from ...errors import ArgumentError, ClusterError, Error
@@ -24,7 +25,7 @@ except ImportError:
     raise Error("a scheduler needs Dask: pip install 'backwalk[all]'") from None
 
 from .parcels import parcel_length
-from .worker import run_job
+from .worker import run_job, unwrap, wrap
 
 CONNECT_SECONDS = 10
 # A nanny restarts its worker within this time.
@@ -61,6 +62,10 @@ class ClusterPool:
         except BaseException:
             self._client.close()
             raise
+        # The workers get a key that opens only these parcels, and never the recording's own.
+        self._key = Key.invented() if store.key else None
+        if self._key:
+            keyring.hold(self._key)
         self.batch_size = parcel_length(len(store.intervals), self.jobs)
         # The most recently used come last. Dask drops a parcel when nothing here refers to it.
         self._parcels: OrderedDict[range, Any] = OrderedDict()
@@ -107,7 +112,7 @@ class ClusterPool:
             self._check_connection()
             parcel = self._parcels.pop(whole, None)
             if parcel is None or parcel.status != "finished":
-                packed = parcels.pack(self._store, whole)
+                packed = parcels.pack(self._store, whole, self._key)
                 parcel = self._client.scatter(packed, hash=False, timeout=SECONDS_WITHOUT_WORKERS)
             self._parcels[whole] = parcel
             if len(self._parcels) > 2 * self.jobs:
@@ -115,13 +120,14 @@ class ClusterPool:
             return parcel
 
     def _attempt(self, intervals: range, call: bytes) -> Any:
-        task = self._client.submit(run_job, self._parcel_with(intervals), call, pure=False)
+        parcel = self._parcel_with(intervals)
+        task = self._client.submit(run_job, parcel, call, self._key, pure=False)
         while not task.done():
             with suppress(TimeoutError):
                 task.exception(_POLL_SECONDS)
                 break
             self._wait_for_workers(SECONDS_WITHOUT_WORKERS)
-        return task.result()
+        return unwrap(task.result(), self._key) if self._key else task.result()
 
     def _run_with_retries(self, intervals: range, call: bytes) -> Any:
         for _ in range(_MOST_ATTEMPTS):
@@ -145,7 +151,7 @@ class ClusterPool:
         **kwargs: Arguments.kwargs,
     ) -> Future[Result]:
         return self._executor.submit(
-            self._run_with_retries, intervals, pickle.dumps((job, args, kwargs))
+            self._run_with_retries, intervals, wrap((job, args, kwargs), self._key)
         )
 
     def __enter__(self) -> Self:
@@ -155,4 +161,6 @@ class ClusterPool:
         self._closed = True
         self._executor.shutdown(cancel_futures=True)
         self._parcels.clear()
+        if self._key:
+            keyring.release(self._key)
         self._client.close()

@@ -11,11 +11,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
+from ...encryption.keys import Key
 from ...engine.client import Engine
 from ...errors import Error, FileDamageError
 from ...host.installed import SCHEMA
 from ...store import Store, connect
 from ...store.copying import intervals
+from ...store.sqlite.connection import create_database
 from ...store.tables import versions
 
 _Result = TypeVar("_Result")
@@ -38,16 +40,18 @@ def check_versions(store: Store) -> None:
     versions.check_all(store.rows)
 
 
-def pack(store: Store, wanted: range) -> bytes:
+def pack(store: Store, wanted: range, key: Key | None = None) -> bytes:
+    """With no other key, it has the store's."""
     try:
-        with tempfile.NamedTemporaryFile(prefix="backwalk-") as file:
-            with closing(connect(Path(file.name), "rw")) as db:
+        with tempfile.TemporaryDirectory(prefix="backwalk-") as private:
+            create_database(path := Path(private, "parcel.db"), key or store.key)
+            with closing(connect(path, "rw")) as db:
                 db.executescript((SCHEMA / "recording.sql").read_text())
                 db.execute("PRAGMA journal_mode = OFF").fetchall()
                 intervals.begin(db, store.path)
                 intervals.add(db, wanted, intervals.SURROUNDINGS)
                 db.commit()
-            return file.read()
+            return path.read_bytes()
     except (OSError, sqlite3.OperationalError) as error:
         raise Error(f"cannot copy intervals to {tempfile.gettempdir()}: {error}") from error
     except sqlite3.DatabaseError as error:

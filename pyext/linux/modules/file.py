@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ...errors import SymbolWarning
-from ...host import cache
+from ...host import cache, memory_files
 from ...symbols.loaded import FOR_EVER, LoadedFile
 from ...symbols.table import Symbol, SymbolTable
 from . import linking
@@ -23,6 +23,8 @@ class ModuleFile(LoadedFile):
         self.layout = layout
         self._search = search
         self._extents = [section.extent for section in layout.sections]
+        # Its path may be asked for after an encrypted recording has been closed.
+        self._entry = memory_files.in_place_of if memory_files.are_required else cache.entry
 
     def end_at(self, time: int) -> None:
         self.times = range(self.times.start, time)
@@ -48,7 +50,7 @@ class ModuleFile(LoadedFile):
         name = re.sub(r"[^A-Za-z0-9_]", "_", self.name)[:64] or "module"
         # Without the .ko, a user may add it by hand, and LLDB refuses two files of one name.
         name += ".ko" if source else ".ko.symbols"
-        return cache.entry(folder / name, lambda draft: self._link(source, draft))
+        return self._entry(folder / name, lambda draft: self._link(source, draft))
 
     @cached_property
     def _table(self) -> SymbolTable:

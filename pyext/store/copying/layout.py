@@ -6,6 +6,7 @@ A recorder's file is laid out that way by itself: see replay/engine/record/file/
 import sqlite3
 from pathlib import Path
 
+from ...encryption.keys import Key
 from ...host.installed import SCHEMA
 from .. import waypoints
 from ..sqlite.connection import create, run_script, uri, writing
@@ -93,9 +94,9 @@ class _Copy:
         checksums.RECORDED.recount(db)
 
 
-def copy_in_order(draft: Path, output: Path) -> None:
+def copy_in_order(draft: Path, output: Path, key: Key | None) -> None:
     """The draft is Backwalk's own work, with a table of bookmarks. Its seals do not matter."""
-    create(output, {})
+    create(output, {}, key)
     with writing(output) as db:
         db.executescript((SCHEMA / "bookmarks.sql").read_text())
         db.execute("ATTACH ? AS old", (uri(draft, "ro"),))

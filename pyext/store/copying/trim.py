@@ -9,6 +9,8 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from ...encryption import keyring
+from ...encryption.keys import Key
 from ...engine.client import Engine
 from ...engine.messages import CutCheckpoint
 from ...errors import ArgumentError, DroppedError, Error, FileDamageError
@@ -55,12 +57,17 @@ def _copy_rows(target: sqlite3.Connection, source: Path, start: int | None, end:
     target.commit()
 
 
-def copy_intervals(store: Store, path: Path, start: int | None, end: int) -> None:
-    """Make a recording of the intervals that hold a span. None is the start as it is by then."""
+def copy_intervals(
+    store: Store, path: Path, start: int | None, end: int, key: Key | None = None
+) -> None:
+    """Make a recording of the intervals that hold a span. None is the start as it is by then.
+
+    With no other key, it has the store's.
+    """
     for table in RECORDED.tables:
         store.check_table(table)
     versions.check_all(store.rows)
-    create(path, {})
+    create(path, {}, key or store.key)
     with writing(path) as target:
         try:
             _copy_rows(target, store.path, start, end)
@@ -132,17 +139,40 @@ def _check_output(store: Store, output: Path, force: bool) -> None:
     check_overwrite((Path(f"{output}{suffix}") for suffix in ("", *SIDE_FILES)), force)
 
 
+def _key_of_copy(
+    store: Store, output: Path, encrypt: bool | None, phrase: str | bytes | None
+) -> Key | None:
+    if encrypt is None and phrase is None:
+        return store.key
+    if encrypt is None or encrypt:
+        return keyring.new_key(str(output), phrase)
+    if phrase is not None:
+        raise ArgumentError("a copy that is not to be encrypted takes no key")
+    return None
+
+
 def trim(
-    store: Store, output: Path, start: int | None, end: int, marks: dict[str, int], force: bool
+    store: Store,
+    output: Path,
+    start: int | None,
+    end: int,
+    marks: dict[str, int],
+    force: bool,
+    encrypt: bool | None = None,
+    phrase: str | bytes | None = None,
 ) -> None:
     """`output` appears whole or not at all, with the bookmarks that lie in the span."""
     if end <= (first := store.start if start is None else start):
         raise ArgumentError(f"the span from time {first} to {end} has no step: it must end later")
     _check_output(store, output, force)
+    key = _key_of_copy(store, output, encrypt, phrase)
     try:
-        with tempfile.TemporaryDirectory(dir=output.absolute().parent, prefix=".trim") as folder:
+        with (
+            keyring.holding(key),
+            tempfile.TemporaryDirectory(dir=output.absolute().parent, prefix=".trim") as folder,
+        ):
             draft, result = Path(folder, "draft"), Path(folder, "result")
-            copy_intervals(store, draft, start, end)
+            copy_intervals(store, draft, start, end, key)
             _cut_edges(draft, start, end)
             with writing(draft) as db:
                 db.executescript((SCHEMA / "bookmarks.sql").read_text())
@@ -153,7 +183,7 @@ def trim(
                 )
             timing_counts.recount(draft)
             waypoint_pruning.prune(draft)
-            copy_in_order(draft, result)
+            copy_in_order(draft, result, key)
             for suffix in SIDE_FILES:
                 Path(f"{output}{suffix}").unlink(missing_ok=True)
             result.replace(output)

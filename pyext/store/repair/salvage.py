@@ -295,19 +295,20 @@ def salvage(file: RawFile, output: Path) -> None:
 
     `output` must be in a scratch folder.
     """
-    if not file.has_header() or not file.has_side_data() or file.lacks_wal():
+    if not (file.has_header() or file.key) or not file.has_side_data() or file.lacks_wal():
         _salvage_single_file(file, output)
         return
     whole = output.with_name(f"{output.name}-whole")
     with suppress(Error):  # SQLite may give up on it
         file.copy_to(whole)
     with closing(RawFile(whole, file.name)) as copy:
+        copy.unlock()
         _salvage_single_file(copy, output)
 
 
 def _salvage_single_file(file: RawFile, output: Path) -> None:
     work = _Salvage(file)
-    create(output, work.facts, work.version)
+    create(output, work.facts, file.key, work.version)
     with writing(output) as db:
         work.fill(db)
         if work.version > 1:

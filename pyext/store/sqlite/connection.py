@@ -9,8 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ...encryption import keyring
+from ...encryption.keys import Key
 from ...errors import Error
 from ..tables.schema import FORMAT_VERSION, recording_script
+from .encrypted_pages import PAGE, STORED_PAGE
 from .waiting import TRY_SECONDS, patiently
 
 # The marks of replay/engine/record/file/wal.h: so many bytes past a file's last page.
@@ -38,10 +41,15 @@ class _Patient(sqlite3.Connection):
         return patiently(self.path, partial(super().execute, sql, parameters))
 
 
-def connect(path: Path, mode: str, waits: bool = True) -> sqlite3.Connection:
-    """Open an existing file with mode "ro" or "rw". Each statement commits by itself."""
+def connect(
+    path: Path, mode: str, waits: bool = True, must_be_encrypted: bool = False
+) -> sqlite3.Connection:
+    """Open an existing file with mode "ro" or "rw". Each statement commits by itself.
+
+    An encrypted file stays so, and needs its key in the keyring. So do those that are attached.
+    """
     db = sqlite3.connect(
-        uri(path, mode),
+        uri(path, mode) + keyring.vfs_parameter(must_be_encrypted),
         uri=True,
         isolation_level=None,
         timeout=TRY_SECONDS * waits,
@@ -91,7 +99,8 @@ def move_wal_in(path: Path) -> None:
             [(_busy, frames, moved)] = mover.execute("PRAGMA wal_checkpoint(PASSIVE)")
             if moved < frames:
                 size = path.stat().st_size
-                os.truncate(path, size - size % page_size + MIXED_WITH_WAL)
+                stored_page = STORED_PAGE if keyring.key_of_connection(mover) else page_size
+                os.truncate(path, size - size % stored_page + MIXED_WITH_WAL)
 
 
 @contextmanager
@@ -122,11 +131,23 @@ def writing_beside_readers(path: Path) -> Iterator[sqlite3.Connection]:
         yield db
 
 
-def create(
-    path: Path, facts: Mapping[str, str | int | bytes], version: int = FORMAT_VERSION
-) -> None:
-    """Make an empty recording that only its owner can read, since it will hold the guest's RAM."""
+def create_database(path: Path, key: Key | None) -> None:
+    """Only its owner can read it, since it will hold the guest's data. The key must be held."""
     path.touch(mode=0o600, exist_ok=False)
+    if key:
+        path.write_bytes(bytes(key.new_label()))
+        with writing(path) as db:
+            db.executescript(f"PRAGMA page_size = {PAGE}; PRAGMA journal_mode = MEMORY; VACUUM")
+
+
+def create(
+    path: Path,
+    facts: Mapping[str, str | int | bytes],
+    key: Key | None,
+    version: int = FORMAT_VERSION,
+) -> None:
+    """Make an empty recording. A copy gets the key of its source."""
+    create_database(path, key)
     with writing(path) as db:
         db.execute("PRAGMA journal_mode = MEMORY")
         db.executescript(f"BEGIN; {recording_script(version)}")

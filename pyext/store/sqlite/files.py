@@ -6,19 +6,25 @@ import shutil
 import stat
 import struct
 import threading
+import time
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import closing, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from ...errors import ArgumentError, Error, FormatError
+from ...encryption import keyring
+from ...encryption.keys import Key
+from ...errors import ArgumentError, Error, FileDamageError, FormatError
+from . import encrypted_pages
 from .connection import BEHIND_WAL, MIXED_WITH_WAL, writing
 from .inbox import Inbox
 
 SIDE_FILES = ("-wal", "-shm", "-journal")
 _JOURNAL_MAGIC = bytes.fromhex("d9d505f920a163d7")
 _WAL_MODE = 2
+# A page that is being written is not authentic yet.
+_REREADS, _REREAD_SECONDS = 25, 0.02
 # struct flock: its type, whence, start, length and pid. SQLite's own locks lie at 1 GiB.
 _FLOCK = struct.Struct("hhqqi4x")
 _FIRST_BYTE = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 1, 0)
@@ -47,7 +53,10 @@ def _settle(path: Path) -> None:
 
 
 class RawFile:
-    """Keep it open for as long as any connection to the file is."""
+    """Keep it open for as long as any connection to the file is.
+
+    Once it is unlocked, an encrypted file has the offsets, the size and the bytes of a plain one.
+    """
 
     def __init__(self, path: Path, name: str) -> None:
         self.path = path
@@ -57,28 +66,69 @@ class RawFile:
             status = path.stat()
             if not stat.S_ISREG(status.st_mode):
                 raise FormatError(f"{name} is not a Backwalk recording: it is not a file")
-            self._key = status.st_dev, status.st_ino
+            self._identity = status.st_dev, status.st_ino
             with _lock:
-                if self._key not in _descriptors:
-                    _descriptors[self._key] = os.open(path, os.O_RDONLY)
-                _users[self._key] += 1
-                self._descriptor = _descriptors[self._key]
+                if self._identity not in _descriptors:
+                    _descriptors[self._identity] = os.open(path, os.O_RDONLY)
+                _users[self._identity] += 1
+                self._descriptor = _descriptors[self._identity]
         except OSError as error:
             raise FormatError(f"cannot open {name}: {error.strerror}") from error
+        self.label = encrypted_pages.label_of(self._descriptor)
+        self.key: Key | None = None
+        self._unlocked = ExitStack()
+
+    def unlock(self, phrase: str | bytes | None = None) -> None:
+        """If it is encrypted, hold its key until it is closed."""
+        if self.label and not self.key:
+            self.key = keyring.key_for(self.label, self.name, phrase)
+            keyring.hold(self.key)
+            self._unlocked.callback(keyring.release, self.key)
 
     def close(self) -> None:
+        self._unlocked.close()
         with _lock:
-            _users[self._key] -= 1
-            if not _users[self._key]:
-                del _users[self._key]
-                os.close(_descriptors.pop(self._key))
+            _users[self._identity] -= 1
+            if not _users[self._identity]:
+                del _users[self._identity]
+                os.close(_descriptors.pop(self._identity))
 
     def read(self, offset: int, size: int) -> bytes:
-        """Fewer bytes at the end of the file, and none from a bad sector."""
+        """Fewer bytes at the end of the file, and none from a bad sector. Keep within a page."""
         try:
-            return os.pread(self._descriptor, size, offset)
+            if not self.label:
+                return os.pread(self._descriptor, size, offset)
+            number, start = divmod(offset, encrypted_pages.PAGE)
+            return self._decrypted(number)[start : start + size]
         except OSError:
             return b""
+
+    def _decrypted(self, number: int) -> bytes:
+        assert self.label
+        assert self.key
+        for _ in range(_REREADS):
+            page = encrypted_pages.read_page(self._descriptor, self.label, self.key, number)
+            # Only the header is read beside a writer.
+            if page or number or not self.has_side_data():
+                break
+            time.sleep(_REREAD_SECONDS)
+        return page
+
+    def check_authenticity(self) -> None:
+        """Of every page of an encrypted file, whether it is in use or not."""
+        if not self.key:
+            return
+        count = self.size // encrypted_pages.PAGE
+        failed: Sequence[int] = range(count)
+        for _ in range(2):  # an indexer may have been writing them
+            failed = [page for page in failed if not self.read(page * encrypted_pages.PAGE, 1)]
+        if failed:
+            raise FileDamageError(
+                f"authentication fails for {len(failed)} of its {count} pages, first at byte "
+                f"{failed[0] * encrypted_pages.STORED_PAGE}: the file was altered or has decayed"
+            )
+        if self.excess > 0 and not (self.is_in_wal_mode or self.has_side_data()):
+            raise FileDamageError("bytes were added after its last page")
 
     def _number(self, offset: int, size: int) -> int:
         return int.from_bytes(self.read(offset, size), "big")
@@ -88,11 +138,12 @@ class RawFile:
 
     @property
     def inode(self) -> int:
-        return self._key[1]
+        return self._identity[1]
 
     @property
     def size(self) -> int:
-        return os.fstat(self._descriptor).st_size
+        stored = os.fstat(self._descriptor).st_size
+        return encrypted_pages.plain_size(stored) if self.label else stored
 
     @property
     def page_size(self) -> int:
@@ -111,7 +162,8 @@ class RawFile:
     def version(self) -> tuple[object, ...]:
         """It changes whenever the recording does."""
         found = [p.stat() for p in map(self._side, ("", "-wal", "-journal")) if p.exists()]
-        return self.path, self.read(0, 100), *((s.st_size, s.st_mtime_ns) for s in found)
+        header = self.read(0, 100) + bytes(self.label or b"")
+        return self.path, header, *((s.st_size, s.st_mtime_ns) for s in found)
 
     def has_header(self) -> bool:
         return self.read(0, 16) == b"SQLite format 3\0" and self.read(68, 4) == b"BWLK"
@@ -182,7 +234,7 @@ class RawFile:
         """Take in the -wal of a killed recorder, or roll back the -journal of a killed indexer."""
         with suppress(Error, OSError):
             status = self.path.stat()
-            is_replaced = (status.st_dev, status.st_ino) != self._key
+            is_replaced = (status.st_dev, status.st_ino) != self._identity
             if not is_replaced and is_writable(self.path) and not self.has_recorder():
                 self.inbox.remove()
                 if self.has_side_data() or self.is_in_wal_mode:

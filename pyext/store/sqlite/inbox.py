@@ -14,6 +14,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from ...encryption.keys import Key
 from ...errors import Error
 from .waiting import notify
 
@@ -61,13 +62,16 @@ class Inbox:
             time.sleep(10 * _POLL_SECONDS)
         return host.partition(b"\n")[0].decode(errors="replace") if self._host()[0] else None
 
-    def send(self, script: str, is_live: Callable[[], bool], is_quiet: bool = False) -> bool:
+    def send(
+        self, script: str, key: Key | None, is_live: Callable[[], bool], is_quiet: bool = False
+    ) -> bool:
         """Have the recorder run some SQL as one transaction, and return once it has.
 
         False means that it has ended, with or without doing so. So the SQL must bear running twice.
         """
         draft = self._folder / f"change-{uuid.uuid4().hex}"
         sent, refused = draft.with_suffix(".sql"), draft.with_suffix(".refused")
+        content = key.seal(sent.name.encode(), script.encode()) if key else script.encode()
         is_sent, notice_at = False, time.monotonic() + _SILENT_SECONDS
         try:
             while is_live():
@@ -75,7 +79,7 @@ class Inbox:
                     # A recorder is without its inbox for its first and its last moment.
                     with suppress(FileNotFoundError):
                         with open(draft, "wb", opener=partial(os.open, mode=0o600)) as file:
-                            file.write(script.encode())
+                            file.write(content)
                         draft.rename(sent)
                         is_sent = True
                 elif not sent.exists():

@@ -47,7 +47,7 @@ class Reader:
 
     def connect(self, path: Path, mode: str = "ro") -> None:
         """Go on with another main database, such as an index in the cache."""
-        db = connect(path, mode)
+        db = connect(path, mode, must_be_encrypted=bool(self._original.key))
         self._disconnecting.close()
         self._db, self._path = self._disconnecting.enter_context(closing(db)), path
         # The checks that have passed on this connection, each with the state of the file then.

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 
+#include "engine/process/key.h"
 #include "engine/record/file/connection.h"
 #include "engine/record/file/inbox.h"
 
@@ -58,11 +59,23 @@ static void beat(void)
     }
 }
 
-/* NULL if its sender has taken it back. */
+static char *unsealed(const char *name, const GString *sealed)
+{
+    g_autofree char *script = g_malloc0(sealed->len);
+
+    if (sealed->len < BW_SEAL_SIZE ||
+        !bw_unseal(bw_key, name, strlen(name), (const uint8_t *)sealed->str,
+                   sealed->len - BW_SEAL_SIZE, (uint8_t *)script)) {
+        return NULL;
+    }
+    return g_steal_pointer(&script);
+}
+
+/* NULL if its sender has taken it back, or did not have the key. */
 static char *read_script(const char *name)
 {
     int file = openat(dirfd(folder), name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    GString *script;
+    g_autoptr(GString) script = NULL;
     char piece[16 * KiB];
     ssize_t size;
 
@@ -74,7 +87,10 @@ static char *read_script(const char *name)
         g_string_append_len(script, piece, size);
     }
     close(file);
-    return g_string_free(script, size < 0);
+    if (size < 0) {
+        return NULL;
+    }
+    return bw_key ? unsealed(name, script) : g_string_free(g_steal_pointer(&script), false);
 }
 
 static void serve(const char *name, bool (*apply)(const char *script))

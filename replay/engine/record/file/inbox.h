@@ -5,6 +5,8 @@
  * A sender renames a file of SQL to NAME.sql there. The writer runs it as one transaction and
  * deletes it, or renames it to NAME.refused. The file `host` names this host and its boot, and is
  * touched twice a second, which tells another host that the recorder still runs.
+ *
+ * For an encrypted file the SQL is sealed, with NAME.sql as its context.
  */
 #pragma once
 

@@ -1,9 +1,11 @@
 #include "engine/qemu.h"
 
+#include "engine/encryption/blocks.h"
+#include "engine/process/key.h"
 #include "engine/record/file/connection.h"
 #include "engine/record/file/wal.h"
 
-#define FILE_PAGE 16384
+#define FILE_PAGE (bw_key ? BW_STORED_PAGE : BW_DATABASE_PAGE)
 /* SQLite's own default. Each move waits for the disk. */
 #define FRAMES_PER_MOVE 1000
 /* Backwalk's own reads take milliseconds. */
@@ -132,7 +134,7 @@ void bw_wal_close(void)
     qemu_sem_post(&closing);
     qemu_thread_join(&flusher);
     /* The last commit has failed, so SQLite had nothing to move, and has left the mark. */
-    if (is_whole && ftruncate(file, ROUND_DOWN(lseek(file, 0, SEEK_END), FILE_PAGE))) {
+    if (is_whole && ftruncate(file, QEMU_ALIGN_DOWN(lseek(file, 0, SEEK_END), FILE_PAGE))) {
         bw_writer_fail(g_strdup_printf("cannot write: %s", strerror(errno)));
     }
     close(file);

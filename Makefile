@@ -51,7 +51,8 @@ test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
 
 test-long: tools
-	@sh replay/builder/system-packages.sh debootstrap fakechroot e2fsprogs
+	@sh replay/builder/system-packages.sh debootstrap fakechroot e2fsprogs \
+		libvirt-daemon libvirt-daemon-driver-qemu libvirt-clients busybox-static kmod udev file
 	$(BIN)/pytest -n 2 -m long
 
 fuzz: tools

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from backwalk.debugger.commands import Session
 from backwalk.engine.protocol import StopReason
@@ -10,7 +11,7 @@ from backwalk.machine import Cpu, Machine
 from backwalk.triggers import Trigger
 
 from .course import Course
-from .description import Architecture
+from .description import Architecture, Register, registers
 from .libraries import Libraries
 from .threads import Mentioned
 from .wire import Wire
@@ -20,6 +21,14 @@ UNSUPPORTED = ""
 FAILED = "E01"
 HEX = "([0-9a-fA-F]{1,16})"
 THREAD = "(-1|[0-9a-fA-F]{1,16})"
+
+
+class Parting(Enum):
+    """How a debugger has left. It matters only to a guest that the debugger was steering."""
+
+    DISCONNECT = auto()
+    DETACH = auto()
+    KILL = auto()
 
 
 @dataclass
@@ -48,10 +57,20 @@ class Connection:
     is_lldb: bool = False
     # LLDB has no packet to go backwards. While this is a time, its resumes go back towards it.
     aim: int | None = None
+    parting: Parting = Parting.DISCONNECT
 
     @property
     def machine(self) -> Machine:
         return self.session.machine
+
+    @property
+    def imitates_qemu(self) -> bool:
+        """Then RIP is an offset in its segment, as scripts that were written for QEMU expect."""
+        return self.session.guest is not None
+
+    @property
+    def registers(self) -> tuple[Register, ...]:
+        return registers(self.architecture, "rip" if self.imitates_qemu else "pc")
 
     @property
     def is_gdb(self) -> bool:

@@ -116,7 +116,7 @@ def _upper_half(number: int) -> Callable[[Registers], int]:
     return lambda regs: getattr(regs, f"ymm{number}") >> 128
 
 
-def _list(wide: bool) -> Iterator[Register]:
+def _list(wide: bool, pc: str) -> Iterator[Register]:
     bits, prefix, count = (64, "r", 16) if wide else (32, "e", 8)
     for name in ("ax bx cx dx si di bp sp" if wide else "ax cx dx bx sp bp si di").split():
         kind = "data_ptr" if name in ("sp", "bp") else f"int{bits}"
@@ -124,7 +124,7 @@ def _list(wide: bool) -> Iterator[Register]:
     for number in range(8, count):
         yield Register(_CORE, f"r{number}", bits, "int64", f"r{number}")
     # A debugger knows no segments. It matches this with its breakpoints, and reads the code there.
-    yield Register(_CORE, f"{prefix}ip", bits, "code_ptr", "pc")
+    yield Register(_CORE, f"{prefix}ip", bits, "code_ptr", pc)
     yield Register(_CORE, "eflags", 32, "eflags", "rflags")
     for name in ("cs", "ss", "ds", "es", "fs", "gs"):
         yield Register(_CORE, name, 32, "int32", name)
@@ -153,14 +153,17 @@ def _list(wide: bool) -> Iterator[Register]:
 
 
 @cache
-def registers(architecture: Architecture) -> tuple[Register, ...]:
+def registers(architecture: Architecture, pc: str = "pc") -> tuple[Register, ...]:
     """In the order of their numbers."""
-    return tuple(_list(wide=architecture is Architecture.X86_64))
+    return tuple(_list(architecture is Architecture.X86_64, pc))
 
 
 @cache
-def target_xml(architecture: Architecture) -> str:
-    parts = [f'<?xml version="1.0"?><target><architecture>{architecture}</architecture>']
+def target_xml(architecture: Architecture, allows_i8086: bool = False) -> str:
+    """gdb passes over a user's `set architecture i8086` if the description names i386."""
+    parts = ['<?xml version="1.0"?><target>']
+    if not (allows_i8086 and architecture is Architecture.I386):
+        parts.append(f"<architecture>{architecture}</architecture>")
     for feature, members in groupby(registers(architecture), attrgetter("feature")):
         parts.append(f'<feature name="{feature}">{_TYPES.get(feature, "")}')
         for register in members:

@@ -5,7 +5,7 @@ import queue
 import socket
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from backwalk.errors import ArgumentError, Error
 from backwalk.text.notation import printable
 
 from . import handlers as handlers
-from .connection import HANDLERS, UNSUPPORTED, Connection
+from .connection import HANDLERS, UNSUPPORTED, Connection, Parting
 from .description import Architecture
 from .guest_calls import GuestCalls
 from .threads import Mentioned
@@ -100,6 +100,15 @@ class _Door:
         client.close()
 
 
+def visitors(listener: socket.socket, notify: Callable[[str], None]) -> Iterator[tuple[Wire, str]]:
+    """Each debugger with its first packet, one at a time, until the listener is shut down."""
+    door = _Door(listener, notify)
+    while arrival := door.arrivals.get():
+        with arrival.client:
+            yield arrival.wire, arrival.first_packet
+        door.seat.release()
+
+
 @dataclass
 class Stub:
     """Serve from the main thread."""
@@ -108,7 +117,7 @@ class Stub:
     architecture: Architecture
     notify: Callable[[str], None]
 
-    def serve_one(self, wire: Wire, first_packet: str | None = None) -> None:
+    def serve_one(self, wire: Wire, first_packet: str | None = None) -> Parting:
         """Answer one debugger until it leaves."""
         thread = self.session.thread
         connection = Connection(
@@ -120,11 +129,9 @@ class Stub:
                 wire.send(_answer(connection, calls, first_packet))
             while True:
                 wire.send(_answer(connection, calls, wire.receive()))
+        return connection.parting
 
     def serve(self, listener: socket.socket) -> None:
         """Until the listener is shut down. A debugger finds the machine where the last left it."""
-        door = _Door(listener, self.notify)
-        while arrival := door.arrivals.get():
-            with arrival.client:
-                self.serve_one(arrival.wire, arrival.first_packet)
-            door.seat.release()
+        for wire, first_packet in visitors(listener, self.notify):
+            self.serve_one(wire, first_packet)

@@ -17,7 +17,7 @@ from .analysis.dataflow.hops import Hop, Operand
 from .analysis.dataflow.starts import Start, start_at
 from .analysis.function_queries import FunctionQueries
 from .engine.client import Engine
-from .engine.protocol import StopReason
+from .engine.protocol import Entering, StopReason
 from .events import Event
 from .linux import anchors
 from .linux.kernel import Kernel
@@ -240,7 +240,8 @@ class Machine:
         >>> machine.stride(backwards=True).reason
         <StopReason.LIMIT: 0>
         """
-        return self._cursor.step_over(backwards, triggers, stop_on, cpu, enter_handlers)
+        enters = Entering.EVERYTHING if enter_handlers else Entering.NOTHING
+        return self._cursor.step_over(backwards, triggers, stop_on, cpu, enters)
 
     def anchored(self, trigger: Trigger, name: str) -> Trigger:
         """Tie a trigger to the symbol `name` of a Linux module, and return the new trigger.

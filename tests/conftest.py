@@ -11,6 +11,7 @@ from rig.kernels import Run, compiled, recorded, recorded_linux
 from rig.lldb import OLD_LLDB, Lldb
 from rig.log_format import alter
 from rig.relay import Relay
+from rig.standin import StandIn
 from rig.tenants import recorded_tenants, recorded_tenants_on
 
 settings.register_profile(
@@ -116,6 +117,11 @@ def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("BACKWALK_CACHE", str(folder))
     return folder / "recordings"
+
+
+@pytest.fixture
+def stand_in(tmp_path):
+    return StandIn(tmp_path)
 
 
 @pytest.fixture

@@ -9,11 +9,12 @@ from backwalk.listings.processes import ending_text
 from backwalk.symbols import isolation
 from backwalk.triggers import Stop, Trigger
 
-from ..connection import FAILED, OK, THREAD, Connection, handles
+from ..connection import FAILED, OK, THREAD, Connection, Parting, handles
 from ..course import Course, Resume
 from ..libraries import HeldStop
 from ..signals import remote_number
 from ..threads import id_in
+from ..wire import DisconnectedError
 from .triggers import SOFTWARE
 
 _ACTION = re.compile(f"([cs]|[CS][0-9a-fA-F]{{2}})(?::{THREAD})?")
@@ -79,6 +80,8 @@ def _at_edge(connection: Connection, resume: Resume) -> str:
         return _stopped(signal)
     if edge and connection.session.process:
         connection.print(f"backwalk: {edge}")
+    elif (guest := connection.session.guest) and guest.has_ended and not resume.backwards:
+        connection.print("backwalk: the guest has ended, but you can still run backwards")
     if connection.is_gdb and resume.alone is not None and resume.stepped is not None:
         # If its step off a breakpoint got the proper reply, gdb would hang at its next resume.
         connection.print("No more reverse-execution history.")
@@ -87,6 +90,8 @@ def _at_edge(connection: Connection, resume: Resume) -> str:
 
 
 def _breakpoint_field(connection: Connection, address: int) -> str:
+    if connection.imitates_qemu and connection.session.threads[None].regs.rip != address:
+        return ""  # gdb knows of no breakpoint there, and would go on in silence
     software = any(key[:2] == (SOFTWARE, address) for key in connection.triggers)
     name = "swbreak" if software else "hwbreak"
     return f"{name}:;" if f"{name}+" in connection.features else ""
@@ -182,7 +187,7 @@ def _lifted(connection: Connection, thread: int | None) -> list[Trigger]:
 def _move(connection: Connection, resume: Resume) -> tuple[str, int | None]:
     """The stop reply, and the thread that hit a trigger if one did."""
     bounds, course = connection.session.threads.bounds, _course(connection, resume.backwards)
-    limit = bounds.start if resume.backwards else bounds.end
+    limit = bounds.start if resume.backwards else course.threads.horizon
     if connection.aim is not None:
         limit = min(max(connection.aim, bounds.start), course.origin)
     if course.origin <= limit if resume.backwards else course.origin >= limit:
@@ -203,6 +208,9 @@ def _move(connection: Connection, resume: Resume) -> tuple[str, int | None]:
             return _paused(connection), None
         pause = connection.libraries.pause_before(connection.session, course.origin, limit)
     stop = course.resume(meant, pause, connection.all_triggers, lifted)
+    # The guest has ended on the way.
+    if stop and stop.reason is StopReason.LIMIT and stop.time == course.threads.horizon < limit:
+        return _at_edge(connection, resume), None
     if not stop:
         return _at_edge(connection, resume) if pause == limit else _paused(connection), None
     return _report(connection, stop), None if stop.address is None else stop.thread
@@ -222,6 +230,9 @@ def _resume(connection: Connection, resume: Resume) -> str:
         stepped = stepped if unfinished is None else unfinished
     try:
         reply, thread = _move(connection, resume)
+    except DisconnectedError:
+        connection.parting = Parting.DETACH  # the guest was running, and goes on
+        raise
     except Error as error:
         connection.course = None
         thread = connection.threads.stopped if stepped is None else stepped

@@ -1,6 +1,6 @@
 """Negotiation and goodbye (GDB manual, E.4)."""
 
-from ..connection import FAILED, HEX, OK, Connection, handles, part_of
+from ..connection import FAILED, HEX, OK, Connection, Parting, handles, part_of
 from ..description import Architecture, target_xml
 from ..wire import LARGEST_PACKET, DisconnectedError
 
@@ -32,7 +32,11 @@ def _no_acknowledgements(connection: Connection) -> str:
 def _description(connection: Connection, annex: str, offset: str, length: str) -> str:
     if annex != "target.xml":
         return FAILED
-    return part_of(target_xml(connection.architecture), offset, length)
+    return part_of(
+        target_xml(connection.architecture, connection.imitates_qemu and connection.is_gdb),
+        offset,
+        length,
+    )
 
 
 def _always(pattern: str, reply: str) -> None:
@@ -54,8 +58,9 @@ def _host(connection: Connection) -> str:
     return f"triple:{triple.encode().hex()};ptrsize:{8 if wide else 4};endian:little;"
 
 
-@handles("D.*|vKill.*")
-def _goodbye(connection: Connection) -> str:
+@handles("(D|vKill).*")
+def _goodbye(connection: Connection, how: str) -> str:
+    connection.parting = Parting.DETACH if how == "D" else Parting.KILL
     connection.wire.send(OK)
     if connection.wire.acknowledging:
         connection.wire.poll(seconds=1)  # gdb complains if it cannot send its acknowledgement
@@ -63,5 +68,6 @@ def _goodbye(connection: Connection) -> str:
 
 
 @handles("k")
-def _kill(_connection: Connection) -> str:
+def _kill(connection: Connection) -> str:
+    connection.parting = Parting.KILL
     raise DisconnectedError

@@ -6,7 +6,6 @@ from backwalk.registers import Registers
 from backwalk.symbols import isolation
 
 from ..connection import FAILED, HEX, OK, Connection, handles
-from ..description import registers
 from ..wire import LARGEST_PACKET
 
 LARGEST_READ = LARGEST_PACKET // 2
@@ -26,12 +25,12 @@ def _registers(connection: Connection) -> Registers:
 @handles("g")
 def _all_registers(connection: Connection) -> str:
     regs = _registers(connection)
-    return "".join(register.hex(regs) for register in registers(connection.architecture))
+    return "".join(register.hex(regs) for register in connection.registers)
 
 
 @handles(f"p{HEX}")
 def _one_register(connection: Connection, number: str) -> str:
-    described = registers(connection.architecture)
+    described = connection.registers
     if int(number, 16) >= len(described):
         return FAILED
     return described[int(number, 16)].hex(_registers(connection))

@@ -7,7 +7,6 @@ from backwalk.engine.protocol import StopReason
 from backwalk.triggers import Trigger
 
 from ..connection import HEX, OK, Connection, handles
-from ..description import registers
 
 SOFTWARE = 0
 _REASONS = {
@@ -21,7 +20,7 @@ _REASONS = {
 
 def _conditions(connection: Connection, options: str) -> list[Condition | None]:
     """One for each of the debugger's breakpoints at the address. Any of them stops the run."""
-    names = tuple(register.source for register in registers(connection.architecture))
+    names = tuple(register.source for register in connection.registers)
     codes = re.findall(r"X[0-9a-fA-F]+,((?:[0-9a-fA-F]{2})*)", options.partition(";cmds:")[0])
     return [Condition(bytes.fromhex(code), names) for code in codes] or [None]
 

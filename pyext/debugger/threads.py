@@ -38,6 +38,11 @@ class Threads(ABC):
         """The times at which runs end."""
 
     @property
+    def horizon(self) -> int:
+        """How far a move forwards may go."""
+        return self.bounds.end
+
+    @property
     @abstractmethod
     def present(self) -> list[int]:
         """There is always at least one."""

@@ -43,6 +43,7 @@ from .protocol import (
     Access,
     CallEnd,
     ClueKind,
+    Entering,
     Request,
     StaleVerdict,
     StopReason,
@@ -245,7 +246,7 @@ class Engine:
         triggers: Triggers,
         stop_on: int | None = None,
         cpu: int | None = None,
-        enters: bool = False,
+        enters: Entering = Entering.NOTHING,
     ) -> Outcome:
         """Go one instruction of a CPU, over handlers that return unless it `enters` them."""
         arguments = time, backwards, _cpu_or_none(cpu), enters

@@ -249,6 +249,14 @@ class StopReason(Enum):
     MODE_CHANGE = 6
 
 
+class Entering(IntEnum):
+    """Which handlers a single step enters. See debug/step_over.h."""
+
+    NOTHING = 0
+    EVERYTHING = 1
+    EXCEPTIONS = 2
+
+
 class CallEnd(IntEnum):
     """Why a call on a copy of the machine stopped. See debug/copy.h."""
 
@@ -359,6 +367,7 @@ class TransferKind(IntEnum):
 ENUMS: dict[type[Enum], tuple[str, int]] = {
     Status: ("BW_", 0),
     StopReason: ("BW_STOP_", 0),
+    Entering: ("BW_ENTERING_", 0),
     CallEnd: ("BW_CALL_", 0),
     Access: ("BW_ACCESS_", 0),
     Actor: ("BW_ACTOR_", 0),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from ..engine.client import Engine
 from ..engine.messages import Outcome, Roster, Triggers, TriggerSpec
-from ..engine.protocol import StopReason
+from ..engine.protocol import Entering, StopReason
 from ..engine.search import Searcher
 from ..errors import ArgumentError
 from ..events import Event, EventKind
@@ -71,7 +71,7 @@ class Cursor(CpuReader):
         triggers: AnyTriggers,
         stop_on: int | None,
         cpu: int | None = None,
-        enters: bool = False,
+        enters: Entering = Entering.NOTHING,
     ) -> Stop:
         packed, cpu = self._packed(triggers), self._checked_cpu(cpu)
         return self._arrive(

@@ -46,8 +46,12 @@ _ADVICE = {
 _HINT = re.compile(r" (Use -machine help|Optional suffix k).*")
 
 
-def with_advice(error: str) -> str:
+def advice_for(error: str) -> str | None:
     if "`backwalk doctor`" in error:  # the engine has given its own
-        return error
-    advice = next((text for sign, text in _ADVICE.items() if re.search(sign, error)), None)
+        return None
+    return next((text for sign, text in _ADVICE.items() if re.search(sign, error)), None)
+
+
+def with_advice(error: str) -> str:
+    advice = advice_for(error)
     return f"{_HINT.sub('', error).rstrip('.')}; {advice}" if advice else error

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from ..host.installed import FIRMWARE, KVM_DEVICE, MODULE_DEVICE
 from . import displays, refusals, tuning
 from .options import Option, options_of
 
-_PROGRAM = re.compile(r"qemu|qemu-system-(x86_64|i386)|(qemu-)?kvm")
+PROGRAM = re.compile(r"qemu|qemu-system-(x86_64|i386)|(qemu-)?kvm")
 # QEMU's `max` has all that a replay has. Under KVM, the engine takes away what the host lacks.
 _HOST_MODEL = re.compile(r"^host(?=(-x86_64-cpu)?(,|$))")
 _IMAGES = "kernel initrd bios pflash cdrom fda fdb hda hdb hdc hdd".split()
@@ -28,15 +28,39 @@ class Plan:
     daemonizes: bool
 
 
-def _accelerators(option: Option) -> list[str]:
+def _named_accelerators(option: Option) -> list[str]:
     if option.name == "enable-kvm":
         return ["kvm"]
     if option.name not in ("accel", "machine"):
         return []
     names = option.settings("accel" if option.name == "accel" else "type").get("accel")
-    if names is not None and not {"tcg", "kvm"} & set(names.split(":")):
+    return [] if names is None else names.split(":")
+
+
+def _accelerators(option: Option) -> list[str]:
+    names = _named_accelerators(option)
+    if names and not {"tcg", "kvm"} & set(names):
         raise option.refuse("the accelerator must be tcg or kvm")
-    return [name for name in (names or "").split(":") if name in ("tcg", "kvm")]
+    return [name for name in names if name in ("tcg", "kvm")]
+
+
+def may_use_kvm() -> bool:
+    return all(os.access(device, os.W_OK) for device in (KVM_DEVICE, MODULE_DEVICE))
+
+
+def asks_for_kvm(program: str, options: list[Option]) -> bool:
+    """Whether QEMU would try KVM first."""
+    names = [name for one in options for name in _named_accelerators(one) if name in ("tcg", "kvm")]
+    return names[0] == "kvm" if names else program.endswith("kvm")
+
+
+def without_accelerators(options: Iterable[Option]) -> Iterator[Option]:
+    for option in options:
+        if option.name == "machine":
+            if option.without("accel=.*"):
+                yield option.dropping("accel=.*")
+        elif option.name not in ("accel", "enable-kvm"):
+            yield option
 
 
 def _accelerator(options: list[Option], preferred: str | None) -> str | None:
@@ -44,9 +68,7 @@ def _accelerator(options: list[Option], preferred: str | None) -> str | None:
     names = [name for option in options for name in _accelerators(option)]
     if preferred in names:
         return preferred
-    if "tcg" in names and not all(
-        os.access(device, os.W_OK) for device in (KVM_DEVICE, MODULE_DEVICE)
-    ):
+    if "tcg" in names and not may_use_kvm():
         return "tcg"
     return next(iter(names), None)
 
@@ -65,10 +87,19 @@ def _notices(last: dict[str, Option]) -> Iterator[str]:
         yield "Ctrl-C goes to the guest, as in QEMU; Ctrl-A X ends the recording"
 
 
-def plan(arguments: Sequence[str], accel: str | None = None) -> Plan:
+def _check_guest(last: dict[str, Option]) -> None:
+    if "kernel" in last and not Path(kernel := last["kernel"].value or "").is_file():
+        raise ArgumentError(f"the kernel {kernel} does not exist, or is not a file")
+    if not {*_IMAGES, "drive", "blockdev", "boot"} - {"initrd"} & last.keys():
+        raise ArgumentError(
+            "there is no kernel to boot: give QEMU's arguments after --, with -kernel or a disk"
+        )
+
+
+def plan(arguments: Sequence[str], accel: str | None = None, needs_guest: bool = True) -> Plan:
     """Check a command line, which may start with QEMU's own name, and adapt it."""
     first = Path(arguments[0]).name if arguments else ""
-    program = first if _PROGRAM.fullmatch(first) else ""
+    program = first if PROGRAM.fullmatch(first) else ""
     if first.startswith("qemu-system-") and not program:
         raise ArgumentError(f"cannot record with {first}: Backwalk records x86 machines only")
     options = list(options_of(arguments[1:] if program else arguments))
@@ -78,19 +109,14 @@ def plan(arguments: Sequence[str], accel: str | None = None) -> Plan:
     accel = accel or asked or ("kvm" if program.endswith("kvm") else "tcg")
     refusals.check(options)
     last = {option.name: option for option in options}
-    if not {*_IMAGES, "drive", "blockdev", "boot"} - {"initrd"} & last.keys():
-        raise ArgumentError(
-            "there is no kernel to boot: give QEMU's arguments after --, with -kernel or a disk"
-        )
+    if needs_guest:
+        _check_guest(last)
 
     words = []
-    for option in tuning.without_tuning(options):
-        if option.name == "machine":
-            kept = option.without("accel=.*")
-            words += ["-machine", ",".join(kept)] if kept else []
-        elif option.name == "device":
+    for option in without_accelerators(tuning.without_tuning(options)):
+        if option.name == "device":
             words += ["-device", _HOST_MODEL.sub("max", option.value or "")]
-        elif option.name not in ("accel", "cpu", "daemonize", "enable-kvm"):
+        elif option.name not in ("cpu", "daemonize"):
             words += displays.adapted(option).words()
     # SMM, the vAPIC ROM, the VMware port and nested virtualization all change the CPU from behind.
     cpu = last.get("cpu", Option("cpu", "qemu32" if program.endswith("i386") else "qemu64"))

@@ -2,7 +2,6 @@
 
 import math
 import re
-from pathlib import Path
 
 from ..errors import ArgumentError
 from ..store.reading import MOST_CPUS
@@ -13,7 +12,7 @@ _OTHER_SCSI = "the SCSI controller is virtio-scsi-pci; use that, with -device sc
 _OTHER_CARD = "use the network card e1000, e1000e, rtl8139, ne2k_pci or virtio-net-pci"
 _NOT_QEMUS = "it is Backwalk's; put it before the --"
 _OPTIONS = {
-    "s|gdb": "leave it out; record first, then debug the recording with `backwalk gdb`",
+    "s|gdb": "leave it out and use `backwalk gdb` afterwards, or give this line to `backwalk-qemu`",
     "incoming|loadvm|preconfig": "the guest must boot; leave it out, and see --from-console",
     "h|help|version": "it starts no guest; leave it out",
     "o|timeout|force|keep|no-follow|pass|fail|(from|until)-console": _NOT_QEMUS,
@@ -110,6 +109,3 @@ def check(options: list[Option]) -> None:
     found = [f"{' '.join(one.words())}: {why}" for one, why in objections if why]
     if found:
         raise ArgumentError(f"cannot record with {'. Nor with '.join(found)}")
-    for option in options:
-        if option.name == "kernel" and not Path(option.value or "").is_file():
-            raise ArgumentError(f"the kernel {option.value} does not exist, or is not a file")

@@ -34,13 +34,22 @@ from .arguments import Plan, plan
 from .daemon import Daemon
 from .ending import EndedBy, Ending, Texts
 from .keep import keep_facts
+from .takeover import Takeover
 
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # The one about a guessed image format has two indented lines after it.
 _WARNING = re.compile(r"warning:|^ {9}\S", re.IGNORECASE)
 _POLL_SECONDS = 0.1
 _NO_TEXTS = Texts()
 _ENGINE_NAME = f"{ENGINE.name}: "
+
+
+class StartError(ArgumentError):
+    """QEMU has refused to build the machine. `status` is its own, and negative for a signal."""
+
+    def __init__(self, cause: str, status: int) -> None:
+        super().__init__(f"QEMU cannot start this machine: {with_advice(cause)}")
+        self.cause, self.status = cause, status
 
 
 def record(
@@ -57,13 +66,14 @@ def record(
     texts: Texts = _NO_TEXTS,
     keep: str | None = None,
     encrypt: bool = False,
+    takeover: Takeover | None = None,
 ) -> Ending:
     """Record until the guest or the user ends it. Call it from the main thread.
 
     An old file stays until the new recording holds a step. If that never happens, this raises
     NothingRecordedError or another error. With -daemonize, only a forked child returns.
     """
-    planned = plan(qemu_arguments, accel)
+    planned = takeover.plan if takeover else plan(qemu_arguments, accel)
     limits = {} if keep is None else keep_facts(keep)
     if limits and planned.accel == "kvm" and not follow:
         raise ArgumentError("--keep drops only what has been timed: leave out --no-follow")
@@ -71,8 +81,12 @@ def record(
         limits["waypoint_steps"], checkpoint_steps = checkpoint_steps, 0
     _check_output(output, planned, force)
     cache = cache_megabytes()
-    key = keyring.new_key(str(output)) if encrypt else None
-    daemon = Daemon() if planned.daemonizes else None
+    if takeover:
+        key, daemon = takeover.key, takeover.daemon
+    else:
+        key = keyring.new_key(str(output)) if encrypt else None
+        daemon = Daemon() if planned.daemonizes else None
+    inherited = takeover.descriptors if takeover else []
     control, theirs = socket.socketpair()
     command = [
         f"record-{planned.accel}",
@@ -92,14 +106,17 @@ def record(
                     stdin=subprocess.DEVNULL if daemon else stdin,
                     stdout=subprocess.PIPE if daemon else None,
                     stderr=subprocess.PIPE,
-                    pass_fds=[theirs.fileno(), *handover.descriptors],
+                    pass_fds=[theirs.fileno(), *handover.descriptors, *inherited],
+                    env=takeover.environment if takeover else None,
                 )
             )
         stack.enter_context(control)  # closing it ends the engine, which is then waited for
         assert engine.stderr
-        warnings = _await_machine(control, engine)
+        warnings = _await_machine(control, engine, takeover)
         signals = stack.enter_context(_ending_on_signals(control))
         lock = _create(output, qemu_arguments, planned.accel, limits, key)
+        if takeover:
+            takeover.on_start()
         for notice in [*planned.notices, *warnings]:
             notify(notice)
         if daemon:
@@ -107,7 +124,7 @@ def record(
         with suppress(BrokenPipeError):
             control.send(b"G")
         starts_timing = follow and planned.accel == "kvm"
-        for _ in _relay_messages(engine.stderr, control, timeout, notify):
+        for _ in _relay_messages(engine.stderr, control, timeout, notify, takeover):
             if starts_timing and _is_named(lock, output):
                 stack.enter_context(timing.beside_recorder(output))
                 starts_timing = False
@@ -201,7 +218,9 @@ def _lines(said: bytes) -> list[str]:
     return [line for line in lines if line and not line.startswith("terminating on signal")]
 
 
-def _await_machine(control: socket.socket, engine: subprocess.Popen[bytes]) -> list[str]:
+def _await_machine(
+    control: socket.socket, engine: subprocess.Popen[bytes], takeover: Takeover | None
+) -> list[str]:
     """Wait until QEMU has built the machine, and return its warnings."""
     assert engine.stderr
     said, messages = b"", engine.stderr.fileno()
@@ -211,15 +230,19 @@ def _await_machine(control: socket.socket, engine: subprocess.Popen[bytes]) -> l
             if not more:
                 break
             said += more
+            if takeover:
+                takeover.pass_on(more)
         if control.recv(1) == b"R":
-            return _lines(said)
+            return [] if takeover else _lines(said)
     except BaseException:
         engine.kill()
         raise
-    said += engine.stderr.read()
+    said += (more := engine.stderr.read())
+    if takeover:
+        takeover.pass_on(more)
     errors = [line for line in _lines(said) if not _WARNING.search(line)]
     cause = " ".join(errors) or f"it {exit_description(engine.wait())}"
-    raise ArgumentError(f"QEMU cannot start this machine: {with_advice(cause)}")
+    raise StartError(cause, engine.wait())
 
 
 def _relay_messages(
@@ -227,6 +250,7 @@ def _relay_messages(
     control: socket.socket,
     timeout: float | None,
     notify: Callable[[str], None],
+    takeover: Takeover | None,
 ) -> Iterator[None]:
     """Pass on what QEMU says until it exits, and tell it to when the time is up. Yields often."""
     deadline = math.inf if timeout is None else time.monotonic() + timeout
@@ -238,8 +262,11 @@ def _relay_messages(
         elif select.select([messages], [], [], min(left, _POLL_SECONDS))[0]:
             if not (said := os.read(messages.fileno(), 1 << 16)):
                 return
-            for line in _lines(said):
-                notify(line)
+            if takeover:
+                takeover.pass_on(said)
+            else:
+                for line in _lines(said):
+                    notify(line)
 
 
 @contextmanager
@@ -251,11 +278,11 @@ def _ending_on_signals(control: socket.socket) -> Iterator[list[str]]:
         names.append(signal.Signals(number).name)
         control.shutdown(socket.SHUT_WR)
 
-    before = [signal.signal(number, end) for number in _ENDING_SIGNALS]
+    before = [signal.signal(number, end) for number in ENDING_SIGNALS]
     try:
         yield names
     finally:
-        for number, handler in zip(_ENDING_SIGNALS, before, strict=True):
+        for number, handler in zip(ENDING_SIGNALS, before, strict=True):
             signal.signal(number, handler)
 
 

@@ -13,7 +13,7 @@ from .kernels import SOURCES
 _MARK = "<<<next>>>"
 
 
-def _answers(command, commands):
+def answers_of(command, commands):
     """Run the commands in batch mode, and return what each printed."""
     script = [word for line in commands for word in ("-ex", f"echo {_MARK}", "-ex", line)]
     done = subprocess.run(
@@ -34,7 +34,7 @@ def plain_gdb(run, *commands, at="start", symbols=True, target=None):
     """gdb with none of our scripts, on a pipe unless a target is given."""
     target = target or f"| {BACKWALK} serve {run.path} --stdio --at {at}"
     files = [run.kernel] if symbols else []
-    return _answers(
+    return answers_of(
         ["gdb", *files, "-ex", f"set remotetimeout {PATIENCE}", "-ex", f"target remote {target}"],
         commands,
     )
@@ -43,7 +43,7 @@ def plain_gdb(run, *commands, at="start", symbols=True, target=None):
 def backwalk_gdb(run, *commands, at="start", options=()):
     files = [run.kernel] if run.kernel else []
     times = ["--at", at] if at else []
-    return _answers([BACKWALK, "gdb", run.path, *files, *times, *options, "--"], commands)
+    return answers_of([BACKWALK, "gdb", run.path, *files, *times, *options, "--"], commands)
 
 
 def _relay(descriptor):

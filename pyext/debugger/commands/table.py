@@ -11,10 +11,12 @@ from ...errors import ArgumentError, CutOffWarning
 from ...listings import stale as stale_listings
 from ...machine import Cpu, Machine
 from ...process import ProcessReplay
+from ...recorder.run_control import RunControl
 from ...recording import Recording
 from ...symbols.table import Symbols
 from ...text.notation import printable
 from ...text.tables import table
+from ..live_threads import LiveThreads
 from ..loaded_files import UserFiles
 from ..threads import CpuThreads, ProcessThreads, Threads
 
@@ -48,6 +50,8 @@ class Session:
     known_offset: int | None = None
     # The one that is being debugged, unless the whole machine is.
     process: ProcessReplay | None = None
+    # Only where the debugger stands in front of QEMU's -s, and decides when the guest runs.
+    guest: RunControl | None = None
 
     def __post_init__(self) -> None:
         self.machine.outlive_engines()
@@ -58,6 +62,8 @@ class Session:
         self.threads = self.threads_in(self.machine)
 
     def threads_in(self, machine: Machine) -> Threads:
+        if self.guest and not self.process and machine is self.machine:
+            return LiveThreads(self.recording, machine, self.guest)
         if not self.process:
             return CpuThreads(self.recording, machine)
         process = self.process if machine is self.machine else self.process.on(machine)

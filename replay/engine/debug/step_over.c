@@ -146,7 +146,7 @@ static bool may_be_retry(void)
     return bw_env->eflags & RF_MASK && !bw_stops_breakpoint_holds(pc());
 }
 
-BwHit bw_step_over_forwards(uint64_t chosen)
+BwHit bw_step_over_forwards(uint64_t chosen, bool enters_exceptions)
 {
     uint64_t first_pc;
     unsigned retries = 0;
@@ -164,7 +164,7 @@ BwHit bw_step_over_forwards(uint64_t chosen)
         bool is_instruction = !own_step_is_next(), delivered;
 
         hit = bw_run_to_stop(start + 1);
-        delivered = bw_vcpu->last_delivery.time == start;
+        delivered = bw_vcpu->last_delivery.time == start && !(is_instruction && enters_exceptions);
         if (hit.kind != BW_STOP_LIMIT || (delivered && !run_to_return(chosen, &hit))) {
             if (hit.kind == BW_STOP_LIMIT) {
                 await_turn(chosen, &hit);

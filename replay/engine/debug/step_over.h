@@ -15,7 +15,11 @@
 
 #include "engine/debug/stops.h"
 
-BwHit bw_step_over_forwards(uint64_t chosen);
+/* Which handlers a step enters. The numbers are those of the protocol. */
+enum { BW_ENTERING_NOTHING, BW_ENTERING_EVERYTHING, BW_ENTERING_EXCEPTIONS };
+
+/* With `enters_exceptions`, it enters the handler of an instruction's own fault, trap or INT. */
+BwHit bw_step_over_forwards(uint64_t chosen, bool enters_exceptions);
 BwHit bw_step_over_backwards(uint64_t chosen);
 
 /* Goes to just before a CPU's next step or its previous one, whatever that is, other than a switch.

@@ -11,6 +11,7 @@
 #include "engine/record/devices/ending.h"
 #include "engine/record/devices/hotplug.h"
 #include "engine/record/devices/interrupts.h"
+#include "engine/record/devices/run_control.h"
 #include "engine/record/devices/schedule.h"
 #include "engine/record/file/connection.h"
 #include "engine/record/file/log.h"
@@ -78,11 +79,35 @@ static void unplug(BwVcpu *vcpu)
     bw_bus_end_outside();
 }
 
+static bool take_interrupt(int held_back)
+{
+    BwEvent interrupt;
+
+    if (!qatomic_read(&bw_cpu->interrupt_request) || !bw_accept_interrupt(&interrupt, held_back)) {
+        return false;
+    }
+    bw_log_add(&interrupt);
+    bw_deliver(&interrupt);
+    return true;
+}
+
+/* As in QEMU, devices' interrupts wait, unless the CPU has nothing else to do. */
+static void step_for_debugger(void)
+{
+    uint64_t start = bw_now();
+
+    if (!take_interrupt(bw_cpu->halted ? 0 : CPU_INTERRUPT_HARD) && !bw_cpu->halted) {
+        bw_run_one();
+    }
+    if (bw_now() > start) {
+        bw_run_control_pause();
+    }
+}
+
 /* Makes some steps on one CPU, or a switch. False if no CPU has anything to do. */
 static bool make_steps(void)
 {
     BwVcpu *before = bw_vcpu;
-    BwEvent interrupt;
 
     if (bw_hotplug_ejected() >= 0) {
         unplug(&bw_vcpus[bw_hotplug_ejected()]);
@@ -96,10 +121,9 @@ static bool make_steps(void)
     }
     if (bw_on_hardware) {
         bw_kvm_run();
-    } else if (qatomic_read(&bw_cpu->interrupt_request) && bw_accept_interrupt(&interrupt, 0)) {
-        bw_log_add(&interrupt);
-        bw_deliver(&interrupt);
-    } else if (!bw_cpu->halted && bw_now() < bw_log_limit()) {
+    } else if (bw_run_control_is_stepping()) {
+        step_for_debugger();
+    } else if (!take_interrupt(0) && !bw_cpu->halted && bw_now() < bw_log_limit()) {
         bw_schedule_run(bw_log_limit());
     }
     return true;
@@ -110,9 +134,11 @@ static void run_guest(void)
     int64_t last_ns = get_clock(), now_ns;
 
     RCU_READ_LOCK_GUARD();
+    bw_run_control_arm();
     for (;;) {
         bw_clear_attention();
-        if (qatomic_read(&bw_cpu->exit_request) || qemu_shutdown_requested_get() || !make_steps()) {
+        if (qatomic_read(&bw_cpu->exit_request) || qemu_shutdown_requested_get() ||
+            bw_run_control_is_pausing() || !make_steps()) {
             return;
         }
         /* Under KVM, only the time in the guest counts, which bw_kvm_run knows. */
@@ -133,7 +159,8 @@ static bool may_run(void)
             return false;
         }
     }
-    return !parked && !qemu_shutdown_requested_get() && bw_schedule_any_can_run();
+    return !parked && !qemu_shutdown_requested_get() && !bw_run_control_is_pausing() &&
+           bw_schedule_any_can_run();
 }
 
 void bw_recorder_thread(void)
@@ -211,6 +238,7 @@ static void start(void)
     bw_log_prepare(settings.checkpoint_steps, bw_on_hardware ? &kvm_hooks : NULL);
     bw_ending_start();
     bw_console_watch(settings.texts, settings.text_count);
+    bw_run_control_start();
     started = true;
 }
 
@@ -230,6 +258,7 @@ void bw_before_poll(void)
 {
     if (settings.path) {
         end_parking();
+        bw_run_control_answer();
         parked = false;
         unparked_ns = get_clock();
         if (may_run()) {

@@ -216,10 +216,12 @@ static void on_step_over(const BwStepOverRequest *request)
                        : bw_checked_up_to(request->stepped, BW_MOST_CPUS - 1);
 
     bw_stops_set(records, records_size, NULL, 0);
-    if (request->enters) {
+    if (request->enters == BW_ENTERING_EVERYTHING) {
         answer_stop(request->backwards ? bw_step_into_backwards(cpu) : bw_step_into_forwards(cpu));
+    } else if (request->backwards) {
+        answer_stop(bw_step_over_backwards(cpu));
     } else {
-        answer_stop(request->backwards ? bw_step_over_backwards(cpu) : bw_step_over_forwards(cpu));
+        answer_stop(bw_step_over_forwards(cpu, request->enters == BW_ENTERING_EXCEPTIONS));
     }
 }
 

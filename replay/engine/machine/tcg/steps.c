@@ -9,6 +9,8 @@
 #include "engine/machine/tcg/state.h"
 #include "engine/machine/tcg/steps.h"
 
+static bool defers_interrupts;
+
 void bw_switch_to(BwVcpu *vcpu)
 {
     bw_look_at(vcpu);
@@ -71,7 +73,7 @@ static bool interrupt_due(void)
 {
     int requests = qatomic_read(&bw_cpu->interrupt_request);
 
-    return requests && x86_cpu_pending_interrupt(bw_cpu, requests);
+    return requests && !defers_interrupts && x86_cpu_pending_interrupt(bw_cpu, requests);
 }
 
 static bool must_return(uint64_t limit)
@@ -108,6 +110,13 @@ static void run_blocks(uint64_t limit)
 void bw_run(uint64_t limit)
 {
     bw_run_about(UINT16_MAX, limit);
+}
+
+void bw_run_one(void)
+{
+    defers_interrupts = true;
+    bw_run(bw_now() + 1);
+    defers_interrupts = false;
 }
 
 void bw_run_about(uint16_t steps, uint64_t limit)

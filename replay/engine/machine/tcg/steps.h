@@ -14,6 +14,8 @@ void bw_switch_to(BwVcpu *vcpu);
 void bw_run(uint64_t limit);
 /* The same, but it also returns at the end of a block, within TCG_MAX_INSNS of `steps`. */
 void bw_run_about(uint16_t steps, uint64_t limit);
+/* Runs one instruction at most, even if an interrupt can be taken. */
+void bw_run_one(void);
 
 /* Delivers an interrupt, an NMI or a trap, as one step. */
 void bw_deliver(const BwEvent *event);

@@ -17,6 +17,7 @@ from .analysis.dataflow.hops import Hop, HopKind, Operand
 from .analysis.paging.mappings import Mapping
 from .analysis.paging.space import Difference, Region, Shift
 from .analysis.paging.working_set import UsedPage
+from .analysis.races.race import Benign, Race, RacingAccess
 from .analysis.tlb.verdicts import StaleUse
 from .analysis.verify import Verdict
 from .engine.protocol import Access, StaleVerdict, StopReason
@@ -66,6 +67,7 @@ __all__ = [
     "AllocationKind",
     "Allocator",
     "ArgumentError",
+    "Benign",
     "Call",
     "CallError",
     "ClusterError",
@@ -102,6 +104,8 @@ __all__ = [
     "Process",
     "ProcessReplay",
     "PteChange",
+    "Race",
+    "RacingAccess",
     "Recording",
     "Region",
     "Registers",

@@ -19,6 +19,7 @@ from .analysis.paging.mappings import Mapping
 from .analysis.paging.space import Difference, Region
 from .analysis.paging.working_set import UsedPage
 from .analysis.queries import Queries
+from .analysis.races.race import Race
 from .analysis.tlb.first_uses import MOST_USES
 from .analysis.tlb.verdicts import StaleUse
 from .analysis.verify import Verdict, verify
@@ -476,6 +477,19 @@ class Recording:
         [('write', 'dirty', 'own')]
         """
         return self._queries.stale_uses(jobs, most, in_flight)
+
+    def races(
+        self, start: int = 0, end: int | None = None, benign: bool = False, jobs: int | None = None
+    ) -> list[Race]:
+        """List the pairs of accesses by different CPUs that race, likeliest first.
+
+        A race need not be a bug. `benign` adds the pairs that are probably meant, such as those on
+        a lock's own word. This replays the recording wherever its CPUs take turns.
+
+        >>> [(race.variable, race.first.access, race.second.access) for race in rec.races()]
+        [('sensor.calibration', 'write', 'read')]
+        """
+        return self._queries.races(self.bookmarks, start, end, benign, jobs).races
 
     def trace(
         self,

@@ -1,7 +1,7 @@
 """The work behind `Recording`'s questions: check the arguments, have the index built, and ask."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -25,6 +25,7 @@ from .index.indexer import Indexer
 from .index.soundness import trusts_index
 from .paging import history, mappings, space, working_set
 from .paging.scope import ALWAYS, Scope
+from .races import search as race_search
 from .timeline import making
 from .tlb import stale
 from .tlb.verdicts import StaleUse
@@ -218,6 +219,12 @@ class Queries:
     def stale_uses(self, jobs: int | None, most: int, in_flight: bool) -> list[StaleUse]:
         uses = self.stale_search(jobs, most).uses
         return [use for use in uses if in_flight or use.verdict is not StaleVerdict.IN_FLIGHT]
+
+    def races(
+        self, marks: Mapping[str, int], start: int, end: int | None, benign: bool, jobs: int | None
+    ) -> race_search.RaceSearch:
+        span = self.span(start, end)
+        return race_search.find(self._store, self._kernel, self._replay, marks, span, benign, jobs)
 
     def trace(
         self,

@@ -24,6 +24,7 @@ from .lab import lab
 from .memory import diff, mappings, ps, space, working_set
 from .output import EXIT_INTERRUPTED, EXIT_REFUSED, quote, say
 from .pte import pte
+from .races import races
 from .record import record
 from .salvage import salvage
 from .shell import shell
@@ -50,7 +51,7 @@ class _Commands(click.Group):
     commands=[
         *(demo, record, info, verify, salvage, trim, events, index, serve, gdb, lldb, lab, doctor),
         *(pte, stale, ps, mappings, working_set, space, diff, timeline, drgn, shell, trace),
-        *(calls, console, core, install_module),
+        *(calls, races, console, core, install_module),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

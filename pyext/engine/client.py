@@ -24,6 +24,7 @@ from .messages import (
     FirstUses,
     MapRange,
     Outcome,
+    RacingPair,
     Roster,
     StepAccess,
     StepReport,
@@ -392,6 +393,14 @@ class Engine:
         reached, rows = reply.row(protocol.TRACE_PROGRESS)
         columns = [reply.take(rows * width) for width in _COLUMN_WIDTHS if with_columns]
         return TraceRows(reached, rows, columns)
+
+    # Races. See replay/engine/passes/races/.
+
+    def races(self, since: int, span: range, stalls: Sequence[int]) -> list[RacingPair]:
+        """The pairs whose first access is at `since` or later, and whose second is in the span."""
+        records = _pack_numbers(sorted(stalls))
+        reply = self._ask(Request.RACES, since, span.start, span.stop, records=records)
+        return list(map(RacingPair.of_row, protocol.RACE_ROW.iter_unpack(reply)))
 
     # Data flow. See replay/engine/passes/flow/.
 

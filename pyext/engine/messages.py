@@ -8,7 +8,7 @@ from ..x86.entries import PteChange, Writer
 from ..x86.tlb import Loss
 from . import protocol
 from .conditions import Condition
-from .protocol import Access, Actor, CallEnd, StaleVerdict, StopReason
+from .protocol import Access, AccessTrait, Actor, CallEnd, PairTrait, StaleVerdict, StopReason
 
 
 class TriggerSpec(NamedTuple):
@@ -262,3 +262,36 @@ class CutCheckpoint(NamedTuple):
     # The number, the hash and the data of each page that may differ from the checkpoint before.
     # A page of zeros has no data.
     pages: list[tuple[int, bytes, bytes]]
+
+
+class Racer(NamedTuple):
+    """One access of a racing pair."""
+
+    time: int
+    rip: int
+    paddr: int
+    size: int
+    cpu: int
+    traits: frozenset[AccessTrait]
+
+
+class RacingPair(NamedTuple):
+    """It stands for `times_seen` pairs with the same instructions and traits."""
+
+    first: Racer
+    second: Racer
+    vaddr: int
+    times_seen: int
+    stall: int | None
+    steps_from_stall: int
+    traits: frozenset[PairTrait]
+
+    @classmethod
+    def of_row(cls, row: tuple[int, ...]) -> "RacingPair":
+        first, second = (
+            Racer(time, rip, paddr, size, cpu, protocol.members_in(AccessTrait, traits))
+            for time, rip, paddr, size, cpu, traits in (row[:6], row[6:12])
+        )
+        vaddr, count, stall, steps, traits = row[12:]
+        near = None if stall == protocol.NEVER else stall
+        return cls(first, second, vaddr, count, near, steps, protocol.members_in(PairTrait, traits))

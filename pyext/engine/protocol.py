@@ -103,6 +103,8 @@ class Request(Enum):
     TRACE_CANDIDATES = "start until"  # then a FILTER, its roots and its ranges
     TRACE = "at until enough_rows with_columns"  # then the same
 
+    RACES = "at start until"  # then the times of the stalls
+
     REGISTER_WRITER = "end number bit"  # then rows of ENCODING
     REPORT_STEPS = "at count"
 
@@ -190,6 +192,14 @@ FILTER = Row("BwFilter", "accesses actors cpus physical root_count range_count")
 BYTE_RANGE = Row("BwByteRange", "first last")
 TRACE_PROGRESS = Row("BwTraceProgress", "time rows")
 TRACE_ROW = Row("BwTraceRow", "time rip cr3 vaddr paddr value size:B access:B actor:B cpu:B")
+
+# Races.
+_RACER = "time rip paddr size:H cpu:H traits:I"
+RACE_ROW = Row(
+    "BwRaceRow",
+    f"{_within('first', _RACER)} {_within('second', _RACER)} "
+    "vaddr count stall steps_from_stall:I traits:I",
+)
 
 # Data flow.
 ENCODING = Row("BwEncoding", "code:15s size:B code_bits:B")
@@ -323,6 +333,24 @@ class ClueKind(IntEnum):
     LEAF_CHANGED = 2
 
 
+class AccessTrait(Enum):
+    """See passes/races/shadow.h."""
+
+    READS = 0
+    WRITES = 1
+    LOCKED = 2
+    UPDATES = 3
+    CHANGES = 4
+    SPINS = 5
+
+
+class PairTrait(Enum):
+    """See passes/races/pairs.h."""
+
+    INTERLEAVED = 0
+    ON_ATOMIC = 1
+
+
 class Source(IntEnum):
     """Where a reading takes its bytes from. See passes/calls/readings.h."""
 
@@ -374,6 +402,8 @@ ENUMS: dict[type[Enum], tuple[str, int]] = {
     StaleVerdict: ("BW_", 0),
     Novelty: ("BW_", 0),
     ClueKind: ("BW_CLUE_", 0),
+    AccessTrait: ("BW_IT_", 0),
+    PairTrait: ("BW_PAIR_", 0),
     Source: ("BW_FROM_", 0),
     OtherRegister: ("BW_REGISTER_", 16),
     HookTrait: ("BW_HOOK_", 0),
@@ -398,6 +428,10 @@ def members(enum: type[Member]) -> dict[int, Member]:
 def number_of(member: Enum) -> int:
     enum = type(member)
     return _OUT_OF_TURN.get(member, list(enum).index(member) + ENUMS[enum][1])
+
+
+def members_in(enum: type[Member], mask: int) -> frozenset[Member]:
+    return frozenset(member for number, member in members(enum).items() if mask >> number & 1)
 
 
 def mask_of(chosen: Iterable[Enum]) -> int:

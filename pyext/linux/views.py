@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Protocol
 
 from ..events import Event
+from ..symbols.loaded import Location
 from ..symbols.table import Symbols
 from ..symbols.views import Replay
 from ..triggers import Stop, Trigger
@@ -39,5 +40,7 @@ class KernelReplay(Movable, Protocol):
 
     @property
     def program(self) -> "drgn.Program": ...
+
+    def backtrace(self) -> list[Location]: ...
 
     def stack_trace(self) -> "drgn.StackTrace": ...

@@ -27,6 +27,7 @@ LAYERS = (
     "record/kvm debug passes",
     "record passes/index passes/stale passes/trace passes/timing passes/cuts passes/events"
     " passes/flow passes/calls",
+    "passes/races",
     "server",
     "hooks.h",
     "main.c",

@@ -21,6 +21,8 @@
 #include "engine/passes/index/origins.h"
 #include "engine/passes/index/survey.h"
 #include "engine/passes/index/touches.h"
+#include "engine/passes/races/pairs.h"
+#include "engine/passes/races/races.h"
 #include "engine/passes/stale/blame.h"
 #include "engine/passes/stale/first_uses.h"
 #include "engine/passes/stale/listing.h"
@@ -332,6 +334,11 @@ static void on_trace(const BwTraceRequest *request)
 
     bw_filter_set(records, records_size);
     bw_trace(until, MAX(enough, 1), request->with_columns, reply);
+}
+
+static void on_races(const BwRacesRequest *request)
+{
+    bw_find_races(request->start, bw_checked_time(request->until), RECORDS(uint64_t), reply);
 }
 
 static void on_register_writer(const BwRegisterWriterRequest *request)

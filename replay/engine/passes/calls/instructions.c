@@ -1,9 +1,9 @@
 #include "engine/qemu.h"
 
 #include "engine/machine/clock.h"
-#include "engine/machine/memory/ram.h"
 #include "engine/passes/calls/instructions.h"
 #include "engine/passes/calls/peeking.h"
+#include "engine/passes/code_bytes.h"
 
 /* A loop to the start closes within so many bytes. */
 #define LONGEST_LOOP 4096
@@ -16,21 +16,6 @@ unsigned bw_page_offset_of(TCGOp *start)
 uint64_t bw_pc_in_block(unsigned page_offset)
 {
     return BW_PAGE_OF(bw_linear(bw_env->eip)) | page_offset;
-}
-
-/* The offset counts from the block's first page. Code in MMIO reads as 0, which is no transfer. */
-static uint8_t code_byte(const TranslationBlock *block, unsigned offset)
-{
-    tb_page_addr_t page = offset < BW_PAGE_SIZE ? tb_page_addr0(block) : tb_page_addr1(block);
-
-    return page == (tb_page_addr_t)-1 ? 0 : *bw_ram_host(BW_PAGE_OF(page) + BW_IN_PAGE(offset));
-}
-
-static bool is_prefix(uint8_t byte, bool has_rex)
-{
-    static const uint8_t legacy[] = {0x26, 0x2e, 0x36, 0x3e, 0x64, 0x65, 0x66, 0x67, 0xf2, 0xf3};
-
-    return memchr(legacy, byte, sizeof(legacy)) || (has_rex && byte >> 4 == 4);
 }
 
 static BwTransferKind kind_of(uint8_t opcode, uint8_t next)
@@ -76,18 +61,19 @@ BwLastInstruction bw_last_instruction(const TranslationBlock *block)
     at = last.page_offset = bw_page_offset_of(last.start);
     end = bw_page_offset_of(first) + block->size;
     last.size = end - at;
-    while (at < end && is_prefix(code_byte(block, at), block->flags & HF_CS64_MASK)) {
+    while (at < end && bw_is_plain_prefix(bw_block_byte(block, at), block->flags & HF_CS64_MASK)) {
         at++;
     }
     if (at < end) {
-        last.kind = kind_of(code_byte(block, at), at + 1 < end ? code_byte(block, at + 1) : 0);
+        last.kind =
+            kind_of(bw_block_byte(block, at), at + 1 < end ? bw_block_byte(block, at + 1) : 0);
     }
     return last;
 }
 
 static bool starts_with_rep(const uint8_t *code)
 {
-    uint8_t opcode = code[1 + is_prefix(code[1], true)];
+    uint8_t opcode = code[1 + bw_is_plain_prefix(code[1], true)];
 
     return (code[0] | 1) == 0xf3 && (opcode >> 4 == 0xa || opcode >> 2 == 0x6c >> 2);
 }

@@ -74,10 +74,12 @@ static NOINLINE void add_with_care(BwTraceRow row)
 static inline BwTraceRow cpu_row(BwPosition here, uint64_t vaddr, uint64_t paddr, uint64_t value,
                                  unsigned size, BwAccess access)
 {
-    return (BwTraceRow){here.time,      here.rip, bw_env->cr[3],
-                        vaddr,          paddr,    value & UINT64_MAX >> (64 - 8 * size),
-                        size,           access,   BW_ACTOR_CPU,
-                        bw_vcpu->number};
+    return (BwTraceRow){here.time,     here.rip,
+                        bw_env->cr[3], vaddr,
+                        paddr,         value & UINT64_MAX >> (64 - 8 * size),
+                        size,          access,
+                        BW_ACTOR_CPU,  bw_vcpu->number,
+                        false};
 }
 
 static inline void add(BwTraceRow row)
@@ -109,8 +111,11 @@ static inline uint64_t as_guest_sees(unsigned mmu_idx, uint64_t vaddr)
 static inline BwTraceRow data_row(BwPosition here, uint64_t vaddr, uint64_t value, unsigned size,
                                   BwSite site)
 {
-    return cpu_row(here, as_guest_sees(site.mmu_idx, vaddr), soft_tlb_target(site.mmu_idx, vaddr),
-                   value, size, site.access);
+    BwTraceRow row = cpu_row(here, as_guest_sees(site.mmu_idx, vaddr),
+                             soft_tlb_target(site.mmu_idx, vaddr), value, size, site.access);
+
+    row.locked = site.locked;
+    return row;
 }
 
 static NOINLINE void add_data(BwPosition here, uint64_t vaddr, uint64_t value, BwSite site)
@@ -236,9 +241,9 @@ static void before_write(const BwEvent *event, uint64_t paddr, const uint8_t *by
                                             : BW_ACTOR_PATCH;
 
     for (size_t done = 0; bw_filter.actors >> actor & 1 && done < size; done += 8) {
-        BwTraceRow row = {
-            event->time, event->rip,          bw_env->cr[3],   0,     paddr + done,
-            0,           MIN(size - done, 8), BW_ACCESS_WRITE, actor, bw_vcpu->number};
+        BwTraceRow row = {event->time, event->rip,          bw_env->cr[3],   0,     paddr + done,
+                          0,           MIN(size - done, 8), BW_ACCESS_WRITE, actor, bw_vcpu->number,
+                          false};
 
         memcpy(&row.value, bytes + done, row.size);
         add_with_care(row);
@@ -256,24 +261,31 @@ static void stop_tracing(void *opaque G_GNUC_UNUSED)
     plain_until = 0;
 }
 
-const BwTraceRow *bw_gather_accesses(const BwProbes *probes, uint64_t until, size_t rows_enough,
-                                     size_t *found)
+void bw_observe_accesses(BwObserver observer, uint64_t until, size_t rows_enough)
 {
-    const BwObserver observer = {
-        .is_done = has_enough,
-        .before_write = before_write,
-        .probes = probes,
-        .helper_access = helper_access,
-    };
     BwByteRange hull = bw_filter_hull();
     BW_DEFER(stop_tracing, NULL);
 
+    observer.before_write = before_write;
+    observer.helper_access = helper_access;
     hull_first = hull.first;
     hull_span = hull.last - hull.first;
     enough = rows_enough;
     count = plain_until = repeated = repeated_end = 0;
     is_tracing = true;
     bw_player_observe(&observer, until);
+}
+
+const BwTraceRow *bw_take_accesses(size_t *found)
+{
     *found = count;
+    count = repeated = repeated_end = 0;
     return rows;
+}
+
+const BwTraceRow *bw_gather_accesses(const BwProbes *probes, uint64_t until, size_t rows_enough,
+                                     size_t *found)
+{
+    bw_observe_accesses((BwObserver){.is_done = has_enough, .probes = probes}, until, rows_enough);
+    return bw_take_accesses(found);
 }

@@ -6,6 +6,7 @@
 #include "tcg/tcg-temp-internal.h"
 
 #include "engine/machine/tcg/blocks.h"
+#include "engine/passes/code_bytes.h"
 #include "engine/passes/trace/accesses.h"
 #include "engine/passes/trace/probes.h"
 
@@ -100,6 +101,19 @@ static uint64_t page_offset_of(TCGOp *instruction)
     return BW_IN_PAGE(tcg_get_insn_start_param(instruction, 0));
 }
 
+/* Whether the instruction has a LOCK prefix, or is an XCHG. */
+static bool is_locked(const TranslationBlock *block, BwSite site)
+{
+    for (unsigned i = 0; i < site.size; i++) {
+        uint8_t byte = bw_block_byte(block, site.page_offset + i);
+
+        if (!bw_is_plain_prefix(byte, block->flags & HF_CS64_MASK)) {
+            return byte == 0xf0 || byte == 0x86 || byte == 0x87;
+        }
+    }
+    return false;
+}
+
 /* `block_end` is the page offset after the block's last byte. */
 static BwSite site_of(TCGOp *instruction, unsigned instructions_left, uint64_t block_end)
 {
@@ -131,6 +145,7 @@ static void add_probes(TranslationBlock *block)
         case INDEX_op_insn_start:
             block_end = block_end ?: page_offset_of(op) + block->size;
             site = site_of(op, site.instructions_left - 1, block_end);
+            site.locked = is_locked(block, site);
             if (tb_cflags(block) & CF_NOIRQ) {
                 tcg_ctx->emit_before_op = next;
                 tcg_gen_call0(restart_probe.func, &restart_probe, NULL);

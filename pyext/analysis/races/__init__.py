@@ -1,0 +1,1 @@
+"""Finds the accesses of different CPUs that race. See replay/engine/passes/races/."""

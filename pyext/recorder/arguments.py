@@ -119,17 +119,19 @@ def plan(arguments: Sequence[str], accel: str | None = None, needs_guest: bool =
         elif option.name not in ("cpu", "daemonize"):
             words += displays.adapted(option).words()
     # SMM, the vAPIC ROM, the VMware port and nested virtualization all change the CPU from behind.
-    cpu = last.get("cpu", Option("cpu", "qemu32" if program.endswith("i386") else "qemu64"))
+    board = refusals.board(options)
+    model = "486" if board == "isapc" else "qemu32" if program.endswith("i386") else "qemu64"
+    cpu = last.get("cpu", Option("cpu", model))
     words += [
         "-cpu",
         _HOST_MODEL.sub("max", ",".join([*cpu.without(r"[+-]?svm(=.*)?"), "svm=off"])),
     ]
     words += ["-global", "apic-common.vapic=off", "-machine", "smm=off"]
-    if refusals.board(options) != "microvm":
-        words += ["-machine", "vmport=off"]
+    words += ["-machine", "vmport=off"] * (board != "microvm")
     # A kick then reaches its device in the guest's own exit, which is the cheapest to place.
     for device in ("blk", "net", "9p", "rng", "scsi", "serial"):
         words += ["-global", f"virtio-{device}-pci.ioeventfd=off"]
+    words += ["-global", "virtio-mmio.ioeventfd=off"] * (board == "microvm")
     words += ["-L", str(FIRMWARE)]
     notices = [*displays.notices(options), *_notices(last), *tuning.notices(options)]
     if accel == "tcg" and any("kvm" in _accelerators(option)[:1] for option in options):

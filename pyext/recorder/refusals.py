@@ -10,25 +10,52 @@ from .options import Option
 
 _OTHER_SCSI = "the SCSI controller is virtio-scsi-pci; use that, with -device scsi-hd"
 _OTHER_CARD = "use the network card e1000, e1000e, rtl8139, ne2k_pci or virtio-net-pci"
+_OTHER_SOUND = "use the sound card intel-hda, AC97, ES1370 or sb16"
+_UNSEEN = "it would write the guest's memory unseen; leave it out"
+_NO_TPM = "there is no TPM; leave it out"
+_NO_SUCH_DRIVE = "a PC has no such drive; use -drive file=IMAGE,if=virtio"
+_DRIVES = {"scsi": _OTHER_SCSI, "sd": _NO_SUCH_DRIVE, "mtd": _NO_SUCH_DRIVE, "xen": _NO_SUCH_DRIVE}
+_STAYS_ITSELF = "QEMU could not write the recording; leave it out, and start Backwalk as that user"
 _NOT_QEMUS = "it is Backwalk's; put it before the --"
 _OPTIONS = {
     "s|gdb": "leave it out and use `backwalk gdb` afterwards, or give this line to `backwalk-qemu`",
     "incoming|loadvm|preconfig": "the guest must boot; leave it out, and see --from-console",
-    "h|help|version": "it starts no guest; leave it out",
+    "h|help|version|dump-vmstate": "it starts no guest; leave it out",
     "o|timeout|force|keep|no-follow|pass|fail|(from|until)-console": _NOT_QEMUS,
     "readconfig": "a file's options cannot be checked; give them on the command line",
     "plugin": "TCG plugins cannot be recorded; leave it out",
     "spice": displays.OTHER_DISPLAY,
-    "mtdblock|sd": "a PC has no such drive; use -drive file=IMAGE,if=virtio",
+    "mtdblock|sd": _NO_SUCH_DRIVE,
+    "tpmdev": _NO_TPM,
+    "chroot|runas": _STAYS_ITSELF,
+    "xen-.*": "the guest cannot run under Xen; leave it out",
+    "iscsi": "disks are local files; copy this one with `qemu-img convert`",
 }
 _DEVICES = {
-    r"lsi.*|megasas.*": _OTHER_SCSI,
-    r"pcnet|i8255.*|vmxnet3|igb|tulip": _OTHER_CARD,
-    r"qxl.*|virtio-(gpu|vga).*|vmware-svga|ramfb": "use -vga std",
+    r"lsi.*|megasas.*|am53c974|dc390|mptsas.*|pvscsi": _OTHER_SCSI,
+    r"pcnet|i8255.*|i8256.*|i82801|vmxnet3|igb|tulip|usb-net": _OTHER_CARD,
+    r"qxl.*|virtio-(gpu|vga).*|vmware-svga|ati-vga|ramfb": "use -vga std, or -device bochs-display",
+    r"adlib|gus|cs4231a|usb-audio|virtio-sound.*": _OTHER_SOUND,
+    r"pci-ohci": "use the USB controller qemu-xhci, usb-ehci or piix3-usb-uhci",
+    r"usb-(uas|bot|mtp)": "use -device usb-storage",
+    r"usb-(host|redir)": "the host's USB devices cannot be used; give usb-storage an image",
+    r"virtio-(keyboard|mouse|tablet|multitouch).*|vmmouse|usb-wacom.*": "use usb-kbd or usb-tablet",
+    r"pci-serial.*|usb-serial": "use -serial, or -device virtio-serial with a virtserialport",
+    r"pvpanic-pci": "use -device pvpanic",
+    r"ioh3420|x3130-upstream|xio3130-downstream": "use -device pcie-root-port",
+    r"pcie-pci-bridge|i82801b11-bridge|pxb.*": "use -device pci-bridge",
+    r"ide-drive": "use -device ide-hd or ide-cd",
+    r"nvdimm|virtio-(mem|pmem).*|hv-balloon|cxl-.*": "give the memory with -m, or as a pc-dimm",
+    r"(intel|amd|virtio)-iommu.*": "there is no IOMMU; leave it out",
+    r"tpm-.*": _NO_TPM,
     r"vhost-user-fs.*": "another process would write the guest's memory; share with -virtfs",
-    r"vfio-.*|vhost-.*|ivshmem.*": "it would write the guest's memory unseen; leave it out",
+    r"vhost-(user-)?vsock.*": "the host would write the guest's memory; use a virtserialport",
+    r"vhost-(user-)?(scsi|blk).*": "another process would write the guest's memory; use virtio-blk",
+    r"vfio-.*|vhost-.*|ivshmem.*": _UNSEEN,
+    r"acpi-erst": _UNSEEN,
 }
-_CARDS = r"e1000(e|-.*)?|virtio(-net-(pci.*|device))?|rtl8139|ne2k_(pci|isa)"
+_SOUND_CARDS = ("hda", "ac97", "es1370", "sb16", "pcspk")
+_CARDS = r"e1000(e|-.*)?|virtio(-net(-pci.*|-device)?)?|rtl8139|ne2k_(pci|isa)"
 _TOPOLOGY = ("drawers", "books", "sockets", "dies", "clusters", "modules", "cores", "threads")
 
 
@@ -91,11 +118,17 @@ def _objection(option: Option) -> str | None:
         case "device":
             return _about_device(option.settings("driver"))
         case "drive":
-            return {"scsi": _OTHER_SCSI}.get(option.settings("").get("if", ""))
+            return _DRIVES.get(option.settings("").get("if", ""))
         case "display":
             return displays.objection(option)
         case "vga" if kind not in ("std", "cirrus", "none"):
-            return "use -vga std, or -vga none"
+            return "use -vga std, -vga cirrus or -vga none"
+        case "audio" if option.settings("driver").get("model", "hda") not in _SOUND_CARDS:
+            return "use model=hda, ac97, es1370 or sb16"
+        case "soundhw" if not set(option.items()) <= set(_SOUND_CARDS):
+            return "use -soundhw hda, ac97, es1370 or sb16"
+        case "run-with" if {"chroot", "user"} & option.settings("").keys():
+            return _STAYS_ITSELF
         case "icount" if "rr" in option.settings("shift"):
             return "Backwalk records in place of QEMU's own record and replay; leave it out"
     return _advice(_OPTIONS, option.name)

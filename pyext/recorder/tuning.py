@@ -7,14 +7,14 @@ from .options import Option
 _DROPPED = frozenset(
     "alt-grab async-teardown ctrl-grab enable-sync-profile icount jitdump mem-prealloc no-frame "
     "no-kvm-irqchip no-quit nodefconfig only-migratable overcommit perfmap realtime show-cursor "
-    "singlestep tb-size".split()
+    "run-with singlestep tb-size".split()
 )
-# Devices must run in the main thread, and the engine has only the plain way to read a file.
 _THREADS = r"(iothread(-vq-mapping(\..*)?)?|ioeventfd)=.*"
 _HOST_IO = r"(.*\.)?aio(-max-batch)?=.*"
 _VHOST = r"vhost(fds?|force)?(=.*)?"
 _DROPPED_SETTINGS = {
     "device": _THREADS,
+    "object": r"(host-nodes|policy|node-affinity)=.*",
     "drive": _HOST_IO,
     "blockdev": _HOST_IO,
     "net": _VHOST,
@@ -41,13 +41,23 @@ def _muted(option: Option) -> Iterator[Option]:
         yield Option(option.name, ",".join(["none", *kept]))
 
 
+def _needs_its_thread(option: Option) -> bool:
+    """QEMU insists on one for the balloon's hints. The engine runs those in the main thread."""
+    return option.name == "device" and "free-page-hint" in option.settings("driver")
+
+
+def _is_dropped(option: Option) -> bool:
+    tunes_kvm = option.name == "global" and "kvm-pit" in (option.value or "")
+    return tunes_kvm or option.name in _DROPPED
+
+
 def without_tuning(options: list[Option]) -> Iterator[Option]:
     for option in options:
         if _is_played(option):
             yield from _muted(option)
-        elif option.name in _DROPPED_SETTINGS:
+        elif option.name in _DROPPED_SETTINGS and not _needs_its_thread(option):
             yield option.dropping(_DROPPED_SETTINGS[option.name])
-        elif option.name not in _DROPPED:
+        elif not _is_dropped(option):
             yield option
 
 

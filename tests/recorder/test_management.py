@@ -39,7 +39,7 @@ def recorder(path, *machine):
 
 def test_a_paused_guest_starts_at_cont_and_pauses_again(dozer, path, tmp_path):
     machine = [*small_machine(dozer), "-S", *served_at(tmp_path / "qmp")]
-    with recorder(path, *machine) as process, Qmp(tmp_path / "qmp") as qmp:
+    with recorder(path, *machine) as process, Qmp(tmp_path / "qmp", process) as qmp:
         assert qmp("query-status")["status"] == "prelaunch"
         assert "EIP=0000fff0" in qmp.human("info registers")
         qmp("cont")

@@ -37,10 +37,10 @@ class Devices:
         self.disks += 1
         return image
 
-    def card(self, device, driver):
+    def card(self, device, driver, settings=",romfile="):
         echo = "guestfwd=tcp:10.0.2.100:7-cmd:cat"
-        self.arguments += ["-netdev", f"user,id={driver},restrict=on,tftp={self.folder},{echo}"]
-        self.arguments += ["-device", f"{device},netdev={driver},romfile="]
+        self.arguments += ["-netdev", f"user,id=net-{driver},restrict=on,tftp={self.folder},{echo}"]
+        self.arguments += ["-device", f"{device},netdev=net-{driver}{settings}"]
         self._expect(self.data, f"fetched_{driver}", f"echoed_{driver}")
 
     def share(self):
@@ -55,6 +55,6 @@ class Devices:
         self.arguments += ["-device", "virtio-rng-pci,rng=dice"]
 
     def check_reports(self, console):
-        reports = dict(re.findall(r"(\w+)=(\w+)\r", console))
+        reports = dict(re.findall(r"([\w-]+)=(\w+)\r", console))
         assert {name: reports.get(name) for name in self.expected} == self.expected, console
         return reports

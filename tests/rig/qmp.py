@@ -7,9 +7,10 @@ from .command import PATIENCE, wait_until
 
 
 class Qmp:
-    def __init__(self, path):
-        self._socket, self._events = socket.socket(socket.AF_UNIX), []
-        wait_until(lambda: self._socket.connect_ex(str(path)) == 0)
+    def __init__(self, path, process):
+        self._socket, self._process, self._events = socket.socket(socket.AF_UNIX), process, []
+        wait_until(lambda: process.poll() is not None or self._socket.connect_ex(str(path)) == 0)
+        assert process.poll() is None, process.stderr.read()
         self._socket.settimeout(PATIENCE)
         self._lines = self._socket.makefile()
         assert "QMP" in self._receive()
@@ -23,7 +24,9 @@ class Qmp:
         self._socket.close()
 
     def _receive(self):
-        return json.loads(self._lines.readline())
+        line = self._lines.readline()
+        assert line, self._process.stderr.read()
+        return json.loads(line)
 
     def reply_to(self, command, arguments=None):
         self._socket.sendall(

@@ -1,7 +1,5 @@
 #include "engine/qemu.h"
 
-#include "migration/blocker.h"
-
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/mmu/tlb.h"
 #include "engine/machine/tcg/steps.h"
@@ -11,6 +9,7 @@
 #include "engine/record/devices/ending.h"
 #include "engine/record/devices/hotplug.h"
 #include "engine/record/devices/interrupts.h"
+#include "engine/record/devices/monitor.h"
 #include "engine/record/devices/run_control.h"
 #include "engine/record/devices/schedule.h"
 #include "engine/record/file/connection.h"
@@ -212,7 +211,6 @@ static void adopt_cpus_for_kvm(void)
 static void start(void)
 {
     static const BwCheckpointHooks kvm_hooks = {bw_slots_scan_ahead, bw_kvm_before_checkpoint};
-    static Error *no_snapshots;
     GBytes *model;
     char answer;
 
@@ -225,8 +223,7 @@ static void start(void)
     if (RETRY_ON_EINTR(read(settings.control_fd, &answer, 1)) != 1) {
         exit(EXIT_FAILURE);
     }
-    error_setg(&no_snapshots, "the machine is being recorded");
-    migrate_add_blocker(&no_snapshots, &error_fatal);
+    bw_monitor_start();
     qemu_set_fd_handler(settings.control_fd, on_control_closed, NULL, NULL);
     heartbeat = timer_new_ms(QEMU_CLOCK_REALTIME, on_heartbeat, NULL);
     on_heartbeat(NULL);

@@ -63,6 +63,13 @@ if [ "${keyboard:-}" ]; then
     echo "typed=$typed"
     echo "on_screen=$(grep -c "$typed" /dev/vcs1)"
 fi
+# The test types commands, and waits for the end of each.
+if [ "${driven:-}" ]; then
+    stty -echo
+    while echo "your turn" && read -r command; do
+        eval "$command" </dev/null
+    done
+fi
 # The mark of a first boot stays on a disk.
 if [ "${twice:-}" ] && ! grep -q "booted once" "$twice"; then
     echo "booted once" | dd of="$twice" bs=256k seek=2 conv=fsync 2>/dev/null

@@ -84,6 +84,19 @@ static BwMapKind kind_of(const MemoryRegionSection *section)
     return (bw_on_hardware ? section->mr->readonly : section->readonly) ? BW_ROM : BW_RAM;
 }
 
+bool bw_bus_keeps_memory_of(const Object *owner)
+{
+    RAMBlock *block;
+
+    RCU_READ_LOCK_GUARD();
+    RAMBLOCK_FOREACH (block) {
+        if (block->mr->owner == owner && g_hash_table_contains(recorded_ram, block->mr)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* False for what is not whole pages of recorded RAM. */
 static bool range_of(const MemoryRegionSection *section, BwMapRange *range)
 {

@@ -17,3 +17,5 @@ void bw_bus_end_outside(void);
 
 /* How often that has changed the running CPU. */
 unsigned bw_bus_resets(void);
+/* Whether this device has RAM or ROM in the recording, which keeps it from being freed. */
+bool bw_bus_keeps_memory_of(const Object *owner);

@@ -3,7 +3,9 @@
 #include "system/reset.h"
 #include "system/runstate-action.h"
 
+#include "engine/machine/vcpu.h"
 #include "engine/record/devices/ending.h"
+#include "engine/record/devices/ending_hooks.h"
 
 static ShutdownCause cause;
 static bool requested, in_triple_fault;
@@ -33,6 +35,15 @@ void bw_ending_request(void)
         requested = true;
         qemu_system_shutdown_request(SHUTDOWN_CAUSE_HOST_QMP_QUIT);
     }
+}
+
+bool bw_on_watchdog_poweroff(void)
+{
+    if (bw_active) {
+        shutdown_action = SHUTDOWN_ACTION_POWEROFF;
+        qemu_system_shutdown_request(SHUTDOWN_CAUSE_GUEST_SHUTDOWN);
+    }
+    return bw_active;
 }
 
 void bw_ending_note_triple_fault(void)

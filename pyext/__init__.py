@@ -18,6 +18,8 @@ from .analysis.paging.mappings import Mapping
 from .analysis.paging.space import Difference, Region, Shift
 from .analysis.paging.working_set import UsedPage
 from .analysis.races.race import Benign, Race, RacingAccess
+from .analysis.screen.picture import Screen
+from .analysis.screen.search import Appearance
 from .analysis.tlb.verdicts import StaleUse
 from .analysis.verify import Verdict
 from .engine.protocol import Access, StaleVerdict, StopReason
@@ -66,6 +68,7 @@ __all__ = [
     "Allocation",
     "AllocationKind",
     "Allocator",
+    "Appearance",
     "ArgumentError",
     "Benign",
     "Call",
@@ -110,6 +113,7 @@ __all__ = [
     "Region",
     "Registers",
     "ReplayError",
+    "Screen",
     "Shift",
     "SourceLine",
     "StaleUse",

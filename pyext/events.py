@@ -35,6 +35,7 @@ class EventKind(StrEnum):
     SWITCH = "switch"
     FILL = "fill"
     RESULT = "result"
+    SCREEN = "screen"
 
 
 WITH_VECTOR = {EventKind.EXCEPTION, EventKind.INTERRUPT, EventKind.NMI, EventKind.TRAP}

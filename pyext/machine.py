@@ -16,6 +16,7 @@ from .analysis.dataflow.following import Follower
 from .analysis.dataflow.hops import Hop, Operand
 from .analysis.dataflow.starts import Start, start_at
 from .analysis.function_queries import FunctionQueries
+from .analysis.screen.picture import Screen, check_has_screen, screen_at
 from .engine.client import Engine
 from .engine.protocol import Entering, StopReason
 from .events import Event
@@ -467,7 +468,7 @@ class Machine:
         return self._cursor.read(vaddr, size)
 
     def read_phys(self, address: int, size: int) -> bytes:
-        """Read physical memory. A replay has no devices, so MMIO raises `AddressError`."""
+        """Read physical memory, or video memory. Any other device's raises `AddressError`."""
         return self._cursor.read_phys(address, size)
 
     def walk(self, vaddr: int) -> list[PageTableEntry]:
@@ -555,6 +556,15 @@ class Machine:
         """
         store, symbols = self._cursor.store, self._kernel.symbols()
         return write_core(self, self._engine, store, symbols, Path(path), force, progress_bar)
+
+    def screen(self) -> Screen:
+        """Return what the guest's screen shows now, or raise `ArgumentError` if it has none.
+
+        >>> machine.screen().text.splitlines()[0]
+        'Booting from Hard Disk...'
+        """
+        check_has_screen(self._cursor.store)
+        return screen_at(self._engine, self.time)
 
     def digest(self) -> bytes:
         """Hash the registers, all RAM and the TLB. A time has one hash, however you reach it."""

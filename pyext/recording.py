@@ -20,6 +20,8 @@ from .analysis.paging.space import Difference, Region
 from .analysis.paging.working_set import UsedPage
 from .analysis.queries import Queries
 from .analysis.races.race import Race
+from .analysis.screen import picture
+from .analysis.screen.search import Appearance, appearances
 from .analysis.tlb.first_uses import MOST_USES
 from .analysis.tlb.verdicts import StaleUse
 from .analysis.verify import Verdict, verify
@@ -187,6 +189,22 @@ class Recording:
     def console_times(self) -> list[int]:
         """Return the time at which the guest sent each byte of `console()`."""
         return [time for time, _byte in self.console_rows()]
+
+    @property
+    def has_screen(self) -> bool:
+        """Whether the machine has a graphics card, and the recording has its screen."""
+        return picture.has_screen(self._store)
+
+    def when_shown(self, text: str, jobs: int | None = None) -> list[Appearance]:
+        """List each time that a text appeared on a text screen, oldest first.
+
+        A text that only scrolls does not appear again. This replays the parts of the recording in
+        which the guest drew, on `jobs` cores.
+
+        >>> rec.when_shown("PANIC")
+        [Appearance(time=9120344, row=24)]
+        """
+        return appearances(self._store, text, jobs)
 
     @cached_property
     def bookmarks(self) -> Bookmarks:

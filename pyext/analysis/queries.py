@@ -26,7 +26,7 @@ from .index.soundness import trusts_index
 from .paging import history, mappings, space, working_set
 from .paging.scope import ALWAYS, Scope
 from .races import search as race_search
-from .timeline import making
+from .timeline import making, screens
 from .tlb import stale
 from .tlb.verdicts import StaleUse
 from .trace.query import Query
@@ -199,6 +199,7 @@ class Queries:
         }
         span, name, console = self.span(0, None), self._store.original.name, self.console_rows()
         touches = working_set.touches_by_bits(self._indexed(span), span, self._scope(cr3, pid))
+        shown = screens.columns(self._store, span)
 
         def place(address: int, time: int) -> str:
             return code_address(address, self._kernel.name_at(time, address))
@@ -206,7 +207,17 @@ class Queries:
         with closing(self._replay()) as machine:
             callers = Callers(machine)
             return making.make(
-                name, cr3, pid, span, histories, touches, console, place, callers, self._store.cpus
+                name,
+                cr3,
+                pid,
+                span,
+                histories,
+                touches,
+                console,
+                place,
+                callers,
+                self._store.cpus,
+                shown,
             )
 
     def stale_search(self, jobs: int | None, most: int) -> stale.StaleSearch:

@@ -27,6 +27,7 @@ from .pte import pte
 from .races import races
 from .record import record
 from .salvage import salvage
+from .screen import screen
 from .shell import shell
 from .stale import stale
 from .timeline import timeline
@@ -51,7 +52,7 @@ class _Commands(click.Group):
     commands=[
         *(demo, record, info, verify, salvage, trim, events, index, serve, gdb, lldb, lab, doctor),
         *(pte, stale, ps, mappings, working_set, space, diff, timeline, drgn, shell, trace),
-        *(calls, races, console, core, install_module),
+        *(calls, races, console, screen, core, install_module),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

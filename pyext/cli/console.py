@@ -23,9 +23,10 @@ def console(path: str, times: bool, raw: bool) -> None:
         raise click.UsageError("give --times or --raw, not both")
     with Recording(path) as recording:
         output, sent_at = timed_output(recording)
+        hint = "; `backwalk screen` shows its screen" * recording.has_screen
         sent_by = senders(recording) if times and recording.cpus > 1 else None
     if not output:
-        say("the guest printed nothing on its first serial port")
+        say(f"the guest printed nothing on its first serial port{hint}")
     elif raw:
         sys.stdout.buffer.write(output)
     else:

@@ -83,6 +83,8 @@ def _details(event: Event) -> str:
             return f"{event.size} bytes at RAM offset {event.address:#x}"
         case EventKind.RESULT:
             return f"{event.size} bytes from the host's CPU"
+        case EventKind.SCREEN:
+            return f"{event.size} bytes of the graphics card's state, from byte {event.address}"
         case EventKind.MAP:
             return f"{event.size // 32} ranges of RAM and ROM, A20 {'on' if event.value else 'off'}"
         case EventKind.CONSOLE:

@@ -46,6 +46,7 @@ from .protocol import (
     ClueKind,
     Entering,
     Request,
+    SightingKind,
     StaleVerdict,
     StopReason,
     mask_of,
@@ -223,6 +224,33 @@ class Engine:
             Event(time, kind_numbered[kind], rip, address, value, size, cpu)
             for time, kind, rip, address, value, size, cpu in rows
         )
+
+    # The screen.
+
+    def video_places(self, time: int, paddr: int, size: int) -> list[tuple[int, int, int]]:
+        """A row for each address, as far as they lead to video memory. See machine/memory/peek.h."""
+        reply = self._ask(Request.VIDEO_PLACES, time, paddr, size)
+        return list(protocol.VIDEO_PLACE.iter_unpack(reply))
+
+    def screen(self, time: int) -> tuple[int, int, int, bytes, bytes]:
+        """The width, the height, the columns, each cell's code, and the pixels."""
+        reply = _Reply(self._ask(Request.SCREEN, time))
+        width, height, columns, rows = reply.row(protocol.PICTURE)
+        return width, height, columns, bytes(reply.take(columns * rows)), bytes(reply.rest)
+
+    def screen_changes(
+        self, interval: int, shortest_rest: int, longest_burst: int
+    ) -> list[tuple[int, int]]:
+        """For each burst of drawing, the first time with some of it and the first with all."""
+        reply = self._ask(Request.SCREEN_CHANGES, interval, shortest_rest, longest_burst)
+        return list(protocol.SPAN.iter_unpack(reply))
+
+    def screen_sightings(
+        self, interval: int, cells: bytes
+    ) -> list[tuple[SightingKind, int, int, int]]:
+        """The kind, the time, the first cell and the row of each sighting of a text."""
+        reply = self._ask(Request.SCREEN_SIGHTINGS, interval, records=cells)
+        return [(SightingKind(kind), *rest) for kind, *rest in protocol.SIGHTING.iter_unpack(reply)]
 
     # Running. Input on the file descriptor `stop_on` interrupts a run.
 

@@ -74,6 +74,11 @@ class Request(Enum):
     PAGES = "at address count"
     EVENTS = "interval kinds start end with_exceptions"
 
+    VIDEO_PLACES = "at address size"
+    SCREEN = "at"
+    SCREEN_CHANGES = "interval shortest_rest longest_burst"
+    SCREEN_SIGHTINGS = "interval"  # then the text's codes
+
     RUN = "at limit"  # then triggers
     STEP_OVER = "at backwards stepped enters"  # then triggers
     WATCHED_FRAMES = "at"  # then triggers
@@ -150,6 +155,12 @@ CACHED_PAGE = Row(
     "BwCachedPage",
     f"{_within('translation', _TRANSLATION)} frame current lost root level is_active",
 )
+
+# The screen.
+VIDEO_PLACE = Row("BwVideoPlace", "read first size")
+PICTURE = Row("BwPicture", "width height columns rows")
+SIGHTING = Row("BwSighting", "kind time cell row")
+MOST_TEXT_CELLS = 16000
 
 # The PTE index.
 _CHANGE = "entry time turn level old new writer rip cr3 cpu"
@@ -391,6 +402,15 @@ class TransferKind(IntEnum):
     RESUME = 5
 
 
+class SightingKind(IntEnum):
+    """How a text came to stand in video memory. See machine/screen/text_watch.h."""
+
+    PRINTED = 0
+    HIDDEN = 1
+    COPIED = 2
+    IN_VIEW = 3
+
+
 # The prefix of each enum's names in C, and the number of its first member. The others count on.
 ENUMS: dict[type[Enum], tuple[str, int]] = {
     Status: ("BW_", 0),
@@ -408,13 +428,19 @@ ENUMS: dict[type[Enum], tuple[str, int]] = {
     OtherRegister: ("BW_REGISTER_", 16),
     HookTrait: ("BW_HOOK_", 0),
     TransferKind: ("BW_TRANSFER_", 0),
+    SightingKind: ("BW_TEXT_", 0),
     Writer: ("BW_BY_", 0),
     Loss: ("BW_LOST_", 1),
     EventKind: ("BW_", 1),
     Paging: ("BW_PAGING_", 1),
 }
 # The numbers before these belong to the kinds of a log that is not timed yet.
-_OUT_OF_TURN: dict[Enum, int] = {EventKind.SWITCH: 25, EventKind.FILL: 26, EventKind.RESULT: 27}
+_OUT_OF_TURN: dict[Enum, int] = {
+    EventKind.SWITCH: 25,
+    EventKind.FILL: 26,
+    EventKind.RESULT: 27,
+    EventKind.SCREEN: 28,
+}
 
 Member = TypeVar("Member", bound=Enum)
 

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from contextlib import suppress
 from typing import NamedTuple
 
+from ..analysis.screen.search import Appearance
 from ..errors import ReplayError, TimeError
 from ..events import EventKind
 from ..recording import Recording
@@ -37,11 +38,23 @@ def output_before(recording: Recording, time: int) -> str:
     return "\n".join(line.text for line in terminal.lines(output[: bisect_left(times, time)]))
 
 
-def find(recording: Recording, text: str) -> list[Match]:
-    """Each line that shows the text. Quotes may wrap it."""
-    output, times = timed_output(recording)
+def _spellings(text: str) -> list[str]:
+    """Quotes may wrap it."""
     unquoted = text[1:-1] if text[0] == text[-1] in "\"'" else text
-    for candidate in dict.fromkeys((unquoted, text)):
+    return list(dict.fromkeys((unquoted, text)))
+
+
+def find(recording: Recording, text: str) -> list[Match]:
+    """Each line of the serial output that shows the text."""
+    output, times = timed_output(recording)
+    for candidate in _spellings(text):
         if found := terminal.find(output, candidate):
             return [Match(times[line.offset], line.text) for line in found]
+    return []
+
+
+def find_on_screen(recording: Recording, text: str) -> list[Appearance]:
+    for candidate in _spellings(text) if recording.has_screen else []:
+        if terminal.as_shown(candidate).strip() and (found := recording.when_shown(candidate)):
+            return found
     return []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ..errors import ArgumentError, Error
+from ..text.cells import cells_for
 from ..text.terminal import as_shown
 
 EXIT_FAILED = 1
@@ -71,7 +72,7 @@ class NothingRecordedError(Error):
 
 @dataclass(frozen=True)
 class Texts:
-    """What the recorder looks for on the guest's first serial port."""
+    """What the recorder looks for on the guest's first serial port, and on its text screen."""
 
     start: str | None = None
     until: str | None = None
@@ -97,7 +98,8 @@ class Texts:
     def engine_arguments(self) -> list[str]:
         """As replay/engine/record/devices/console.h describes them, after their number."""
         roles = {"from-console": "from", EndedBy.PANIC: "note"}
-        words = [f"{roles.get(one, 'end')}={as_shown(text)}" for one, text in self._watched()]
+        shown = [(roles.get(one, "end"), as_shown(text)) for one, text in self._watched()]
+        words = [f"{role}={cells_for(text).hex()}={text}" for role, text in shown]
         return [str(len(words)), *words]
 
     def _came(self, report: str) -> list[tuple[str, str]]:
@@ -106,7 +108,9 @@ class Texts:
     def nothing_recorded(self, report: str, ending: Ending, kept: str) -> NothingRecordedError:
         why = "the recording had no step yet"
         if self.start and ("from-console", self.start) not in self._came(report):
-            why = f"the guest never printed {self.start!r} on its first serial port"
+            why = (
+                f"the guest never printed {self.start!r} on its first serial port or a text screen"
+            )
         is_verdict = (self.passes or self.fails) and ending.by not in _WITH_QEMUS_STATUS
         return NothingRecordedError(
             f"{ending.message}; {why}, so {kept}", ending.status if is_verdict else 0

@@ -34,7 +34,7 @@ _OPTIONS = {
 _DEVICES = {
     r"lsi.*|megasas.*|am53c974|dc390|mptsas.*|pvscsi": _OTHER_SCSI,
     r"pcnet|i8255.*|i8256.*|i82801|vmxnet3|igb|tulip|usb-net": _OTHER_CARD,
-    r"qxl.*|virtio-(gpu|vga).*|vmware-svga|ati-vga|ramfb": "use -vga std, or -device bochs-display",
+    r"qxl.*|virtio-(gpu|vga).*|vmware-svga|ati-vga": "use -vga std, or -device bochs-display",
     r"adlib|gus|cs4231a|usb-audio|virtio-sound.*": _OTHER_SOUND,
     r"pci-ohci": "use the USB controller qemu-xhci, usb-ehci or piix3-usb-uhci",
     r"usb-(uas|bot|mtp)": "use -device usb-storage",

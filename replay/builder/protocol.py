@@ -56,6 +56,7 @@ def _agreements(protocol: Any) -> Iterator[str]:
             yield f"{_C_SPELLINGS.get(name, name)} == {number}"
     yield f"BW_PLACE_OF_PC == {protocol.PLACE_OF_PC}"
     yield f"BW_ANY_PCID_IN_SCOPE == {protocol.ANY_PCID_IN_SCOPE}"
+    yield f"BW_MOST_TEXT_CELLS == {protocol.MOST_TEXT_CELLS}"
     yield f"BW_NEVER == {protocol.NEVER}ull"
 
 

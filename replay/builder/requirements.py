@@ -43,6 +43,7 @@ FIRMWARE = {
     "vgabios-stdvga.bin": "seabios",
     "vgabios-cirrus.bin": "seabios",
     "vgabios-bochs-display.bin": "seabios",
+    "vgabios-ramfb.bin": "seabios",
     "linuxboot.bin": "qemu-system-data",
     "multiboot.bin": "qemu-system-data",
     "linuxboot_dma.bin": "qemu-system-data",

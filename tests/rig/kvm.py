@@ -15,7 +15,8 @@ _QUIET_LINUX = "quiet no_timer_check"
 def record_command(name, machine, *options):
     """It records NAME.db, and keeps the guest's console in NAME.txt."""
     record = ["backwalk", "record", "--accel", "kvm", "--timeout", 600, *options]
-    command = shlex.join(map(str, [*record, "-o", f"{name}.db", "--", *machine, "-vga", "none"]))
+    screen = [] if "-vga" in machine else ["-vga", "none"]
+    command = shlex.join(map(str, [*record, "-o", f"{name}.db", "--", *machine, *screen]))
     return f"{command} >{name}.txt"
 
 

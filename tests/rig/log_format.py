@@ -11,9 +11,9 @@ import zstandard
 KINDS = (
     "port mmio tsc random cpuid rdmsr wrmsr cr8 interrupt nmi trap mmu dma map reset console "
     "fault patch divergence exception triple-fault mark port-write mmio-write switch fill "
-    "result"
+    "result screen"
 ).split()
-_WITH_DATA = ("cpuid", "dma", "map", "reset", "patch", "divergence", "mark", "fill", "result")
+_WITH_DATA = ("cpuid", "dma", "map", "reset", "patch", "divergence", "mark", "fill", "result", "screen")
 _RELATIVE = ("rip", "address", "value")
 
 

@@ -9,9 +9,12 @@ const data = JSON.parse(element("data").textContent);
 const view = new View(data.start, data.end);
 const chart = new Chart(data, view);
 const consolePane = new ConsolePane(data.console, view);
+const screenPane = new ScreenPane(data.screens);
 const lanesPane = element("lanes-pane");
 // The target that was chosen last.
 let chosen = null;
+// The time under the mouse.
+let hovered = null;
 let drawIsDue = false;
 
 function draw() {
@@ -23,6 +26,7 @@ function draw() {
   element("lanes-extent").style.height = `${Math.max(chart.height, height)}px`;
   chart.drawLanes(element("lanes"), lanesPane.scrollTop, height, time);
   consolePane.draw(time);
+  hover(hovered);
 }
 
 function redraw() {
@@ -72,6 +76,7 @@ async function copyCommand() {
 
 function choose(target) {
   chosen = target;
+  hovered = null;
   element("command").value = `seek ${target.time}`;
   const spans = target.lines.map((textContent) => Object.assign(document.createElement("span"), { textContent }));
   element("details").replaceChildren(...spans);
@@ -81,11 +86,17 @@ function choose(target) {
   copyCommand();
 }
 
+function hover(time) {
+  hovered = time;
+  screenPane.draw(hovered ?? chosen?.time ?? data.end);
+}
+
 function showTip(event) {
   const tip = element("tip");
   const target = targetUnder(event);
   tip.textContent = (target.tip ?? target.lines).join("\n");
   tip.hidden = event.offsetX < LABEL_WIDTH - SNAP_PIXELS;
+  hover(tip.hidden ? null : target.time);
   const { width, height } = tip.getBoundingClientRect();
   const below = event.clientY + TIP_GAP;
   tip.style.left = `${Math.max(Math.min(event.clientX + TIP_GAP, innerWidth - width - 4), 0)}px`;
@@ -175,7 +186,10 @@ for (const canvas of [element("plots"), element("lanes")]) {
     choose(targetUnder(event));
     consolePane.scrollTo(chosen.time);
   });
-  canvas.addEventListener("pointerleave", () => (element("tip").hidden = true));
+  canvas.addEventListener("pointerleave", () => {
+    element("tip").hidden = true;
+    hover(null);
+  });
   canvas.addEventListener("wheel", (event) => {
     event.preventDefault();
     if (event.shiftKey) {

@@ -41,6 +41,7 @@ def make(
     place: Callable[[int, int], str],
     callers: Callers,
     cpus: int,
+    screens: Mapping[str, object] | None,
 ) -> str:
     """`histories` has the changes of each page, in the address space of `cr3` or `pid`."""
     whose = f", process {pid}" if pid is not None else "" if cr3 is None else f", CR3 {cr3:#x}"
@@ -57,6 +58,7 @@ def make(
         "cpus": cpus,
         "tracks": tracks,
         "console": data.console(console),
+        "screens": screens,
         "workingSet": data.working_set(touches),
     }
     return page.render(printable(name + whose), columns)

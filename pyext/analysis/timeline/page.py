@@ -9,7 +9,7 @@ from pathlib import Path
 from string import Template
 
 _HERE = Path(__file__).parent
-_SCRIPTS = ("view.js", "lane.js", "chart.js", "console.js", "targets.js", "main.js")
+_SCRIPTS = ("view.js", "lane.js", "chart.js", "console.js", "screen.js", "targets.js", "main.js")
 
 
 def _allowed(text: str) -> str:
@@ -21,7 +21,8 @@ def render(title: str, data: Mapping[str, object]) -> str:
     style = (_HERE / "page.css").read_text()
     return Template((_HERE / "page.html").read_text()).substitute(
         title=html.escape(title),
-        policy=f"default-src 'none'; script-src {_allowed(script)}; style-src {_allowed(style)}",
+        policy=f"default-src 'none'; img-src data:; script-src {_allowed(script)}; "
+        f"style-src {_allowed(style)}",
         style=style,
         script=script,
         # With no "<" in it, guest text cannot end the element that holds it.

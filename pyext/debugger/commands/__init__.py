@@ -6,7 +6,7 @@ named ADDR or TIME as an expression, and pass the others on as typed.
 
 # Importing a module adds its commands, and `help` lists them in this order.
 from . import times, cpus, process, last, dataflow, functions  # noqa: F401, I001
-from . import output, stepping, pte, tlb, races, copy, core  # noqa: F401
+from . import output, screen, stepping, pte, tlb, races, copy, core  # noqa: F401
 from .table import COMMANDS, Command, Session, choices, command, execute
 
 __all__ = ["COMMANDS", "Command", "Session", "choices", "command", "execute"]

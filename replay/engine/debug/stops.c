@@ -3,6 +3,9 @@
 #include "engine/debug/conditions.h"
 #include "engine/debug/stops.h"
 #include "engine/machine/memory/map.h"
+#include "engine/machine/memory/peek.h"
+#include "engine/machine/memory/ram.h"
+#include "engine/machine/memory/vga_window.h"
 #include "engine/machine/mmu/walk.h"
 #include "engine/machine/observer.h"
 #include "engine/machine/tcg/blocks.h"
@@ -33,6 +36,7 @@ static uint64_t *breakpoints;
 static size_t breakpoint_count;
 static Watch *watches;
 static size_t watch_count;
+static bool watches_offsets;
 
 static bool awaits_mode_change;
 /* The CPU that was running before the steps that are under way, and its mode then. */
@@ -266,14 +270,26 @@ static int flags_of(const Watch *watch)
            (watch->kind == BW_STOP_WRITE ? 0 : BP_MEM_READ);
 }
 
+static bool is_by_offset(const Watch *watch)
+{
+    return watch->physical && watch->kind == BW_STOP_WRITE &&
+           watch->address - BW_BY_OFFSET < bw_ram_size();
+}
+
+/* Whether a physical watchpoint has one RAM offset at all times. */
+static bool has_one_offset(const Watch *watch, uint64_t *offset)
+{
+    *offset = watch->address - BW_BY_OFFSET;
+    return is_by_offset(watch) || bw_map_is_fixed(watch->paddr, offset);
+}
+
 /* Checkpoints tell this in one lookup for any number of intervals. */
 static bool frame_is_left_alone(Watch *watch, uint32_t interval)
 {
     BwVersion *version = &watch->version;
     uint64_t offset;
 
-    if (!watch->physical || watch->kind != BW_STOP_WRITE ||
-        !bw_map_is_fixed(watch->paddr, &offset)) {
+    if (!watch->physical || watch->kind != BW_STOP_WRITE || !has_one_offset(watch, &offset)) {
         return false;
     }
     if (interval + 1 < version->first || interval + 1 >= version->end) {
@@ -288,7 +304,7 @@ static bool may_be_hit(const Watch *watch, const BwSummary *summary)
     uint64_t end = (BW_IN_PAGE(watch->address) + watch->size + 7) / 8;
 
     if (watch->physical) {
-        return watch->kind != BW_STOP_WRITE || !bw_map_is_fixed(watch->paddr, &offset) ||
+        return watch->kind != BW_STOP_WRITE || !has_one_offset(watch, &offset) ||
                bw_summary_has(summary, BW_RAM_WRITTEN, offset, watch->size);
     }
     if (flags_of(watch) & BP_MEM_READ &&
@@ -335,12 +351,22 @@ static bool watching(void)
     return armed && !context_alone;
 }
 
+/* Where the VGA's window leads can change with no flush of the soft TLB. */
+static bool may_lead_to_offset(const Watch *watch, uint64_t paddr)
+{
+    return bw_map_find(paddr)
+               ? BW_PAGE_OF(BW_BY_OFFSET + bw_map_offset(paddr)) == BW_PAGE_OF(watch->address)
+               : bw_is_in_vga_window(paddr);
+}
+
 static int watch_flags(uint64_t vaddr, uint64_t paddr)
 {
     int flags = 0;
 
     for (size_t i = 0; i < watch_count; i++) {
-        if (BW_PAGE_OF(watches[i].address) == BW_PAGE_OF(watches[i].physical ? paddr : vaddr)) {
+        if (is_by_offset(&watches[i]) ? may_lead_to_offset(&watches[i], paddr)
+                                      : BW_PAGE_OF(watches[i].address) ==
+                                            BW_PAGE_OF(watches[i].physical ? paddr : vaddr)) {
             flags |= flags_of(&watches[i]);
         }
     }
@@ -353,8 +379,52 @@ static void hit_watch(const Watch *watch, uint64_t address, uint64_t time, uintp
     hit = (BwHit){.kind = watch->kind, .address = address, .time = time};
 }
 
+static void check_offsets(uint64_t offset, uint64_t size, uint64_t time, BwWriter writer,
+                          uintptr_t ra)
+{
+    for (size_t i = 0; i < watch_count; i++) {
+        const Watch *watch = &watches[i];
+
+        if (ranges_overlap(BW_BY_OFFSET + offset, size, watch->address, watch->size) &&
+            is_by_offset(watch) && is_due(watch->trigger, time)) {
+            if (!bw_stops_hit()) {
+                hit_watch(watch, MAX(BW_BY_OFFSET + offset, watch->address), time, ra);
+            }
+            hit.writer = writer;
+        }
+    }
+}
+
+static void check_offsets_of_store(uint64_t paddr, unsigned size, uintptr_t ra)
+{
+    uint64_t time = bw_position(ra).time;
+
+    if (bw_map_find(paddr)) {
+        return check_offsets(bw_map_offset(paddr), size, time, BW_BY_CPU, ra);
+    }
+    for (unsigned i = 0; i < size; i++) {
+        BwVgaPlace place = bw_vga_store_place(paddr + i);
+
+        for (unsigned plane = 0; plane < 4; plane++) {
+            if (place.planes >> plane & 1) {
+                check_offsets(place.offset + plane, 1, time, BW_BY_CPU, ra);
+            }
+        }
+    }
+}
+
+static void after_write(const BwEvent *event)
+{
+    if (watching() && watches_offsets && event->kind != BW_MMU) {
+        check_offsets(event->address, event->size, event->time, bw_event_writer(event), 0);
+    }
+}
+
 static void watched_access(uint64_t vaddr, uint64_t paddr, unsigned size, int flags, uintptr_t ra)
 {
+    if (watching() && watches_offsets && flags & BP_MEM_WRITE) {
+        check_offsets_of_store(paddr, size, ra);
+    }
     for (size_t i = 0; watching() && i < watch_count; i++) {
         const Watch *watch = &watches[i];
         uint64_t address = watch->physical ? paddr : vaddr;
@@ -434,6 +504,7 @@ static const BwObserver observer = {
     .watch_flags = watch_flags,
     .watched_access = watched_access,
     .before_write = before_write,
+    .after_write = after_write,
 };
 
 void bw_stops_set(const uint8_t *records, size_t size, const uint64_t *frames, size_t frame_count)
@@ -455,6 +526,10 @@ void bw_stops_set(const uint8_t *records, size_t size, const uint64_t *frames, s
         } else {
             add_watch(trigger, frames, frame_count);
         }
+    }
+    watches_offsets = false;
+    for (size_t i = 0; i < watch_count; i++) {
+        watches_offsets |= is_by_offset(&watches[i]);
     }
     qsort(breakpoints, breakpoint_count, sizeof(*breakpoints), by_address);
     bw_blocks_arm_breakpoints(breakpoints, breakpoint_count);

@@ -4,8 +4,9 @@
  * A breakpoint is hit at each time whose step runs the instruction at its linear address, if its
  * condition holds then. A watchpoint is hit by a step that loads or stores through its virtual
  * address, be it RAM or a device, or in which the MMU or DMA writes the memory behind that address.
- * A physical one is hit through any mapping. A mode change is hit, like a watchpoint, by a step
- * that enters user mode or leaves it.
+ * A physical one is hit through any mapping. One for writes that names a RAM offset, as in
+ * machine/memory/peek.h, is hit through any physical address too. A mode change is hit, like a
+ * watchpoint, by a step that enters user mode or leaves it.
  *
  * Every CPU's steps count, so a parked CPU hits a breakpoint only once its turn has come. Each
  * CPU's accesses go by its own address space. A write by the MMU or DMA goes by those of all CPUs.

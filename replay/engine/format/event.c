@@ -35,6 +35,7 @@ static const char *name_of(BwEventKind kind)
         [BW_SWITCH] = "a switch to another CPU",
         [BW_FILL] = "a TLB fill",
         [BW_RESULT] = "a result of the host's CPU",
+        [BW_SCREEN] = "a change of the graphics card",
     };
     return names[kind];
 }
@@ -66,7 +67,7 @@ bool bw_event_has_data(BwEventKind kind)
 {
     return kind == BW_CPUID || kind == BW_DMA || kind == BW_MAP || kind == BW_RESET ||
            kind == BW_PATCH || kind == BW_DIVERGENCE || kind == BW_MARK || kind == BW_FILL ||
-           kind == BW_RESULT;
+           kind == BW_RESULT || kind == BW_SCREEN;
 }
 
 static uint8_t *put_number(uint8_t *out, uint64_t number)

@@ -36,6 +36,8 @@ typedef enum BwEventKind {
     /* Only in recordings made on hardware. */
     BW_FILL,
     BW_RESULT,
+    /* Only where there is a graphics card. */
+    BW_SCREEN,
     BW_LOGGED_KINDS,
 } BwEventKind;
 

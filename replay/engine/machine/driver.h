@@ -6,6 +6,8 @@
 
 #include "engine/format/event.h"
 
+struct BwScreenChange;
+
 typedef struct BwDriver {
     /* Whether there are devices behind the CPU. */
     bool live;
@@ -13,6 +15,11 @@ typedef struct BwDriver {
     void (*input)(BwEvent *event);
     /* A port or MMIO write, with whatever it sets off at once. */
     void (*output)(const BwEvent *event);
+    /* The CPU is about to access the VGA's window, in a recording made on hardware. */
+    void (*before_vga_access)(const BwEvent *access);
+    /* Video memory has been written through that window, or the card's registers. It may be NULL.
+     */
+    void (*screen_changed)(const struct BwScreenChange *change);
     /* Something that the CPU did by itself, and that people look for in the log. */
     void (*note)(const BwEvent *event);
     /* Carries out an accessed- or dirty-bit write, or the part of it that the hardware made. */

@@ -10,6 +10,7 @@
 #include "engine/machine/vcpu.h"
 
 struct BwFill;
+struct BwScreenChange;
 struct BwTranslation;
 
 /*
@@ -50,6 +51,8 @@ typedef struct BwObserver {
     void (*before_write)(const BwEvent *event, uint64_t paddr, const uint8_t *bytes, size_t size,
                          uintptr_t ra);
     void (*after_write)(const BwEvent *event);
+    /* Video memory has been written through the VGA's window, or the card's registers have. */
+    void (*screen_changed)(const struct BwScreenChange *change);
 
     /* CR0, CR3 or CR4 is about to be written. */
     void (*control_write)(void);

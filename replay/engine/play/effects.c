@@ -1,8 +1,10 @@
 #include "engine/qemu.h"
 
 #include "engine/machine/driver.h"
+#include "engine/machine/memory/card.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/ram.h"
+#include "engine/machine/memory/vga_window.h"
 #include "engine/machine/mmu/coherent_tlb.h"
 #include "engine/machine/mmu/logged_tlb.h"
 #include "engine/machine/mmu/tlb.h"
@@ -19,6 +21,17 @@ static G_NORETURN void fail_as_malformed(const BwEvent *event)
     bw_fail(BW_DAMAGED, event->time, "%s is malformed", bw_event_describe(event).text);
 }
 
+static void notify_of_vga_addresses(const BwEvent *event)
+{
+    uint64_t paddrs[BW_MOST_VGA_ADDRESSES];
+    unsigned count = bw_vga_addresses_of(event->address, paddrs);
+
+    for (unsigned i = 0; i < count; i++) {
+        BW_NOTIFY(before_write, event, paddrs[i], event->data + bw_vga_place(paddrs[i]).read_plane,
+                  1, 0);
+    }
+}
+
 static void write_in_page(const BwEvent *event, uint64_t offset, uint64_t size)
 {
     size_t count;
@@ -32,9 +45,13 @@ static void write_in_page(const BwEvent *event, uint64_t offset, uint64_t size)
             BW_NOTIFY(before_write, event, paddr, event->data + (offset - event->address), size, 0);
         }
     }
+    if (bw_card_took_dma(event)) {
+        notify_of_vga_addresses(event);
+    }
     memcpy(bw_ram_host(offset), event->data + (offset - event->address), size);
     bw_ram_changed(offset, size);
     bw_coherent_page_changed(offset);
+    bw_card_announce_dma(event);
     BW_NOTIFY(after_write, event);
 }
 
@@ -132,10 +149,23 @@ static bool reset_cpu(unsigned number, GBytes *state)
     return sound;
 }
 
+static void change_card(const BwEvent *event)
+{
+    if (!bw_card() || !event->size || event->address > sizeof(BwCard) ||
+        event->size > sizeof(BwCard) - event->address) {
+        fail_as_malformed(event);
+    }
+    bw_card_change(event->address, event->data, event->size);
+    bw_card_announce(&(BwScreenChange){.time = event->time});
+}
+
 void bw_effect_play(const BwEvent *event)
 {
     GBytes *data;
 
+    if (event->kind == BW_SCREEN) {
+        return change_card(event);
+    }
     if (event->kind == BW_DMA || event->kind == BW_PATCH) {
         return write_ram(event);
     }
@@ -170,6 +200,6 @@ bool bw_is_part_of_refill(const BwEvent *event)
 
 bool bw_is_side_effect(const BwEvent *event)
 {
-    return event->kind == BW_DMA || event->kind == BW_MAP ||
+    return event->kind == BW_DMA || event->kind == BW_MAP || event->kind == BW_SCREEN ||
            (bw_on_hardware && bw_is_part_of_refill(event));
 }

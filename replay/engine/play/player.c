@@ -1,6 +1,7 @@
 #include "engine/qemu.h"
 
 #include "engine/machine/hardware/host_cpu.h"
+#include "engine/machine/memory/card.h"
 #include "engine/machine/mmu/coherent_tlb.h"
 #include "engine/machine/mmu/tlb.h"
 #include "engine/machine/tcg/hardware.h"
@@ -45,6 +46,9 @@ void bw_player_open(const char *path)
     bw_board_add_ram(bw_reader_ram_size());
     bw_watchdog_cap_memory(bw_reader_ram_size());
     bw_pages_init();
+    if (bw_reader_card_offset() && !bw_card_place(bw_reader_card_offset())) {
+        bw_fail(BW_DAMAGED, 0, "the fact 'card' is malformed");
+    }
     if ((traits = bw_reader_host_traits())) {
         bw_host_assume(bw_reader_host_name(), traits);
         bw_mxcsr_mask = bw_reader_mxcsr_mask();

@@ -194,6 +194,19 @@ static void output(const BwEvent *event)
     }
 }
 
+/* The timing pass puts here the fills that only the hardware made. */
+static void before_vga_access(const BwEvent *access)
+{
+    const BwEvent *next;
+
+    while ((next = event_at(position)) && next->time == access->time &&
+           bw_is_part_of_refill(next)) {
+        check_landmark(next, access);
+        position++;
+        bw_effect_play(next);
+    }
+}
+
 static void note(const BwEvent *event)
 {
     check_value(expect(event), event);
@@ -295,6 +308,7 @@ static const BwEvent *logged_result(uintptr_t ra)
 const BwDriver bw_replay_driver = {
     .input = input,
     .output = output,
+    .before_vga_access = before_vga_access,
     .note = note,
     .mmu_write = mmu_write,
     .refill = refill,

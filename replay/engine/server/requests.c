@@ -6,6 +6,7 @@
 #include "engine/debug/run.h"
 #include "engine/debug/step_over.h"
 #include "engine/machine/memory/map.h"
+#include "engine/machine/memory/peek.h"
 #include "engine/machine/mmu/walk.h"
 #include "engine/machine/tcg/blocks.h"
 #include "engine/machine/tcg/cpus.h"
@@ -23,6 +24,9 @@
 #include "engine/passes/index/touches.h"
 #include "engine/passes/races/pairs.h"
 #include "engine/passes/races/races.h"
+#include "engine/passes/screen/changes.h"
+#include "engine/passes/screen/picture.h"
+#include "engine/passes/screen/text_search.h"
 #include "engine/passes/stale/blame.h"
 #include "engine/passes/stale/first_uses.h"
 #include "engine/passes/stale/listing.h"
@@ -188,6 +192,29 @@ static void on_events(const BwEventsRequest *request)
 {
     bw_list_events(bw_checked_interval(request->interval), request->kinds, request->start,
                    request->end, request->with_exceptions, reply);
+}
+
+static void on_video_places(const BwVideoPlacesRequest *request)
+{
+    bw_list_video_places(request->address, bw_checked_up_to(request->size, MiB), reply);
+}
+
+static void on_screen(void)
+{
+    bw_draw_screen(reply);
+}
+
+static void on_screen_changes(const BwScreenChangesRequest *request)
+{
+    bw_list_screen_changes(bw_checked_interval(request->interval), request->shortest_rest,
+                           request->longest_burst, reply);
+}
+
+static void on_screen_sightings(const BwScreenSightingsRequest *request)
+{
+    require_size(records_size, 1);
+    bw_search_screen(bw_checked_interval(request->interval), records,
+                     bw_checked_up_to(records_size, BW_MOST_TEXT_CELLS), reply);
 }
 
 static void answer_hit(BwHit hit)

@@ -2,7 +2,9 @@
 
 #include "engine/machine/clock.h"
 #include "engine/machine/driver.h"
+#include "engine/machine/landmark.h"
 #include "engine/machine/memory/mmio.h"
+#include "engine/machine/memory/vga_window.h"
 
 void bw_mmio_forget_fetches(void)
 {
@@ -26,11 +28,42 @@ static uint64_t fetch_from_mmio(uint64_t address, unsigned size)
     return bw_vcpu->mmio_fetches.reads[bw_vcpu->mmio_fetches.count++].value;
 }
 
+/* When code is translated must not matter, so a fetch leaves the latches alone. */
+static uint64_t fetch_from_vga(uint64_t address, unsigned size)
+{
+    uint64_t value = 0;
+
+    while (size--) {
+        value = value << 8 | (uint8_t)bw_vga_peek(address + size);
+    }
+    return value;
+}
+
+static uint64_t access_vga(BwEventKind kind, uint64_t address, unsigned size, uint64_t value)
+{
+    BwEvent access = bw_on_hardware ? bw_event_here(kind, bw_cpu->mem_io_pc)
+                                    : (BwEvent){.time = bw_position(bw_cpu->mem_io_pc).time};
+
+    access.kind = kind;
+    access.address = address;
+    access.size = size;
+    access.value = value;
+    if (bw_on_hardware) {
+        bw_driver->before_vga_access(&access);
+    }
+    bw_vga_access(&access);
+    return access.value;
+}
+
 /* QEMU's monitor reads through the CPU's address space too. It gets no device. */
 static uint64_t mmio_read(void *opaque G_GNUC_UNUSED, hwaddr address, unsigned size)
 {
     if (!qemu_cpu_is_self(bw_cpu)) {
         return 0;
+    }
+    if (bw_vga_claims(address)) {
+        return bw_is_translating() ? fetch_from_vga(address, size)
+                                   : access_vga(BW_MMIO_READ, address, size, 0);
     }
     return bw_is_translating() ? fetch_from_mmio(address, size)
                                : bw_input(BW_MMIO_READ, address, size, bw_cpu->mem_io_pc).value;
@@ -38,7 +71,12 @@ static uint64_t mmio_read(void *opaque G_GNUC_UNUSED, hwaddr address, unsigned s
 
 static void mmio_write(void *opaque G_GNUC_UNUSED, hwaddr address, uint64_t value, unsigned size)
 {
-    if (qemu_cpu_is_self(bw_cpu)) {
+    if (!qemu_cpu_is_self(bw_cpu)) {
+        return;
+    }
+    if (bw_vga_claims(address)) {
+        access_vga(BW_MMIO_WRITE, address, size, value);
+    } else {
         bw_output(BW_MMIO_WRITE, address, size, value, bw_cpu->mem_io_pc);
     }
 }

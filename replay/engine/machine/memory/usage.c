@@ -1,5 +1,6 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/memory/card.h"
 #include "engine/machine/memory/chains.h"
 #include "engine/machine/memory/jump_cache.h"
 #include "engine/machine/memory/map.h"
@@ -131,6 +132,10 @@ void bw_usage_note_event(const BwEvent *event)
     if (gathering && (event->kind == BW_MMU || event->kind == BW_DMA || event->kind == BW_PATCH)) {
         uint64_t end = event->address + MIN(event->size, BW_PAGE_SIZE);
 
+        /* In the VGA's window, these bytes have other places in their page. */
+        if (event->kind == BW_DMA && bw_card_holds(event->address, event->size)) {
+            end = event->address + BW_PAGE_SIZE;
+        }
         for (uint64_t at = event->address & ~7; at < end; at += 8) {
             set_bit(BW_IN_PAGE(at) / 8, gathered.outside_words);
         }

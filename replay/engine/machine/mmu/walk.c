@@ -1,6 +1,7 @@
 #include "engine/qemu.h"
 
 #include "engine/machine/memory/map.h"
+#include "engine/machine/memory/peek.h"
 #include "engine/machine/mmu/walk.h"
 #include "engine/machine/vcpu.h"
 
@@ -200,13 +201,10 @@ void bw_read_memory(uint64_t address, uint64_t size, bool physical, GByteArray *
 {
     while (size) {
         uint64_t piece = MIN(size, BW_PAGE_SIZE - BW_IN_PAGE(address)), paddr = address;
-        const uint8_t *host =
-            physical || bw_translate(address, &paddr) ? bw_map_content(paddr) : NULL;
 
-        if (!host) {
+        if (!(physical || bw_translate(address, &paddr)) || !bw_peek_physical(paddr, piece, out)) {
             return;
         }
-        g_byte_array_append(out, host, piece);
         address += piece;
         size -= piece;
     }

@@ -2,6 +2,8 @@
 
 #include "engine/machine/clock.h"
 #include "engine/machine/memory/map.h"
+#include "engine/machine/memory/peek.h"
+#include "engine/machine/memory/vga_window.h"
 #include "engine/machine/tcg/state.h"
 #include "engine/passes/flow/probes.h"
 #include "engine/passes/flow/step_report.h"
@@ -15,14 +17,17 @@ static GByteArray *old_bytes;
 static void append_memory(GByteArray *out, uint64_t paddr, size_t size)
 {
     static const uint8_t of_device[BW_PAGE_SIZE];
+    unsigned start = out->len;
 
-    g_byte_array_append(out, bw_map_host(paddr) ?: of_device, size);
+    if (!bw_peek_physical(paddr, size, out)) {
+        g_byte_array_append(out, of_device, size - (out->len - start));
+    }
 }
 
 static void add_access(BwStepAccess access)
 {
     access.size = MIN(access.size, BW_PAGE_SIZE - BW_IN_PAGE(access.paddr));
-    access.is_device = !bw_map_find(access.paddr);
+    access.is_device = !bw_map_find(access.paddr) && bw_vga_peek(access.paddr) < 0;
     g_array_append_val(accesses, access);
     if (access.is_virtual) {
         append_memory(old_bytes, access.paddr, access.size);

@@ -46,6 +46,11 @@ static void output(const BwEvent *event)
     bw_untimed_check_output(event, bw_mark_search_overrun);
 }
 
+static void before_vga_access(const BwEvent *access)
+{
+    bw_untimed_pass_vga_access(access, bw_mark_search_overrun);
+}
+
 static void new_root(uint64_t cr3, uintptr_t ra)
 {
     bw_untimed_new_root(cr3, ra, bw_mark_search_overrun);
@@ -75,6 +80,7 @@ static void control_write(void)
 static const BwDriver driver = {
     .input = input,
     .output = output,
+    .before_vga_access = before_vga_access,
     .note = note,
     .mmu_write = bw_untimed_mmu_write,
     .refill = bw_untimed_refill,

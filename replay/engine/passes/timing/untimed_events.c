@@ -362,3 +362,12 @@ void bw_untimed_check_output(const BwEvent *event, BwOverrun *overrun)
                 bw_event_describe(event).text, event->value, recorded);
     }
 }
+
+void bw_untimed_pass_vga_access(const BwEvent *access, BwOverrun *overrun)
+{
+    if (access->kind == BW_MMIO_WRITE) {
+        bw_untimed_check_output(access, overrun);
+    } else {
+        take_bytes(access, overrun);
+    }
+}

@@ -37,6 +37,8 @@ typedef void BwOverrun(const BwEvent *made);
 /* For the driver. */
 void bw_untimed_supply_input(BwEvent *event, BwOverrun *overrun);
 void bw_untimed_check_output(const BwEvent *event, BwOverrun *overrun);
+/* A replay makes these by itself, so the timed log gets no event. */
+void bw_untimed_pass_vga_access(const BwEvent *access, BwOverrun *overrun);
 void bw_untimed_mmu_write(const BwEvent *wanted, uintptr_t ra);
 
 /* The driver's functions of these names. */

@@ -210,6 +210,14 @@ char *bw_reader_version(const char *program)
     return g_strcanon(g_strndup(text ?: "?", 32), G_CSET_DIGITS G_CSET_a_2_z ".+-", '?');
 }
 
+uint64_t bw_reader_card_offset(void)
+{
+    sqlite3_stmt *row = query(FACT, 0, 0);
+
+    sqlite3_bind_text(row, 1, "card", -1, SQLITE_STATIC);
+    return bw_database_next_row(row) ? sqlite3_column_int64(row, 0) : 0;
+}
+
 uint32_t bw_reader_mxcsr_mask(void)
 {
     return sqlite3_column_int64(fact("mxcsr_mask"), 0);

@@ -40,6 +40,8 @@ uint64_t bw_reader_ram_size(void);
 GBytes *bw_reader_cpu_model(void);
 bool bw_reader_made_on_hardware(void);
 int64_t bw_reader_tlb_model(void);
+/* 0 if the recording has no graphics card. */
+uint64_t bw_reader_card_offset(void);
 uint32_t bw_reader_mxcsr_mask(void);
 /* A copy of the fact `backwalk` or `qemu`, or "?" if the file has no such version. */
 char *bw_reader_version(const char *program);

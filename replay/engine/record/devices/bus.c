@@ -6,6 +6,7 @@
 
 #include "engine/machine/clock.h"
 #include "engine/machine/landmark.h"
+#include "engine/machine/memory/card.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/mmu/tlb.h"
@@ -14,9 +15,11 @@
 #include "engine/record/devices/bus.h"
 #include "engine/record/devices/console.h"
 #include "engine/record/devices/ending.h"
+#include "engine/record/devices/graphics.h"
 #include "engine/record/devices/hooks.h"
 #include "engine/record/devices/hotplug.h"
 #include "engine/record/devices/schedule.h"
+#include "engine/record/devices/screen_texts.h"
 #include "engine/record/file/log.h"
 #include "engine/record/file/page_copies.h"
 
@@ -72,6 +75,7 @@ void bw_on_device_write(MemoryRegion *region, uint64_t offset, uint64_t size)
 
         log_effect(BW_DMA, at, 0, bw_ram_host(at), piece);
         bw_ram_changed(at, piece);
+        bw_card_announce_dma(&(BwEvent){.kind = BW_DMA, .address = at, .size = piece});
     }
 }
 
@@ -172,12 +176,24 @@ static void log_map_change(void)
     }
 }
 
+static void log_card_change(void)
+{
+    size_t at, size = bw_graphics_take_changes(&at);
+
+    if (size) {
+        log_effect(BW_SCREEN, at, 0, (const uint8_t *)bw_card() + at, size);
+        bw_card_announce(&(BwScreenChange){.time = cause.time});
+    }
+}
+
 static void access_device(AddressSpace *space, BwEvent *event, bool write)
 {
     cause = *event;
+    bw_graphics_hand_over();
     address_space_rw(space, event->address, cpu_get_mem_attrs(bw_env), &event->value, event->size,
                      write);
     log_map_change();
+    log_card_change();
     bw_schedule_note_interrupts();
     /* The recording ends with the step that powers the machine off. */
     if (qemu_shutdown_requested_get()) {
@@ -292,10 +308,17 @@ static void before_store(uint64_t offset)
     bw_page_copies_save(bw_ram_host(offset), 1);
 }
 
+static void screen_changed(const BwScreenChange *change)
+{
+    bw_graphics_redraw(change);
+    bw_screen_texts_note(change);
+}
+
 const BwDriver bw_bus_driver = {
     .live = true,
     .input = input,
     .output = output,
+    .screen_changed = screen_changed,
     .note = note,
     .mmu_write = mmu_write,
     .control_write = bw_log_note_root,
@@ -307,6 +330,7 @@ void bw_bus_begin_outside(void)
     cause = bw_event_here(BW_RESET, 0);
     cause.own_step = true;
     caused_anything = false;
+    bw_graphics_hand_over();
     BW_FOR_EACH_CPU {
         states_before[bw_vcpu->number] = bw_state_save();
     }
@@ -346,6 +370,7 @@ void bw_bus_end_outside(void)
 {
     bw_hotplug_adopt_new();
     log_map_change();
+    log_card_change();
     for (unsigned i = 0; i < bw_vcpu_count; i++) {
         log_any_reset(&bw_vcpus[i], i);
     }
@@ -384,6 +409,7 @@ void bw_bus_start(void)
 
     /* A balloon would hand pages back to the host, which turns them into zeros unseen. */
     ram_block_discard_disable(true);
+    bw_graphics_find_card();
     recorded_ram = g_hash_table_new(NULL, NULL);
     RAMBLOCK_FOREACH (block) {
         /* Resizable blocks hold firmware tables, which the guest gets only by DMA. */
@@ -399,6 +425,7 @@ void bw_bus_start(void)
             note_initial_pages(block);
         }
     }
+    bw_graphics_start();
     board_ranges = g_array_new(false, false, sizeof(BwMapRange));
     memory_listener_register(&listener, &address_space_memory);
     stage_board_map();

@@ -4,6 +4,7 @@
 
 #include "engine/record/devices/console.h"
 #include "engine/record/devices/ending.h"
+#include "engine/record/devices/screen_texts.h"
 #include "engine/record/devices/terminal.h"
 #include "engine/record/file/flight_recorder.h"
 #include "engine/record/file/log.h"
@@ -34,6 +35,8 @@ static void on_reset(void *opaque G_GNUC_UNUSED)
     }
 }
 
+static void on_shown(unsigned text);
+
 void bw_console_watch(char **words, unsigned count)
 {
     bool starts_late = false;
@@ -43,7 +46,10 @@ void bw_console_watch(char **words, unsigned count)
     watched_count = count;
     has_come = g_new0(bool, count);
     for (unsigned i = 0; i < count; i++) {
-        bw_terminal_watch(terminal, strchr(words[i], '=') + 1);
+        g_auto(GStrv) parts = g_strsplit(words[i], "=", 3);
+
+        bw_screen_texts_watch(parts[1], i, on_shown);
+        bw_terminal_watch(terminal, strchr(strchr(words[i], '=') + 1, '=') + 1);
         starts_late |= has_role(i, "from=");
     }
     qemu_register_reset(on_reset, NULL);
@@ -74,6 +80,7 @@ void bw_console_sent(uint8_t byte)
 
 void bw_console_report(GString *out)
 {
+    bw_screen_texts_settle();
     for (unsigned i = 0; i < watched_count; i++) {
         if (has_come[i]) {
             g_string_append_printf(out, " %u", i);

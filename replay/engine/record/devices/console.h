@@ -1,8 +1,10 @@
-/* Watches the first serial port for the texts at which the recording starts and ends. */
+/* Watches the first serial port and the text screen for the texts at which the recording starts and
+ * ends. */
 #pragma once
 
 /*
- * Each word is ROLE=TEXT. The recording starts at the text of "from", or at once if there is none.
+ * Each word is ROLE=CELLS=TEXT, where CELLS is the text as in screen_texts.h.
+ * The recording starts at the text of "from", or at once if there is none.
  * After that, a text of "end" ends it. One of "note" is only noted, until the machine is reset.
  */
 void bw_console_watch(char **words, unsigned count);

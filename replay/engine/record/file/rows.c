@@ -1,6 +1,7 @@
 #include "engine/qemu.h"
 
 #include "engine/machine/hardware/host_cpu.h"
+#include "engine/machine/memory/card.h"
 #include "engine/machine/mmu/tlb.h"
 #include "engine/machine/tcg/cpus.h"
 #include "engine/machine/vcpu.h"
@@ -27,6 +28,9 @@ void bw_store_facts(uint64_t ram_size, GBytes *cpu_model)
     bw_sql_begin("INSERT INTO facts VALUES (?, ?)");
     bw_sql_put_text("tlb_model");
     bw_sql_put_number(bw_tlb_model);
+    bw_sql_run();
+    bw_sql_begin("INSERT INTO facts VALUES ('card', ?)");
+    bw_sql_put_number(bw_card_offset());
     bw_sql_run();
     if (bw_host_traits) {
         bw_sql_begin("INSERT INTO facts VALUES ('host_cpu', ?), ('host_traits', ?)");

@@ -6,6 +6,7 @@
 #include "engine/machine/driver.h"
 #include "engine/machine/landmark.h"
 #include "engine/machine/memory/map.h"
+#include "engine/machine/memory/vga_window.h"
 #include "engine/machine/tcg/inputs.h"
 #include "engine/machine/tcg/steps.h"
 #include "engine/record/file/log.h"
@@ -89,7 +90,12 @@ static void access_device(BwEventKind kind, uint64_t address, uint8_t *data, uns
     event.address = address;
     event.size = size;
     event.landmark = registers_known ? event.landmark : 0;
-    if (kind == BW_PORT_WRITE || kind == BW_MMIO_WRITE) {
+    if ((kind == BW_MMIO_READ || kind == BW_MMIO_WRITE) && bw_vga_claims(address)) {
+        memcpy(&event.value, data, size);
+        bw_vga_access(&event);
+        bw_log_add(&event);
+        memcpy(data, &event.value, size);
+    } else if (kind == BW_PORT_WRITE || kind == BW_MMIO_WRITE) {
         memcpy(&event.value, data, size);
         bw_driver->output(&event);
     } else {

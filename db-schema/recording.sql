@@ -16,6 +16,8 @@ PRAGMA user_version = 2;           -- the format's version
 --   cpus          one more than the highest number of a CPU so far; 1 if it is missing
 --   tlb_model     1 if the TLB caches only pages, 2 if it caches all that README.md lists, and 3
 --                 if it caches the pages that the log names. 1 if it is missing
+--   card          the RAM offset of the graphics card's state, or 0 if the machine has no card.
+--                 If it is missing, the recording has no screen
 --   complete      1 once the recorder has ended in good order
 --   ended_by      why the recorder ended. A copy that stops before that moment leaves it out
 --   end           a time that it is known to reach, which tells how much a cut file has lost

@@ -228,7 +228,7 @@ class Engine:
     # The screen.
 
     def video_places(self, time: int, paddr: int, size: int) -> list[tuple[int, int, int]]:
-        """A row for each address, as far as they lead to video memory. See machine/memory/peek.h."""
+        """A row for each address that leads to video memory. See machine/memory/peek.h."""
         reply = self._ask(Request.VIDEO_PLACES, time, paddr, size)
         return list(protocol.VIDEO_PLACE.iter_unpack(reply))
 
@@ -250,7 +250,8 @@ class Engine:
     ) -> list[tuple[SightingKind, int, int, int]]:
         """The kind, the time, the first cell and the row of each sighting of a text."""
         reply = self._ask(Request.SCREEN_SIGHTINGS, interval, records=cells)
-        return [(SightingKind(kind), *rest) for kind, *rest in protocol.SIGHTING.iter_unpack(reply)]
+        rows = protocol.SIGHTING.iter_unpack(reply)
+        return [(SightingKind(kind), time, cell, row) for kind, time, cell, row in rows]
 
     # Running. Input on the file descriptor `stop_on` interrupts a run.
 

@@ -13,7 +13,18 @@ KINDS = (
     "fault patch divergence exception triple-fault mark port-write mmio-write switch fill "
     "result screen"
 ).split()
-_WITH_DATA = ("cpuid", "dma", "map", "reset", "patch", "divergence", "mark", "fill", "result", "screen")
+_WITH_DATA = (
+    "cpuid",
+    "dma",
+    "map",
+    "reset",
+    "patch",
+    "divergence",
+    "mark",
+    "fill",
+    "result",
+    "screen",
+)
 _RELATIVE = ("rip", "address", "value")
 
 

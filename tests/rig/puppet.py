@@ -182,7 +182,9 @@ def decoded_png(content):
         chunks[content[at + 4 : at + 8]], at = content[at + 8 : end], end + 4
     width, height, *kind = struct.unpack(">II5B", chunks[b"IHDR"])
     rows = np.frombuffer(zlib.decompress(chunks[b"IDAT"]), np.uint8).reshape(height, -1)
-    assert kind == [8, 2, 0, 0, 0] and not rows[:, 0].any() and b"IEND" in chunks
+    assert kind == [8, 2, 0, 0, 0]
+    assert not rows[:, 0].any()
+    assert b"IEND" in chunks
     return rows[:, 1:].reshape(height, width, 3)
 
 

@@ -71,7 +71,8 @@ def columns(store: Store, span: range) -> dict[str, object] | None:
         chosen = _by_worth(_rests(store, pool, span), span)
         pictures = pool.submit(_pictures, sorted(rest.start for rest in chosen)).result()
     numbers: dict[bytes, int] = {}
-    room, kept = _MOST_BYTES, []
+    kept: list[_Rest] = []
+    room = _MOST_BYTES
     for rest in chosen:
         if (png := pictures[rest.start]) not in numbers and (len(png) <= room or not kept):
             numbers[png] = len(numbers)

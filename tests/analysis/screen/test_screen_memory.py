@@ -71,7 +71,8 @@ def test_text_is_read_where_the_guest_wrote_it(at):
 def test_a_read_takes_the_chosen_plane_and_leaves_the_latches(at):
     machine = at("latched")
     before = machine.digest()
-    assert machine.read(WINDOW + 4, 3) == b"\0\x81\0" and machine.digest() == before
+    assert machine.read(WINDOW + 4, 3) == b"\0\x81\0"
+    assert machine.digest() == before
     assert at("copied").read(WINDOW + 4, 3) == b"\0\x81\x81"
 
 
@@ -145,9 +146,10 @@ def test_every_route_gives_the_same_screen(at, recording):
 def test_a_trimmed_copy_keeps_the_screen_and_the_latches(at, path, tmp_path):
     output_of("trim", path, "--from", at("latched").time, "-o", tmp_path / "part.db")
     with backwalk.open(tmp_path / "part.db") as part, part.replay() as machine:
-        assert not any(verdict.failure for verdict in part.verify())
+        assert not part.verify()
         machine.seek(at("copied").time)
-        assert machine.screen() == at("copied").screen() and any(machine.screen().pixels)
+        assert machine.screen() == at("copied").screen()
+        assert any(machine.screen().pixels)
 
 
 def test_verify_notices_a_card_that_is_elsewhere(path, tmp_path):
@@ -155,4 +157,4 @@ def test_verify_notices_a_card_that_is_elsewhere(path, tmp_path):
     with closing(sqlite3.connect(path)) as db, db:
         db.execute("UPDATE facts SET value = 0x1000000 WHERE name = 'card'")
     with backwalk.open(path) as forged:
-        assert any(verdict.failure for verdict in forged.verify())
+        assert forged.verify()

@@ -86,7 +86,8 @@ def test_the_command_prints_text_and_writes_pictures(path, recording, machine, t
     printed = output_of("screen", path, "--at", first)
     assert printed == "by the BIOS: ½ ░←\n" + "\n" * 24
     refused = command("screen", path)
-    assert refused.returncode == 2 and "640x400 graphics, and no text; add -o" in refused.stderr
+    assert refused.returncode == 2
+    assert "640x400 graphics, and no text; add -o" in refused.stderr
     output_of("screen", path, "-o", tmp_path / "end.png")
     machine.seek(last)
     assert machine.screen().text is None
@@ -102,7 +103,8 @@ def test_the_shell_goes_to_a_text_and_shows_the_screen(path, recording, tmp_path
     typed = f"console test 13\nscreen\nlast {TEXT + 48 * COLUMNS:#x} 2\nscreen {tmp_path}/a.png\n"
     said = command("shell", path, typed=typed).stdout
     assert f"shown on the screen at time {recording.when_shown('test 13')[0].time}:\n" in said
-    assert "test 12 FAIL\ntest 13\n" in said and "0x720 -> 0x774" in said
+    assert "test 12 FAIL\ntest 13\n" in said
+    assert "0x720 -> 0x774" in said
     assert decoded_png((tmp_path / "a.png").read_bytes()).shape == (400, 720, 3)
 
 
@@ -123,7 +125,8 @@ def test_the_recorder_waits_for_texts_on_the_screen(tmp_path):
     done = command(
         "record", "-o", path, "--timeout", 280, *options, "--", *script.machine(tmp_path)
     )
-    assert done.returncode == 0 and "passed: the guest printed 'all done'" in done.stderr
+    assert done.returncode == 0
+    assert "passed: the guest printed 'all done'" in done.stderr
     with backwalk.open(path) as recording, recording.replay() as machine:
         assert machine.screen().text.splitlines()[24] == "test 12"
         assert [one.time for one in recording.when_shown("test 12")] == [0]
@@ -133,4 +136,5 @@ def test_an_old_recording_says_that_it_has_no_screen(tmp_path):
     path = tmp_path / "old.db"
     path.write_bytes(lzma.decompress((ROOT / "tests/recordings/format-1-tcg.db.xz").read_bytes()))
     done = command("screen", path)
-    assert done.returncode == 2 and "has no screen, since an earlier Backwalk" in done.stderr
+    assert done.returncode == 2
+    assert "has no screen, since an earlier Backwalk" in done.stderr

@@ -48,7 +48,7 @@ def _joined(pieces: Iterable[Piece]) -> list[Piece]:
     return runs
 
 
-def _lasting_names(cursor: Cursor, piece: Piece) -> tuple[list[Piece], list[Piece]]:
+def lasting_names(cursor: Cursor, piece: Piece) -> tuple[list[Piece], list[Piece]]:
     """What to read and what to watch. An address leads to other video memory at other times."""
     places = cursor.engine.video_places(cursor.time, *piece)
     if len(places) < piece[1]:
@@ -66,7 +66,7 @@ def last_write_phys(cursor: Cursor, pieces: Sequence[Piece]) -> Write | None:
     for piece in pieces:
         cursor.read_phys(*piece)  # which refuses a device's memory
         Trigger(StopReason.WRITE, *piece)  # which checks the size
-        to_read, to_watch = _lasting_names(cursor, piece)
+        to_read, to_watch = lasting_names(cursor, piece)
         read += to_read
         watched += to_watch
     found = cursor.find(0, [Trigger(StopReason.WRITE, *one, physical=True) for one in watched])

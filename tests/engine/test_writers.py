@@ -9,7 +9,8 @@ from backwalk import StopReason, Trigger
 from rig.debugger import plain_gdb, time_in
 from rig.kernels import recorded
 
-CELL, ALIAS, APIC = 0xB8002, 0x40001002, 0x40002080
+# A text mode has no video memory at CELL, so nothing can read it.
+CELL, ALIAS, APIC = 0xA0002, 0x40001002, 0x40002080
 REASONS = {"w": StopReason.WRITE, "r": StopReason.READ, "rw": StopReason.ACCESS}
 # How many steps of tests/guests/writers.c touch the two bytes at CELL, through that address.
 COUNTS = {"w": 6, "r": 2, "rw": 7}

@@ -5,7 +5,7 @@
 #define SCREEN 0x40001000
 #define APIC 0x40002000
 #define OWN_TABLE 0x40003000
-#define CELL 0xb8002
+#define CELL 0xa0002
 
 volatile uint32_t from_device;
 static volatile uint32_t request[4];

@@ -6,6 +6,7 @@ from copy import copy
 
 from ...engine.protocol import StopReason
 from ...navigation.cursor import Cursor
+from ...navigation.searches import lasting_names
 from ...triggers import Trigger
 from ...x86.entries import PAGE_SIZE
 from .cells import GENERAL, MEMORY, VECTORS, X87, Cell, register_byte
@@ -44,7 +45,8 @@ class Writers:
         space, store = next(iter(cells))[0], self._cursor.store
         if space == MEMORY:
             self._cursor.time = end
-            watches = [Trigger(StopReason.WRITE, *one, physical=True) for one in _pieces(cells)]
+            pieces = [one for run in _pieces(cells) for one in lasting_names(self._cursor, run)[0]]
+            watches = [Trigger(StopReason.WRITE, *one, physical=True) for one in pieces]
             found = self._cursor.find(0, watches)
             return found.time if found.reason is StopReason.WRITE else None
         innocent = self._innocent[frozenset(cells)]

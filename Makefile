@@ -93,6 +93,7 @@ bench: linux
 	@$(BIN)/pip install --quiet selenium
 	$(BIN)/python bench/against_qemu.py
 	$(BIN)/python bench/cpus.py
+	$(BIN)/python bench/scrolling.py
 	$(BIN)/python bench/scaling.py
 	$(BIN)/python bench/pauses.py
 	$(BIN)/python bench/forensics.py

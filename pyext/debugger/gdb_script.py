@@ -295,7 +295,9 @@ def _load_symbols(kernel: dict[str, Any]) -> None:
         _have_main_symbol_file()
         if frames := kernel["entry_frames"]:  # first, since some replace the kernel's own
             _quietly(f"with confirm off -- add-symbol-file -readnow {shlex.quote(frames)} {offset}")
-        _quietly(f"with confirm off -- add-symbol-file {path} {offset}{unmoved}")
+        has_index = gdb.convenience_variable("_backwalk_has_index") is not None
+        indexed = "with index-cache enabled on -- " * has_index
+        _quietly(f"with confirm off -- {indexed}add-symbol-file {path} {offset}{unmoved}")
         _quietly("sharedlibrary")  # which went with the old symbols
     finally:
         for point in enabled:

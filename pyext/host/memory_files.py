@@ -31,6 +31,17 @@ def _remove(folder: str, owner: int) -> None:
 def _folder() -> str:
     folder = tempfile.mkdtemp(prefix="backwalk-", dir=_LINKS)
     atexit.register(_remove, folder, os.getpid())
+    # If this process is killed, the pipe closes, and a shell removes the names.
+    theirs, _ours = os.pipe()
+    quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+    os.posix_spawn(
+        "/bin/sh",
+        ["sh", "-c", 'read -r _; rm -rf "$0"', folder],
+        os.environ,
+        file_actions=[(os.POSIX_SPAWN_DUP2, theirs, 0), *quiet],
+        setsid=True,
+    )
+    os.close(theirs)
     return folder
 
 

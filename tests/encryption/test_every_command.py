@@ -37,6 +37,7 @@ def questions(kernel, outputs):
         "index": ([], "is indexed"),
         "pte": ([page, "--pid", "visitor", "--symbols", kernel], "+P"),
         "stale": ([kernel], ""),
+        "races": ([kernel], ""),
         "ps": ([kernel], "visitor"),
         "mappings": (["0x1000000"], "0xffff"),
         "working-set": ([kernel, "--pid", "visitor"], "0x"),
@@ -81,12 +82,15 @@ def test_no_command_leaves_anything_of_linux_in_clear(debian, tmp_path, key_file
         assert re.search(r"by_fault .* at .*visitor\.c", answers[1])
         for lldb in lldbs:
             lldb.environment |= tap.environment
-            answers = lldb(run, "b alpha_poke", "continue", "bt")
+            answers = lldb(run, "breakpoint set -n alpha_poke -K false", "continue", "bt")
             assert re.search(r"alpha\.ko`alpha_poke.* at alpha\.c", answers[2])
             answers = lldb(run, "b by_fault", "continue", "bt", at=None, options=one_process)
             assert re.search(r"visitor`by_fault.* at visitor\.c", answers[2])
     assert has_secret((outputs / "core").read_bytes())
-    assert "/allocations-" in tap.check_has_no_leak(OF_THE_HOST, outputs="/outputs/")
+    # These names are in a program and in a module.
+    names = "to_address_zero", "alpha_ledger"
+    assert "/allocations-" in tap.check_has_no_leak(OF_THE_HOST, "/outputs/", names)
+    assert len(list(tap.folder.rglob("*.gdb-index"))) == 1
     assert set(Path("/dev/shm").glob("backwalk-*")) <= in_memory
 
 

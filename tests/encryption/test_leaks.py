@@ -14,7 +14,7 @@ from backwalk.encryption import keyring
 from rig.cluster import cluster_in
 from rig.command import BACKWALK, PATIENCE, children_of, output_of, read_until, running, wait_until
 from rig.kernels import small_machine
-from rig.leaks import PHRASE, SECRET, confiding, end, has_secret, use_key_file
+from rig.leaks import PHRASE, SECRET, confidant_machine, confiding, end, has_secret, use_key_file
 from rig.terminal import in_terminal
 
 WINDOW = 0x40000000
@@ -175,3 +175,33 @@ def test_the_shell_keeps_no_history(own, tap):
         terminal.type(f"console {SECRET}\r")
         terminal.wait_for("the disk has")
     tap.check_has_no_leak()
+
+
+def test_a_file_for_a_debugger_is_in_memory_and_goes_with_a_killed_process(own, tap):
+    script = f"""
+import backwalk, sys
+from backwalk.host import cache
+with backwalk.open(sys.argv[1]):
+    path = cache.folder_for("a test") / "program"
+    print(cache.entry(path, lambda draft: draft.write_text("{SECRET}")), flush=True)
+    input()
+"""
+    with running(sys.executable, "-c", script, own) as process:
+        path = Path(read_until(process.stdout, "\n").strip())
+        assert (path.name, path.read_text()) == ("program", SECRET)
+    wait_until(lambda: not path.parents[1].exists())
+    tap.check_has_no_leak()
+
+
+@pytest.mark.long
+def test_the_stand_in_for_qemu_encrypts_too(confidant, tap, monkeypatch):
+    monkeypatch.setenv("BACKWALK_OPTIONS", f"--encrypt --timeout {PATIENCE}")
+    monkeypatch.setenv("BACKWALK_OUTPUT", str(tap.folder))
+    with running(BACKWALK.with_name("backwalk-qemu"), *confidant_machine(confidant)) as recorder:
+        read_until(recorder.stdout, "ready\n")
+        recorder.stdin.write(SECRET.encode())
+        read_until(recorder.stdout, "round=")
+        end(recorder)
+    [path] = tap.folder.glob("*.db")
+    assert SECRET in output_of("console", path)
+    assert "-wal" in tap.check_has_no_leak()

@@ -32,18 +32,21 @@ def _forms(data):
                 yield unpacker().decompress(data[found.start() : found.start() + (1 << 16)])
 
 
-def has_secret(data, secret=SECRET):
+def has_secret(data, *names):
     """As it is, in hex, as a big-endian number, or as a text screen has it; also if packed."""
-    start = secret.encode()[:8]
-    spellings = start, start.hex().encode(), start[::-1], b"\7".join(bytes([c]) for c in start)
+    start = SECRET.encode()[:8]
+    on_screen = b"\7".join(bytes([letter]) for letter in start)
+    spellings = start, start.hex().encode(), start[::-1], on_screen, *map(str.encode, names)
     return any(spelling in form for form in _forms(data) for spelling in spellings)
 
 
 def looks_random(data):
-    """Packed data does too, but has the mark of its packer."""
+    """Packed data does too, but has the mark of its packer more often than by chance."""
     pieces = (data[at : at + 4096] for at in range(0, len(data), 4096))
     frames = data.count(b"\x28\xb5\x2f\xfd")
-    return frames < 2 and all(len(zlib.compress(one, 1)) > 0.9 * len(one) for one in pieces)
+    return frames <= 1 + len(data) // 2**24 and all(
+        len(zlib.compress(one, 1)) > 0.9 * len(one) for one in pieces
+    )
 
 
 class Tap:
@@ -81,12 +84,12 @@ class Tap:
             found[str(path)] += path.read_bytes()
         return {path: bytes(data) for path, data in found.items()}
 
-    def check_has_no_leak(self, of_the_host=_NEVER_THE_GUEST, outputs=r"^$"):
+    def check_has_no_leak(self, of_the_host=_NEVER_THE_GUEST, outputs=r"^$", names=()):
         """Files of the host need not look random, and outputs are left out. Returns the paths."""
         written = {
             path: data for path, data in self.written().items() if not re.search(outputs, path)
         }
-        assert not [path for path, data in written.items() if has_secret(data)]
+        assert not [path for path, data in written.items() if has_secret(data, *names)]
         plain = re.compile(f"{of_the_host}|{_NEVER_THE_GUEST}")
         assert not [
             path for path, data in written.items() if not (plain.search(path) or looks_random(data))

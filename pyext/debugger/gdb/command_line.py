@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from ...errors import Error
+from ...host import memory_files
 from ...host.distribution import install_command
 from ...symbols.table import Symbols
 from ..launch import Launch, PrivateFolder
@@ -31,8 +32,9 @@ def gdb_launch(
         command += [f"--directory={sources}", f"{option}={symbols.path}"]
     if has_process and (not symbols or symbols.offset):
         command.append(f"{'--symbols' if symbols else '--se'}={empty_file()}")
+    options = index_options(folder, symbols.debug_path) if symbols else []
+    if options or memory_files.are_required:  # the user's own settings may turn the cache on
+        command += [*options, *STOP_USING_INDEXES]
     command += ["-ex", f"set architecture {architecture}", "-ex", f"target remote {folder.socket}"]
     command += ["-x", str(GDB_SCRIPT)]
-    if symbols and (options := index_options(folder, symbols.debug_path)):
-        command += [*options, *STOP_USING_INDEXES]
     return Launch(command, dict(os.environ))

@@ -16,9 +16,11 @@ from ..launch import PrivateFolder
 
 # gdb reads all of a smaller file within a second or two.
 _SMALLEST_INDEXED = 16 << 20
-# gdb finds an index by build ID alone, and that of a module holds the addresses of one load. So the
-# cache must be off once the kernel's symbols have been read.
+# gdb finds an index by build ID alone, and that of a module holds the addresses of one load. That
+# of a guest's program has its names in clear. So the cache must be off before gdb connects.
 STOP_USING_INDEXES = ["-ex", "set index-cache enabled off"]
+# The script then turns it on again while it loads the kernel's symbols.
+_TELL_SCRIPT = ["-iex", "set $_backwalk_has_index = 1"]
 
 
 def _options(directory: Path) -> list[str]:
@@ -41,5 +43,5 @@ def index_options(folder: PrivateFolder, file: Path) -> list[str]:
         if file.stat().st_size >= _SMALLEST_INDEXED:
             directory = cache.entry_on_disk(cache.folder_for_symbols(file) / "gdb", build)
             if any(directory.iterdir()):
-                return _options(folder.link("index", directory))
+                return [*_options(folder.link("index", directory)), *_TELL_SCRIPT]
     return []

@@ -49,6 +49,8 @@ class Connection:
     breakpoint_threads: dict[int | None, list[int]] = field(default_factory=dict)
     # Whether a step backwards goes on through Linux's thunks.
     passes_thunks: bool = False
+    # Whether a step in 16-bit code passes over a call. gdb's script asks for it in `next`.
+    passes_calls: bool = False
     libraries: Libraries = field(default_factory=Libraries)
     course: Course | None = None
     last_stop: str = ""
@@ -57,6 +59,7 @@ class Connection:
     is_lldb: bool = False
     # LLDB has no packet to go backwards. While this is a time, its resumes go back towards it.
     aim: int | None = None
+    aims_forwards: bool = False
     parting: Parting = Parting.DISCONNECT
 
     @property

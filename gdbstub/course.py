@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 from backwalk.debugger.calls import back_out_of_thunks
 from backwalk.debugger.commands import Session
+from backwalk.debugger.segmented.stack import may_switch_modes
+from backwalk.debugger.segmented.stepping import stride_over_call
 from backwalk.debugger.threads import Threads
 from backwalk.engine.protocol import StopReason
 from backwalk.registers import Registers
@@ -69,6 +71,8 @@ class Course:
     # Where the last resume ended.
     time: int
     passes_thunks: bool = False
+    # The debugger's width, if a step is to pass over the calls of boot code.
+    passes_calls_below: int | None = None
     _detour: _Detour | None = None
     _cut_short: _Step | None = None
     # The hits that the debugger has seen at the end of a detour, ahead of their turn.
@@ -151,6 +155,9 @@ class Course:
         return stop.thread != stepped or (not self.backwards and self.threads.are_several)
 
     def _stride(self, thread: int, triggers: list[Trigger]) -> Stop:
+        bits = None if self.session.process else self.passes_calls_below
+        if bits and may_switch_modes(self.threads[thread].regs, bits):
+            return stride_over_call(self.threads, thread, self.backwards, triggers, self.stop_on)
         enters = self.session.enter_handlers
         stop = self.threads.stride(thread, self.backwards, triggers, self.stop_on, enters)
         if self.backwards and self.passes_thunks:

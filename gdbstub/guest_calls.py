@@ -18,6 +18,7 @@ from backwalk.debugger.gdb import allocator
 from backwalk.errors import ArgumentError, CallError, Error
 from backwalk.registers import Registers
 from backwalk.symbols import isolation
+from backwalk.symbols.efi.convention import check_callable
 from backwalk.symbols.loaded import LoadedFile, Location
 from backwalk.text.notation import code_address
 from backwalk.x86.entries import PAGE_SIZE
@@ -318,6 +319,8 @@ class GuestCalls:
             call.phase = _Phase.ENDED
             return _SIGTRAP
         if call.phase is _Phase.PREPARING:
+            if not call.regs.pc >> 63:
+                check_callable(Location.among(self._connection.machine.files(), call.regs.pc))
             copy.enter(call.regs)
         call.phase = _Phase.RUNNING
         wire.interrupted &= not self._connection.is_lldb

@@ -18,6 +18,7 @@ from .analysis.dataflow.starts import Start, start_at
 from .analysis.function_queries import FunctionQueries
 from .analysis.screen.picture import Screen, check_has_screen, screen_at
 from .engine.client import Engine
+from .engine.messages import CodePage
 from .engine.protocol import Entering, StopReason
 from .events import Event
 from .linux import anchors
@@ -168,6 +169,7 @@ class Machine:
     """
 
     def __init__(self, store: Store, kernel: Kernel, functions: FunctionQueries) -> None:
+        self._programs: dict[LoadedFile | None, drgn.Program] = {}
         self._kernel = kernel
         self._functions = functions
         self._engine = Engine(store.path)
@@ -356,10 +358,16 @@ class Machine:
         """
         return bisection.bisect(self._cursor, lambda: predicate(self), start, end)
 
+    def _code_pages(self, interval: int) -> list[CodePage]:
+        return self._cursor.engine.code_pages(interval)
+
     @property
     def symbols(self) -> Symbols:
-        """The same as `Recording.symbols`, but it raises `ArgumentError` if there are none."""
-        return self._kernel.needed_symbols("a name")
+        """The same as `Recording.symbols`, but it raises `ArgumentError` if there are none.
+
+        If an EFI program is loaded several times, they are those of its latest load by now.
+        """
+        return self._kernel.symbols_at(self.time, "a name")
 
     def symbol(self, name: str) -> Symbol:
         """Look up a symbol by its name.
@@ -409,14 +417,18 @@ class Machine:
         address = self.symbol(place).address if isinstance(place, str) else place
         return instructions.disassemble(self._cursor, address, count)
 
-    @cached_property
+    @property
     def program(self) -> "drgn.Program":
         """The kernel as a `drgn.Program`. It always reads the machine at its current time.
 
         >>> machine.program["init_task"].comm
         (char [16])"swapper/0"
         """
-        return self._kernel.program_for(self)
+        images = self._kernel.files.images
+        load = images.main_at(self.time) if images.main else None
+        if load not in self._programs:
+            self._programs[load] = self._kernel.program_for(self)
+        return self._programs[load]
 
     def backtrace(self) -> list[Location]:
         """List the next instruction and then each caller, for any guest with a symbol file.

@@ -40,6 +40,7 @@ from .store import Store
 from .store.bookmarks import Bookmarks
 from .store.copying import trim
 from .symbols import placement
+from .symbols.efi.image import image_of
 from .symbols.table import Symbols
 from .text.notation import code_address
 from .text.ranges import checked_time, whole_number
@@ -75,7 +76,8 @@ class Recording:
         if symbols is not None and program is None and is_user_program(Path(symbols)):
             symbols, program = None, symbols
         host_files = HostFiles(*(None if one is None else Path(one) for one in (sysroot, program)))
-        linked = None if symbols is None else Symbols(Path(symbols))
+        image = None if symbols is None else image_of(Path(symbols))
+        linked = None if symbols is None else Symbols(image.elf_path if image else Path(symbols))
         self._store = Store(path, key)
         try:
             timing.catch_up(self._store)
@@ -85,9 +87,13 @@ class Recording:
             self._store.close()
             raise
         self._machines: weakref.WeakSet[Machine] = weakref.WeakSet()
-        self._placement = linked and placement.Placement(linked, self._store, self.replay)
+        self._placement = None
+        if linked and not image:
+            self._placement = placement.Placement(linked, self._store, self.replay)
         self._indexer = Indexer(self._store)
-        self._kernel = Kernel(self._store, lambda: self.symbols, self.replay, folders, host_files)
+        self._kernel = Kernel(
+            self._store, lambda: self.symbols, self.replay, folders, host_files, image
+        )
         self._functions = FunctionQueries(self._store, self._kernel, self.replay)
         self._queries = Queries(self._store, self._indexer, self._kernel, self.replay)
 
@@ -157,11 +163,13 @@ class Recording:
         """The symbols of the file that was given to `open`, or None if none was given.
 
         They are moved by the offset that KASLR chose. In a live recording that offset is 0 until
-        the kernel has started.
+        the kernel has started. An EFI program's are where it was first loaded.
 
         >>> hex(rec.symbols.offset), hex(rec.symbols.address_of("start_kernel"))
         ('0x1c600000', '0xffffffff9f650e2b')
         """
+        if (images := self._kernel.files.images).main:
+            return images.main_at(self._store.start).symbols
         return self._placement.symbols if self._placement else None
 
     def code_place(self, address: int, time: int) -> str:

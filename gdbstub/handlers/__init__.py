@@ -1,6 +1,6 @@
 """The packet handlers, a module for each feature. Importing one registers its handlers."""
 
-from . import execution, front_end, general, libraries, monitor, state, threads, triggers
+from . import execution, front_end, general, libraries, monitor, segmented, state, threads, triggers
 
 __all__ = [
     "execution",
@@ -8,6 +8,7 @@ __all__ = [
     "general",
     "libraries",
     "monitor",
+    "segmented",
     "state",
     "threads",
     "triggers",

@@ -76,6 +76,8 @@ def _at_edge(connection: Connection, resume: Resume) -> str:
     edge = _edge_text(connection)
     if connection.is_lldb:
         return _for_lldb(f"time {connection.machine.time}" + f", {edge}" * bool(edge))
+    if connection.aim == connection.machine.time and not edge:
+        return _stopped(_NO_SIGNAL)
     if signal := _fatal_signal(connection, resume):
         return _stopped(signal)
     if edge and connection.session.process:
@@ -173,6 +175,7 @@ def _course(connection: Connection, backwards: bool) -> Course:
         course = Course(connection.session, threads, backwards, connection.wire.input_fd, now)
         connection.course = course
     course.passes_thunks = connection.passes_thunks
+    course.passes_calls_below = connection.architecture.bits if connection.passes_calls else None
     return course
 
 
@@ -188,7 +191,9 @@ def _move(connection: Connection, resume: Resume) -> tuple[str, int | None]:
     """The stop reply, and the thread that hit a trigger if one did."""
     bounds, course = connection.session.threads.bounds, _course(connection, resume.backwards)
     limit = bounds.start if resume.backwards else course.threads.horizon
-    if connection.aim is not None:
+    if connection.aim is not None and connection.aims_forwards:
+        limit = max(min(connection.aim, limit), course.origin)
+    elif connection.aim is not None:
         limit = min(max(connection.aim, bounds.start), course.origin)
     if course.origin <= limit if resume.backwards else course.origin >= limit:
         return _at_edge(connection, resume), None
@@ -211,6 +216,9 @@ def _move(connection: Connection, resume: Resume) -> tuple[str, int | None]:
     # The guest has ended on the way.
     if stop and stop.reason is StopReason.LIMIT and stop.time == course.threads.horizon < limit:
         return _at_edge(connection, resume), None
+    is_at_aim = connection.is_gdb and connection.aim == connection.machine.time
+    if not stop and is_at_aim and connection.is_at_breakpoint(cpu := connection.session.cpu):
+        return _stopped(field=_breakpoint_field(connection, cpu.regs.pc)), None
     if not stop:
         return _at_edge(connection, resume) if pause == limit else _paused(connection), None
     return _report(connection, stop), None if stop.address is None else stop.thread
@@ -219,7 +227,7 @@ def _move(connection: Connection, resume: Resume) -> tuple[str, int | None]:
 def _resume(connection: Connection, resume: Resume) -> str:
     session = connection.session
     if connection.aim is not None:
-        resume = resume._replace(backwards=True)
+        resume = resume._replace(backwards=not connection.aims_forwards)
     held, connection.libraries.held = connection.libraries.held, None
     if held and (held.time, held.backwards) == (connection.machine.time, resume.backwards):
         return _on_thread(connection, held.thread, held.reply)

@@ -11,25 +11,28 @@ from backwalk.debugger.commands import COMMANDS, choices, execute
 from backwalk.debugger.gdb import entry_frames
 from backwalk.debugger.gdb.empty_file import empty_file
 from backwalk.debugger.lldb import thread_locals
+from backwalk.debugger.segmented import stepping
+from backwalk.debugger.segmented.frames import Call
+from backwalk.debugger.segmented.stack import is_segmented, top_of
 from backwalk.debugger.threads import Threads
 from backwalk.errors import ArgumentError, Error
+from backwalk.listings.backtraces import backtrace_listing
+from backwalk.machine import Cpu
 from backwalk.symbols.unwinding import described_code
 from backwalk.text.notation import parse_address, parse_count, parse_time
-from backwalk.x86.control import CR0_PE
-from backwalk.x86.disassembly import LONGEST_INSTRUCTION, decode
 
-from ..connection import HEX, OK, THREAD, Connection, handles
-from ..threads import id_in
+from ..connection import OK, Connection, handles
 
 Answer = dict[str, object]
 # Both debuggers have commands of these names.
 _ONLY_BY_MONITOR = ("help", "where")
-_REAL_MODE_REACH = 1 << 20
 
 
 def _may_load_modules(connection: Connection) -> bool:
     session = connection.session
     is_linux = bool(session.symbols and session.symbols.linux_text)
+    if loaded_files.has_images(session.machine):
+        return True
     return is_linux and (session.recording.live or loaded_files.has_modules(session.machine))
 
 
@@ -49,7 +52,7 @@ def _kernel(connection: Connection, known_offset: str) -> Answer:
     """Where the symbols belong, unless that is at the offset that the script has put them at."""
     session = connection.session
     may_move, symbols = session.recording.live, session.symbols
-    if not symbols:
+    if not symbols or symbols.image:
         return {"may_move": False, "kernel": None}
     kernel = None
     if known_offset != str(symbols.offset):
@@ -163,6 +166,15 @@ def _pass_thunks(connection: Connection, setting: str) -> Answer:
     return {}
 
 
+def _pass_calls(connection: Connection, setting: str) -> Answer:
+    connection.passes_calls = setting == "on"
+    return {}
+
+
+def _is_segmented(connection: Connection, cpu: Cpu) -> bool:
+    return not connection.session.process and is_segmented(cpu.regs, connection.architecture.bits)
+
+
 def _place(connection: Connection, threads: Threads) -> Answer:
     thread, machine = threads.or_running(connection.session.thread), threads.machine
     cpu = threads.view(thread)
@@ -173,6 +185,7 @@ def _place(connection: Connection, threads: Threads) -> Answer:
         "pc": cpu.regs.pc,
         "sp": cpu.regs.rsp,
         "is_narrow": cpu.regs.code_bits < connection.architecture.bits,
+        "is_segmented": _is_segmented(connection, cpu),
         "returns": calls.is_at_return(cpu),
     }
 
@@ -197,8 +210,45 @@ def _previous(connection: Connection, time: str) -> Answer:
 
 def _previous_over_call(connection: Connection, time: str) -> Answer:
     scout = _scout_at(connection, time)
-    calls.back_over_call(scout, connection.session.thread)
+    if _is_segmented(connection, scout[connection.session.thread]):
+        stepping.stride_over_call(scout, connection.session.thread, backwards=True)
+    else:
+        calls.back_over_call(scout, connection.session.thread)
     return _place(connection, scout)
+
+
+def _next_over_call(connection: Connection, time: str) -> Answer:
+    scout = _scout_at(connection, time)
+    stepping.stride_over_call(scout, connection.session.thread, backwards=False)
+    return _place(connection, scout)
+
+
+def _made_frame(connection: Connection, level: str) -> Call | None:
+    """None if the debugger can find a frame's call by itself."""
+    session = connection.session
+    if not _is_segmented(connection, session.cpu):
+        return None
+    if call := session.open_calls.of_frame(session.cpu, parse_count(level)):
+        return call
+    raise ArgumentError("no call made this frame, which is the outermost")
+
+
+def _call_of_frame(connection: Connection, level: str) -> Answer:
+    call = _made_frame(connection, level)
+    return {"time": call.time, "pc": call.caller.pc, "sp": call.caller.rsp} if call else {}
+
+
+def _return_of_frame(connection: Connection, level: str) -> Answer:
+    if not (call := _made_frame(connection, level)):
+        return {}
+    scout = _scout_at(connection, str(connection.machine.time))
+    place = call.return_address, call.slot, top_of(call.caller)
+    return {"time": stepping.run_to_return(scout, connection.session.thread, place, (), None).time}
+
+
+def _backtrace(connection: Connection, _nothing: str) -> Answer:
+    session = connection.session
+    return {"output": backtrace_listing(session.open_calls.backtrace(session.cpu))}
 
 
 def _caller(connection: Connection, slot: str) -> Answer:
@@ -213,34 +263,17 @@ def _thread_locals(connection: Connection, _nothing: str) -> Answer:
     return {"macros": thread_locals.macros(process) if process else ""}
 
 
-@handles("QSetProcessEvent:aim ?([0-9]{0,20})")
-def _aim(connection: Connection, time: str) -> str:
+@handles("QSetProcessEvent:aim ?(\\+?)([0-9]{0,20})")
+def _aim(connection: Connection, sign: str, time: str) -> str:
     """Until this comes with no time, each resume goes backwards, and no further than that time.
+
+    With a plus sign, it goes forwards.
 
     It is no monitor command, since LLDB sends none for a script after Ctrl-C.
     """
     connection.aim = int(time) if time else None
+    connection.aims_forwards = bool(sign)
     return OK
-
-
-@handles(f"qbackwalk\\.decode:{HEX},(att|intel),{THREAD}")
-def _decode(connection: Connection, place: str, syntax: str, thread: str) -> str:
-    """The size and text of an instruction that the CPU would decode in a narrower mode than gdb.
-
-    It is no monitor command, since gdb asks in the midst of printing.
-    """
-    cpu = connection.session.threads[id_in(thread)]
-    regs, address = cpu.regs, int(place, 16)
-    base = regs.pc - regs.rip
-    in_segment = address - base in range(1 << 16) or address == regs.pc
-    if regs.code_bits == 16:
-        in_reach = in_segment or (address < _REAL_MODE_REACH and not regs.cr0 & CR0_PE)
-    else:
-        in_reach = address < 2**32 and regs.code_bits < connection.architecture.bits
-    code = cpu.peek(address, LONGEST_INSTRUCTION) if in_reach else b""
-    segment = base if in_segment or regs.code_bits > 16 else 0
-    found = decode(code, address, segment, regs.code_bits, 1, att=syntax == "att")
-    return f"{len(found[0].code)};{found[0].text.encode().hex()}" if found else OK
 
 
 _REQUESTS: dict[str, Callable[[Connection, str], Answer]] = {
@@ -256,6 +289,11 @@ _REQUESTS: dict[str, Callable[[Connection, str], Answer]] = {
     "select": _select,
     "breakpoint-threads": _breakpoint_threads,
     "pass-thunks": _pass_thunks,
+    "pass-calls": _pass_calls,
+    "next-over-call": _next_over_call,
+    "call-of-frame": _call_of_frame,
+    "return-of-frame": _return_of_frame,
+    "backtrace": _backtrace,
     "now": _now,
     "previous": _previous,
     "previous-over-call": _previous_over_call,

@@ -7,6 +7,7 @@ from backwalk.symbols import isolation
 
 from ..connection import FAILED, HEX, OK, Connection, handles
 from ..wire import LARGEST_PACKET
+from .segmented import frame_record
 
 LARGEST_READ = LARGEST_PACKET // 2
 _READ_ONLY = "a replay cannot be changed"
@@ -52,6 +53,8 @@ def _memory(connection: Connection, address: str, length: str) -> str:
     if size > LARGEST_READ:
         return f"E.a read has at most {LARGEST_READ} bytes"
     try:
+        if record := frame_record(connection, start, size):
+            return record.hex()
         if connection.physical_memory:
             return connection.machine.peek(start, size, physical=True).hex() or FAILED
         return _virtual_memory(connection, start, size).hex() or FAILED

@@ -86,7 +86,7 @@ modules_option = click.option(
     metavar="DIR",
     expose_value=False,
     callback=_keep_modules,
-    help="Look for Linux's .ko files here too, not only beside vmlinux; may be repeated.",
+    help="Look for Linux's .ko files and for EFI programs here; may be repeated.",
 )
 
 

@@ -14,7 +14,7 @@ import gdb
 
 if TYPE_CHECKING:
     from . import front_end
-    from .gdb import stacks
+    from .gdb import segmented, stacks
 else:
     import importlib.util
 
@@ -26,6 +26,7 @@ else:
         return module
 
     front_end, stacks = _beside("front_end.py"), _beside("gdb/stacks.py")
+    segmented = _beside("gdb/segmented.py")
 
 _SYSTEM_REGISTERS = (
     "cr0 cr2 cr3 cr4 efer fs_base gs_base k_gs_base cs_base ss_base ds_base es_base "
@@ -230,46 +231,6 @@ class BackwalkOverview(gdb.Command):
         gdb.write(f"{self.__doc__}\n")
 
 
-def _function_at(address: int) -> str | None:
-    with suppress(RuntimeError):
-        block = gdb.block_for_pc(address)
-        while block and block.superblock and not block.superblock.is_static:
-            block = block.superblock
-        return block.function.name if block and block.function else None
-    return None
-
-
-def _is_other_code(address: int) -> bool:
-    """Whether an address is in the symbol file, and the CPU's mode now says nothing about it."""
-    pc = gdb.newest_frame().pc()
-    if "<" not in gdb.format_address(pc):
-        return "<" in gdb.format_address(address)
-    return _function_at(address) not in (None, _function_at(pc))
-
-
-def _add_disassembler() -> None:
-    """gdb decodes all code at the width of its registers. The stub knows the CPU's mode."""
-    import gdb.disassembler
-
-    class BackwalkDisassembler(gdb.disassembler.Disassembler):
-        def __call__(self, info: Any) -> Any:
-            connection = gdb.selected_inferior().connection
-            if not isinstance(connection, gdb.RemoteTargetConnection):
-                return None
-            try:
-                flavor, thread = gdb.parameter("disassembly-flavor"), _backwalk.selected_thread()
-                request = f"qbackwalk.decode:{info.address % 2**64:x},{flavor},{thread:x}"
-                size, _, text = connection.send_packet(request).decode().partition(";")
-            except (gdb.error, front_end.CommandError):  # the target is running
-                return None
-            if not text or not size.isdigit() or _is_other_code(info.address):
-                return None
-            return gdb.disassembler.DisassemblerResult(int(size), bytes.fromhex(text).decode())
-
-    disassembler: Any = BackwalkDisassembler("backwalk")
-    gdb.disassembler.register_disassembler(disassembler)
-
-
 def _add_commands(commands: list[dict[str, str]]) -> None:
     for name, members in front_end.families(commands).items():
         below = [member for member in members if member["name"] != name]
@@ -423,7 +384,7 @@ _add_commands(_commands)
 BackwalkOverview(_commands)
 BackwalkInfoRegisters()
 with suppress(ImportError):  # before gdb 13
-    _add_disassembler()
+    segmented.add_disassembler(_backwalk.selected_thread, front_end.CommandError)
 # Otherwise gdb would report a refused write as memory that it cannot access.
 _quietly("set may-write-memory off")
 # The stub names files of this machine.
@@ -447,7 +408,11 @@ for _name in ("advance", "until"):
     _hook(f"hook-{_name}", "\n".join(_lines))
 # No hook follows a command that fails.
 gdb.events.before_prompt.connect(backwalk_code.use_memory)
-_hook("hook-finish", "\n".join(["python backwalk_finish.prepare()", *_before_step]))
+backwalk_frames = segmented.FrameCommands(_backwalk, front_end.CommandError)
+_lines = ["python backwalk_finish.prepare(); backwalk_frames.before_finish()", *_before_step]
+_hook("hook-finish", "\n".join(_lines))
+for _name in ("next", "nexti"):
+    _hook(f"hook-{_name}", "\n".join(["python backwalk_frames.before_next()", *_before_step]))
 backwalk_thunks = stacks.ThunkPassing(_backwalk.ask, front_end.CommandError)
 # The `reverse-` forms run these hooks too.
 _hook("hook-stepi", "\n".join(["python backwalk_thunks.suspend()", *_before_step]))
@@ -460,8 +425,7 @@ if _kernel.may_move:
 if _may_have_threads:
     gdb.events.stop.connect(_forget_registers)
     gdb.events.breakpoint_created.connect(_lift_limits)
-    for _name in ("step", "next", "nexti"):
-        _hook(f"hook-{_name}", _before_step[0])
+    _hook("hook-step", _before_step[0])
     _before_continue.append("python backwalk_limit_breakpoints()")
     _hook("hook-reverse-continue", _before_continue[-1])
 if _before_continue:

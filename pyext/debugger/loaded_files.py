@@ -27,12 +27,17 @@ def of_process_on(machine: Machine, cpu: int) -> list[LoadedFile]:
 
 def has_modules(machine: Machine) -> bool:
     """Whether any is ever loaded."""
-    return bool(machine._kernel.files.modules.files())
+    return bool(machine._kernel.files.loads())
+
+
+def has_images(machine: Machine) -> bool:
+    """Whether EFI programs have been given."""
+    return machine._kernel.files.images.may_have_loads
 
 
 def next_change(machine: Machine, user: UserFiles | None, origin: int, limit: int) -> int:
     """The first time on the way from `origin` that has other files, or else `limit`."""
-    modules = machine._kernel.files.modules.files(max(origin, limit))
+    modules = machine._kernel.files.loads(max(origin, limit))
     changes = [time for file in modules for time in (file.times.start, file.times.stop)]
     if user:
         times = user.changes()

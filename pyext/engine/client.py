@@ -19,6 +19,7 @@ from .messages import (
     NO_TRIGGERS,
     CallOutcome,
     Clue,
+    CodePage,
     Culprit,
     CutCheckpoint,
     FirstUses,
@@ -202,6 +203,11 @@ class Engine:
     def memory_map(self, time: int) -> list[MapRange]:
         reply = self._ask(Request.MEMORY_MAP, time)
         return [MapRange(*row) for row in protocol.MAP_RANGE.iter_unpack(reply)]
+
+    def code_pages(self, interval: int) -> list[CodePage]:
+        """By its summary, the pages that ran at addresses low enough to be their physical ones."""
+        reply = self._ask(Request.CODE_PAGES, interval)
+        return list(map(CodePage._make, protocol.CODE_PAGE.iter_unpack(reply)))
 
     def pages(self, time: int, address: int, count: int) -> Iterator[tuple[int, memoryview]]:
         """The address and the bytes of those that are not all zeros. The engine keeps none."""

@@ -55,6 +55,14 @@ class CallOutcome(NamedTuple):
     value: int
 
 
+class CodePage(NamedTuple):
+    """A linear page, with a bit for each 64 bytes that may have run, or have been stored to."""
+
+    address: int
+    ran: int
+    stored: int
+
+
 class MapRange(NamedTuple):
     """Physical addresses that lead to RAM or ROM. `offset` says where they lie in all of that."""
 

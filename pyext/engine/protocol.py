@@ -72,6 +72,7 @@ class Request(Enum):
     DIGEST = "at"
     MEMORY_MAP = "at"
     PAGES = "at address count"
+    CODE_PAGES = "interval"
     EVENTS = "interval kinds start end with_exceptions"
 
     VIDEO_PLACES = "at address size"
@@ -148,6 +149,7 @@ ROSTER = Row("BwRoster", "running:I present:I")
 OUTCOME = Row("BwOutcome", "time kind address writer cpu")
 CALL_OUTCOME = Row("BwCallOutcome", "end address value")
 MAP_RANGE = Row("BwMapRange", "address size offset kind")
+CODE_PAGE = Row("BwCodePage", "address ran stored")
 PAGE_TABLE_ENTRY = Row("BwEntry", "address value level")
 EVENT = Row("BwEventRow", "time kind rip address value size cpu")
 _TRANSLATION = "page leaf leaf_address rights"

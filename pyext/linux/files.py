@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache, cached_property
 
 from ..errors import SymbolWarning
+from ..symbols.efi.loads import ImageHistory
 from ..symbols.loaded import Definition, LoadedFile, Location
 from ..symbols.table import Symbols
 from ..symbols.unwinding import Unwinder
@@ -28,10 +29,13 @@ def _has_drgn() -> bool:
 
 
 class LoadedFiles:
-    """The symbol file, Linux's modules, and the files of the process that a CPU runs."""
+    """The symbol file, Linux's modules, EFI programs, and the files of a CPU's process."""
 
-    def __init__(self, symbols: Callable[[], Symbols | None], modules: ModuleHistory) -> None:
+    def __init__(
+        self, symbols: Callable[[], Symbols | None], modules: ModuleHistory, images: ImageHistory
+    ) -> None:
         self.modules = modules
+        self.images = images
         # Gives the program and the libraries of the process that is on a CPU now.
         self.user_files: Callable[[KernelReplay, int], Iterable[LoadedFile]] = lambda _m, _cpu: ()
         self._symbols = symbols
@@ -40,14 +44,18 @@ class LoadedFiles:
 
     @property
     def kernel(self) -> LoadedFile | None:
-        """The symbol file."""
-        symbols = self._symbols()
+        """The symbol file, unless it is an EFI program, which moves as a module does."""
+        symbols = None if self.images.main else self._symbols()
         if symbols and not (self._kernel and self._kernel.symbols is symbols):
             self._kernel = LoadedFile.of(symbols)
         return self._kernel
 
+    def loads(self, until: int | None = None) -> list[LoadedFile]:
+        """Of modules and of EFI programs. A growing recording is searched as far as `until`."""
+        return [*self.images.files(until), *self.modules.files(until)]
+
     def modules_at(self, time: int) -> list[LoadedFile]:
-        return [file for file in self.modules.files(time) if time in file.times]
+        return [file for file in self.loads(time) if time in file.times]
 
     def _of_process(self, machine: KernelReplay, cpu: int | None) -> Iterable[LoadedFile]:
         return self.user_files(machine, machine.cpu if cpu is None else cpu)
@@ -63,11 +71,13 @@ class LoadedFiles:
         """Lazily, since most addresses are the kernel's, and the others cost a search."""
         if kernel := self.kernel:
             yield kernel
+        time = when if isinstance(when, int) else when.time
         if MODULES_FROM <= address < MODULES_UNTIL and kernel and kernel.symbols.linux_text:
-            yield from self.modules_at(when if isinstance(when, int) else when.time)
+            yield from self.modules_at(time)
             self._warn_of_unknown_modules()
-        elif not address >> 63 and not isinstance(when, int):
-            yield from self._of_process(when, cpu)
+        elif not address >> 63:
+            yield from () if isinstance(when, int) else self._of_process(when, cpu)
+            yield from (file for file in self.images.files(time) if time in file.times)
 
     def _warn_of_unknown_modules(self) -> None:
         if not self._has_warned and (why := self.modules.obstacle if _has_drgn() else _NO_DRGN):
@@ -105,7 +115,7 @@ class LoadedFiles:
     def definitions(self, name: str, clones: bool = False) -> list[Definition]:
         """The kernel's, and then those of each load of a module, oldest first."""
         found = self.kernel.definitions(name, clones) if self.kernel else []
-        for file in self.modules.files():
+        for file in self.loads():
             for new in file.definitions(name, clones):
                 # What outlasts its module's init sections is still the same definition.
                 for index, old in enumerate(found):

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 from ..errors import ArgumentError
 from ..store import Store
+from ..symbols.efi.image import Image
+from ..symbols.efi.loads import ImageHistory
 from ..symbols.loaded import Definition
 from ..symbols.table import Symbol, Symbols
 from . import program
@@ -32,12 +34,14 @@ class Kernel:
         replay: Callable[[], KernelReplay],
         module_folders: Sequence[Path],
         host_files: HostFiles,
+        image: Image | None = None,
     ) -> None:
         self.symbols = symbols
         self._store = store
         self._replay = replay
         modules = ModuleHistory(store, symbols, lambda: self._scout, module_folders)
-        self.files = LoadedFiles(symbols, modules)
+        images = ImageHistory(store, image, module_folders, lambda: self._scout)
+        self.files = LoadedFiles(symbols, modules, images)
         self.lives = Lives(
             store,
             lambda: symbols() and self._linux_symbols("finding processes"),
@@ -55,10 +59,18 @@ class Kernel:
             'as backwalk.open(path, symbols="vmlinux")'
         )
 
+    def symbols_at(self, time: int, purpose: str) -> Symbols:
+        images = self.files.images
+        return images.main_at(time).symbols if images.main else self.needed_symbols(purpose)
+
     @property
     def _is_linux(self) -> bool:
         symbols = self.symbols()
         return bool(symbols and symbols.linux_text and symbols.bits == 64)
+
+    @property
+    def _has_modules(self) -> bool:
+        return self._is_linux or self.files.images.may_have_loads
 
     def _linux_symbols(self, purpose: str) -> Symbols:
         symbols = self.needed_symbols(purpose)
@@ -74,7 +86,7 @@ class Kernel:
             return program.vmcoreinfo(machine, symbols)
 
     def program_for(self, machine: KernelReplay) -> "drgn.Program":
-        symbols = self.needed_symbols("drgn")
+        symbols = self.symbols_at(machine.time, "drgn")
         if self._is_linux:
             return program.linux_program(machine, symbols, self._vmcoreinfo)
         return program.plain_program(machine, symbols)
@@ -116,12 +128,13 @@ class Kernel:
         The address of a per-CPU variable is its offset.
         """
         symbols = self.needed_symbols("a name")
-        if (file := self.files.kernel) and (symbols.find(name) or not self._is_linux):
+        if (file := self.files.kernel) and (symbols.find(name) or not self._has_modules):
             return Definition(file, symbols.named(name), file.times)
         if loads := self.loads_of(name):
             return next((load for load in loads if load.times.stop > time), loads[-1])
         rest = self.files.modules.obstacle or "nor has any module"
-        raise ArgumentError(f"{symbols.path} has no symbol {name!r}, and {rest}")
+        path = symbols.image or symbols.path
+        raise ArgumentError(f"{path} has no symbol {name!r}" + f", and {rest}" * self._is_linux)
 
     def on_cpu(self, machine: KernelReplay, cpu: int, linked: Definition) -> Definition:
         """Turn a per-CPU variable of the kernel or of a module into a CPU's copy."""
@@ -144,6 +157,7 @@ class Kernel:
 
     def loads_of(self, name: str) -> list[Definition]:
         """Each load of a module with a symbol of this name. It is empty for the kernel's own."""
-        if not self._is_linux or self.needed_symbols("a name").find(name):
+        kernel = self.files.kernel
+        if not self._has_modules or (kernel and kernel.symbols.find(name)):
             return []
         return self.files.definitions(name)

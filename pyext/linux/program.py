@@ -81,7 +81,8 @@ def plain_program(machine: MachineState, symbols: Symbols) -> "drgn.Program":
     module = program.extra_module(symbols.path, create=True)
     with symbols.path.open("rb") as file:
         segments = ELFFile(file).iter_segments("PT_LOAD")
-        module.address_range = min((s["p_vaddr"] for s in segments), default=0), 2**symbols.bits - 1
+        lowest = min((segment["p_vaddr"] for segment in segments), default=0)
+        module.address_range = lowest + symbols.offset * bool(symbols.image), 2**symbols.bits - 1
     _load(module, symbols)
     return program
 

@@ -27,6 +27,14 @@ def _stated_size(path: Path) -> int:
     return max(start + each * count, counts + 6)
 
 
+def is_elf(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(len(_MAGIC)) == _MAGIC
+    return False
+
+
 @contextmanager
 def opened_elf(path: Path) -> Iterator[ELFFile]:
     try:

@@ -11,12 +11,14 @@ from .table import Symbol
 
 FILE_HEADER = struct.Struct("<16s2HI3QI6H")
 SECTION_HEADER = struct.Struct("<2I4Q2I2Q")
+_SEGMENT = struct.Struct("<2I6Q")
 SYMBOL = struct.Struct("<I2BH2Q")
 RELOCATION = struct.Struct("<Q2Iq")
 MAGIC = b"\x7fELF\2\1\1"
 SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS = 1, 2, 3, 4, 7, 8
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_COMPRESSED = 1, 2, 4, 0x800
 _ET_DYN, _EM_X86_64 = 3, 62
+_PT_LOAD, _PF_X, _PF_W, _PF_R = 1, 1, 2, 4
 _STT_OBJECT, _STT_FUNC = 1, 2
 _COMPRESSION_HEADER = 24
 _BUILD_ID_NOTE = struct.Struct("<3I4s")
@@ -100,23 +102,38 @@ def _symbol_sections(
     return [(header, bytes(table)), (Section(".strtab", SHT_STRTAB), bytes(strings))]
 
 
+def _segment_of(section: Section) -> bytes:
+    rights = _PF_R | _PF_X * section.is_code | _PF_W * bool(section.flags & SHF_WRITE)
+    stored = section.size * (section.kind != SHT_NOBITS)
+    place = section.offset, section.address, section.address
+    return _SEGMENT.pack(_PT_LOAD, rights, *place, stored, section.size, 1)
+
+
 def write_elf(
-    path: Path, sections: Sequence[tuple[Section, bytes]], symbols: Iterable[Symbol] = ()
+    path: Path,
+    sections: Sequence[tuple[Section, bytes]],
+    symbols: Iterable[Symbol] = (),
+    with_segments: bool = False,
 ) -> None:
-    """A linked file with no segments. A section without bytes keeps its size, and holds zeros."""
+    """A linked file. A section without bytes keeps its size, and holds zeros."""
     sections = [*sections, *_symbol_sections([section for section, _data in sections], symbols)]
     names = b"\0%b\0.shstrtab\0" % b"\0".join(section.name.encode() for section, _data in sections)
     sections.append((Section(".shstrtab", SHT_STRTAB), names))
     headers, name_at, end = bytes(SECTION_HEADER.size), 1, FILE_HEADER.size
+    segments = []
     with path.open("wb") as file:
         for section, data in sections:
             section = section._replace(offset=file.seek(end), size=len(data) or section.size)
             file.write(data)
             headers += SECTION_HEADER.pack(name_at, *section[1:])
+            if with_segments and section.flags & SHF_ALLOC:
+                segments.append(_segment_of(section))
             name_at += len(section.name.encode()) + 1
             end += (section.size + 7) // 8 * 8 * (section.kind != SHT_NOBITS)
         file.seek(end)
-        file.write(headers)
+        file.write(b"".join([headers, *segments]))
         file.seek(0)
-        sizes = FILE_HEADER.size, 0, 0, SECTION_HEADER.size, 1 + len(sections), len(sections)
-        file.write(FILE_HEADER.pack(MAGIC, _ET_DYN, _EM_X86_64, 1, 0, 0, end, 0, *sizes))
+        tables = (end + len(headers)) * bool(segments), end
+        sizes = FILE_HEADER.size, _SEGMENT.size * bool(segments), len(segments), SECTION_HEADER.size
+        counts = 1 + len(sections), len(sections)
+        file.write(FILE_HEADER.pack(MAGIC, _ET_DYN, _EM_X86_64, 1, 0, *tables, 0, *sizes, *counts))

@@ -68,11 +68,15 @@ class Symbols:
     `path` is the file, `bits` is 32 or 64, and `offset` is how far KASLR moved the kernel. The
     addresses of the symbols include that offset. Iterating gives each `Symbol`, by address.
     `linked_code` has the range of each executable section, without the offset.
+
+    For an EFI program, `image` is its own file, and `offset` leads to where it was loaded. If the
+    symbols come from a PE file, `path` is an ELF file that is made from that in the cache.
     """
 
     def __init__(self, path: Path, offset: int = 0, debug_path: Path | None = None) -> None:
         self.path = path
         self.offset = offset
+        self.image: Path | None = None
         self._debug_path = debug_path
         self._indirect: set[Symbol] = set()
         with opened_elf(path) as elf:

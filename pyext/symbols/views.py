@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
+from ..engine.messages import CodePage
 from ..registers import Registers
 from ..triggers import Stop, Trigger
 from ..x86.entries import PageTableEntry
@@ -63,5 +64,7 @@ class Replay(MachineState, Protocol):
     def seek(self, time: int) -> None: ...
 
     def run(self, limit: int, triggers: Trigger | Iterable[Trigger] = ()) -> Stop: ...
+
+    def _code_pages(self, interval: int) -> list[CodePage]: ...
 
     def close(self) -> None: ...

@@ -57,7 +57,7 @@ def test_gdb_shows_each_instruction_in_the_mode_of_the_cpu(sector):
     for (address, _), listing, step in zip(
         LOOPS.values(), answers[2::4], answers[3::4], strict=True
     ):
-        found = re.search(r"=> (\w+):\s+movw \$0x1234, %bx\n\s+(\w+):\s+cmpw \$5, %si", listing)
+        found = re.search(r"=> (\w+):\s+mov +\$0x1234,%bx\n\s+(\w+):\s+cmp +\$0x5,%si", listing)
         assert int(found[1], 16) == address
         assert int(step.split()[0], 16) == int(found[2], 16)
 

@@ -11,6 +11,7 @@ from ...linux.user.programs import UserFile
 from ...linux.views import KernelReplay
 from ...store import Store
 from ...symbols import isolation
+from ...symbols.efi.convention import check_callable
 from ...symbols.loaded import Definition, LoadedFile, Location
 from ...symbols.views import NumberedCpu
 from ...text.notation import code_address
@@ -204,6 +205,7 @@ class MachineCopy:
         """`may_be_double` says that the caller heeds both halves of an `UntypedResult`."""
         check_mode(self._caller)
         target, signature = self._function(function)
+        check_callable(target)
         name = function if isinstance(function, str) else hex(function)
         diversion, bits = self._diversion, self._caller.code_bits
         scratch, word = diversion.scratch, bits // 8

@@ -6,12 +6,13 @@ from typing import Any
 
 from ...engine.hooks import MOST_READINGS, Cell, Readings
 from ...engine.protocol import HookTrait, OtherRegister
-from ...symbols.dwarf.abi import ARGUMENT_REGISTERS, RAX, Piece, Where
+from ...symbols.dwarf.abi import ARGUMENT_REGISTERS, MICROSOFT_REGISTERS, RAX, Piece, Where
 from ...symbols.dwarf.debug_info import DebugInfo
 from ...symbols.dwarf.entries import Entry
 from ...symbols.dwarf.signatures import Parameter, Signature, signature_of
 from ...symbols.dwarf.types import extended_float
 from ...symbols.dwarf.values import String
+from ...symbols.efi.convention import is_microsoft
 from ...symbols.loaded import LoadedFile
 from ...symbols.table import Symbol
 
@@ -51,12 +52,13 @@ class Function:
         self.traits = frozenset([HookTrait.LEGACY] * (self.word == 4))
         linked = symbol.address - file.offset
         is_clone = any(mark in symbol.name for mark in (".isra", ".constprop", ".part"))
+        self._is_microsoft = is_microsoft(file, symbol.address)
         with self.info.reading():
             self.entry: Entry | None = self.info.function_at(linked)
             self.signature: Signature | None = None
             # An assembler describes its functions too, but knows no parameters.
             if self.entry and not (self.entry.unit.top.get("producer") or "").startswith("GNU AS"):
-                self.signature = signature_of(self.entry, linked, is_clone)
+                self.signature = signature_of(self.entry, linked, is_clone, self._is_microsoft)
 
     def cell_for(self, readings: Readings, piece: Piece) -> Cell:
         """One that is not kept yet."""
@@ -102,6 +104,8 @@ class Function:
         if not self.signature:
             names = "rdi rsi rdx rcx r8 r9".split() if self.word == 8 else []
             pairs = zip(names, ARGUMENT_REGISTERS, strict=False)
+            if self._is_microsoft:
+                pairs = zip("rcx rdx r8 r9".split(), MICROSOFT_REGISTERS, strict=True)
             return {name: self._register(readings, number) for name, number in pairs}
         with self.info.reading():
             return {one.name: self._decoder(readings, one) for one in self.signature.parameters}

@@ -98,7 +98,7 @@ class CallSearch:
 
     def _refuse(self, name: str) -> ArgumentError:
         kernel = self._files.kernel
-        files = [*self._user_files, *self._files.modules.files(), *filter(None, [kernel])]
+        files = [*self._user_files, *self._files.loads(), *filter(None, [kernel])]
         for file in {file.debug_path: file for file in files}.values():
             if hosts := self._hosts(name, file, []):
                 return ArgumentError(

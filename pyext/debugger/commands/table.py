@@ -18,6 +18,9 @@ from ...text.notation import printable
 from ...text.tables import table
 from ..live_threads import LiveThreads
 from ..loaded_files import UserFiles
+from ..segmented.frames import OpenCalls
+from ..segmented.modes import CodeModes
+from ..segmented.stack import is_segmented
 from ..threads import CpuThreads, ProcessThreads, Threads
 
 _BITS = "present writable user accessed dirty global frame P RW US PWT PCD A D PS PAT G NX".split()
@@ -119,6 +122,20 @@ class Session:
     @cached_property
     def stale_report(self) -> str:
         return stale_listings.missing_flushes(self.recording)
+
+    @property
+    def is_segmented(self) -> bool:
+        """Whether the selected CPU's calls cannot be followed by the symbol file's tables."""
+        bits = self.symbols.bits if self.symbols else 64
+        return not self.process and is_segmented(self.cpu.regs, bits)
+
+    @cached_property
+    def open_calls(self) -> OpenCalls:
+        return OpenCalls(self.scout)
+
+    @cached_property
+    def code_modes(self) -> CodeModes:
+        return CodeModes(self.scout)
 
     @cached_property
     def scout(self) -> Machine:

@@ -25,6 +25,10 @@ def gdb_launch(
     command = ["gdb", "-q", "-iex", "set sysroot"]
     # A busy host can delay any reply. The stub is ours, and closes the socket if it dies.
     command += ["-iex", f"set remotetimeout {_PATIENCE_SECONDS}"]
+    if symbols and symbols.image:
+        # The stub lists an EFI program as a library, since it may be loaded more than once.
+        command.append(f"--directory={folder.link('sources', symbols.image.absolute().parent)}")
+        symbols, has_process = None, True
     if symbols:
         # The script loads symbols that have an offset, or need its call frame information.
         option = "--exec" if symbols.offset or symbols.is_linux_64 else "--se"

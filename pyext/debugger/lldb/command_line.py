@@ -40,8 +40,10 @@ def lldb_launch(folder: PrivateFolder, symbols: Symbols | None) -> Launch:
         # Each of these would have lldb index all of the DWARF before the first frame.
         for setting in ("target.preload-symbols false", "plugin.jit-loader.gdb.enable off"):
             command += ["-O", f"settings set {setting}"]
-        sources = folder.link("sources", symbols.path.absolute().parent)
+        sources = folder.link("sources", (symbols.image or symbols.path).absolute().parent)
         command += ["-O", f"settings set target.source-map . {sources}"]
+    # The stub lists an EFI program as a library, since it may be loaded more than once.
+    if symbols and not symbols.image:
         command += ["-O", _lldb_target(folder, symbols)]
     command += ["-o", f"process connect -p gdb-remote unix-connect://{folder.socket}"]
     script = folder.link("scripts", LLDB_SCRIPT.parent) / LLDB_SCRIPT.name

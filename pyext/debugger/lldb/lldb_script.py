@@ -115,6 +115,10 @@ class Lldb(front_end.FrontEnd):
 
     def go_back_to(self, time: int) -> None:
         """Run backwards to a time or a hit. For the current time, this only makes lldb look."""
+        self.run_to(str(time))
+
+    def run_to(self, aim: str) -> None:
+        """`aim` is a time, with a plus sign if it lies ahead."""
         was_asynchronous, status = self._debugger.GetAsync(), lldb.SBStream()
 
         def run() -> None:
@@ -125,7 +129,7 @@ class Lldb(front_end.FrontEnd):
                     self._process.SetSelectedThreadByID(self.ask("now")["thread"])
             self._process.GetSelectedThread().GetStatus(status)
 
-        if self._process.SendEventData(f"aim {time}").Fail():
+        if self._process.SendEventData(f"aim {aim}").Fail():
             raise front_end.CommandError("no replay is attached and stopped")
         try:
             self._debugger.SetAsync(False)
@@ -189,6 +193,8 @@ class Lldb(front_end.FrontEnd):
 
     def call_of_frame(self) -> int:
         """The time at which the selected frame was called."""
+        if known := self.ask("call-of-frame 0"):
+            return int(known["time"])
         frame, thread = self._frame, self._process.GetSelectedThread()
         pointer = self._target.GetAddressByteSize()
         if not frame.IsInlined():
@@ -207,8 +213,14 @@ class Lldb(front_end.FrontEnd):
         index = block.GetRangeIndexForBlockAddress(self._target.ResolveLoadAddress(pc))
         return bool(index < block.GetNumRanges())
 
-    def previous_instruction(self) -> int:
-        return int(self._before(self.ask("now"), over_calls=False)["time"])
+    def previous_instruction(self, over_calls: bool = False) -> int:
+        return int(self._before(self.ask("now"), over_calls)["time"])
+
+    def rename(self, commands: dict[str, str]) -> None:
+        for name, meaning in commands.items():
+            with suppress(front_end.CommandError):
+                self._handle(f"command unalias {name}")
+            self._handle(f"command alias {name} {meaning}")
 
     def place_kernel(self, kernel: dict[str, Any]) -> None:
         """Tell lldb where each section is. It takes none to be loaded until then."""
@@ -231,6 +243,15 @@ class Lldb(front_end.FrontEnd):
         finally:
             for point in enabled:
                 point.SetEnabled(True)
+
+    def _place(self, module: lldb.SBModule, offset: int) -> None:
+        """LLDB 14 takes a signed offset, and later ones an unsigned one."""
+        if offset >= 0:
+            self._target.SetModuleLoadAddress(module, offset)
+            return
+        for segment in module.section_iter():
+            if segment.GetPermissions() and segment.GetByteSize():
+                self._target.SetSectionLoadAddress(segment, segment.GetFileAddress() + offset)
 
     def _update_thread_locals(self) -> None:
         macros = self.ask("thread-locals")["macros"]
@@ -256,7 +277,7 @@ class Lldb(front_end.FrontEnd):
                     # With the target's triple, which has no system, it refuses Linux's programs.
                     module = self._target.AddModule(path, "x86_64", None, split)
                     _files[path, offset] = module
-                    self._target.SetModuleLoadAddress(module, offset)
+                    self._place(module, offset)
 
 
 _REVERSE: dict[str, tuple[str, Callable[[Lldb], int]]] = {
@@ -265,6 +286,10 @@ _REVERSE: dict[str, tuple[str, Callable[[Lldb], int]]] = {
         lambda _lldb: 0,
     ),
     "reverse-stepi": ("Go back one instruction.", Lldb.previous_instruction),
+    "reverse-nexti": (
+        "Go back one instruction, where a whole call counts as one.",
+        lambda session: session.previous_instruction(over_calls=True),
+    ),
     "reverse-step": (
         "Go back to the start of the line that ran last, into calls.",
         lambda session: session.previous_line(over_calls=False),
@@ -330,6 +355,48 @@ def _add_reverse(debugger: lldb.SBDebugger, name: str) -> None:
     _add(debugger, name, f"{description}\nUsage: {name} [COUNT]\nExample: {name}", run)
 
 
+def _nexti(session: Lldb, _argument: str) -> None:
+    now = session.ask("now")["time"]
+    session.run_to(f"+{session.ask(f'next-over-call {now}')['time']}")
+
+
+def _finish(session: Lldb, _argument: str) -> None:
+    if not (answer := session.ask("return-of-frame 0")):
+        raise front_end.CommandError("this is flat code; use thread step-out")
+    session.run_to(f"+{answer['time']}")
+
+
+def _backtrace(session: Lldb, _argument: str) -> None:
+    session.show(session.ask("backtrace")["output"])
+
+
+# lldb misreads the stack of 16-bit code. So there, these aliases of its own stand for ours.
+_SEGMENTED = {
+    "segmented-nexti": ("Go on by one instruction, where a whole call counts as one.", _nexti),
+    "segmented-finish": ("Run until the innermost call has returned.", _finish),
+    "segmented-backtrace": ("Show the calls that are under way.", _backtrace),
+}
+_ALIASES = {
+    "ni": ("thread step-inst-over", "segmented-nexti"),
+    "nexti": ("thread step-inst-over", "segmented-nexti"),
+    "finish": ("thread step-out", "segmented-finish"),
+    "bt": ("_regexp-bt", "segmented-backtrace"),
+}
+
+
+class _Aliases:
+    def __init__(self) -> None:
+        self._are_ours = False
+
+    def suit(self, session: Lldb, now: Place) -> None:
+        if now["is_segmented"] != self._are_ours:
+            self._are_ours = now["is_segmented"]
+            session.rename({name: both[self._are_ours] for name, both in _ALIASES.items()})
+
+
+_aliases = _Aliases()
+
+
 def _add_family(debugger: lldb.SBDebugger, name: str, members: list[dict[str, str]]) -> None:
     def run(session: Lldb, argument: str) -> None:
         for member in sorted(members, key=lambda member: -len(member["name"])):
@@ -364,7 +431,9 @@ class StopHook:
             if _kernel.relocate(session) and _kernel.placed:
                 output.Print(f"KASLR moved the kernel by {_kernel.placed['offset']:#x}.\n")
             session.update_files(is_shown=not is_pause)
-            if not is_pause and session.ask("now")["is_narrow"]:
+            if not is_pause:
+                _aliases.suit(session, now := session.ask("now"))
+            if not is_pause and now["is_narrow"]:
                 output.Print(f"{session.ask('run where')['output']}\n")
         except front_end.CommandError:
             return True
@@ -378,6 +447,14 @@ def __lldb_init_module(debugger: lldb.SBDebugger, _globals: object) -> None:
         _add_family(debugger, name, members)
     for name in _REVERSE:
         _add_reverse(debugger, name)
+    for name, (text, run) in _SEGMENTED.items():
+        _add(
+            debugger,
+            name,
+            f"{text}\nIt is for 16-bit code, and code whose segment has a base.",
+            run,
+        )
+    _aliases.suit(session, session.ask("now"))
     # It would go on showing what a called function wrote into its copy of the machine.
     debugger.HandleCommand("settings set target.process.disable-memory-cache true")
     _kernel.relocate(session)

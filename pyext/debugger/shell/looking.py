@@ -154,6 +154,8 @@ def _space(session: ShellSession, pid: str | None = None) -> str:
 @command("backtrace", aliases="bt")
 def _backtrace(session: ShellSession) -> str:
     """Show the calls that are under way, from the kernel into the user's code."""
+    if session.is_segmented:
+        return backtrace_listing(session.open_calls.backtrace(session.cpu))
     return backtrace_listing(session.cpu.backtrace())
 
 

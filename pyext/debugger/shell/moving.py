@@ -10,6 +10,7 @@ from ...listings.processes import ending_text
 from ...text.notation import code_address, parse_address, parse_count, parse_size
 from ...triggers import Stop, Trigger, checked_cpu
 from .. import calls
+from ..segmented.stepping import stride_over_call
 from .session import ShellSession, command, interruption
 
 _KINDS = {
@@ -69,6 +70,11 @@ def _one_step(session: ShellSession, backwards: bool, stop_on: int) -> str:
 def _over_call(session: ShellSession, backwards: bool, stop_on: int) -> str:
     threads, thread, cpu = session.threads, session.thread, session.cpu
     edge, at_edge = _edge(session, backwards)
+    if session.is_segmented:
+        triggers = list(session.triggers.values())
+        stop = stride_over_call(threads, thread, backwards, triggers, stop_on)
+        session.selected = thread if stop.address is None else stop.thread
+        return _why(session, stop) or at_edge * (stop.time == edge)
     if backwards:
         calls.back_over_call(threads, thread, stop_on)
         if session.machine.time == edge and threads.running != thread:

@@ -1,4 +1,4 @@
-"""Where the System V ABIs of x86-64 and i386 put arguments and results."""
+"""Where the System V ABIs of x86-64 and i386, and Microsoft's, put arguments and results."""
 
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
@@ -10,6 +10,7 @@ from .types import Kind, Type
 # In the CPU's order.
 RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI, R8, R9 = range(10)
 ARGUMENT_REGISTERS = RDI, RSI, RDX, RCX, R8, R9
+MICROSOFT_REGISTERS = RCX, RDX, R8, R9
 _REGPARM_REGISTERS = RAX, RDX, RCX
 
 
@@ -131,3 +132,27 @@ def argument_places(
             found = (Piece(Where.STACK, offset, one.size),)
             offset += -(-one.size // word) * word
         yield found
+
+
+def microsoft_places(types: Sequence[Type], result: Type) -> tuple[list[Place], Place]:
+    """Those of the arguments, and that of the result. Each argument takes one word of four."""
+
+    def fits(one: Type) -> bool:
+        return one.size in (1, 2, 4, 8)
+
+    def place(one: Type, position: int) -> Place:
+        if position >= len(MICROSOFT_REGISTERS):
+            return (Piece(Where.STACK, 8 + 8 * position, one.size),) if fits(one) else ()
+        if fits(one) and one.kind is Kind.FLOAT:
+            return (Piece(Where.REGISTER, OtherRegister.XMM0 + position, one.size),)
+        where = Where.REGISTER if fits(one) else Where.BEHIND
+        return (Piece(where, MICROSOFT_REGISTERS[position], one.size),)
+
+    is_in_memory = result.kind is Kind.STRUCT and not fits(result)
+    arguments = [place(one, position) for position, one in enumerate(types, is_in_memory)]
+    if result.kind is Kind.VOID or not (is_in_memory or fits(result)):
+        return arguments, ()
+    register = OtherRegister.XMM0 if result.kind is Kind.FLOAT else RAX
+    return arguments, (
+        Piece(Where.BEHIND if is_in_memory else Where.REGISTER, register, result.size),
+    )

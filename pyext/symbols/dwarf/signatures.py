@@ -122,7 +122,7 @@ def _convention(function: Entry, declared: Entry, described: list[Place]) -> Con
     return Convention(0 if is_variadic else regparm, "-freg-struct-return" in options)
 
 
-def signature_of(function: Entry, pc: int, is_clone: bool) -> Signature:
+def signature_of(function: Entry, pc: int, is_clone: bool, is_microsoft: bool = False) -> Signature:
     """A clone, such as `name.isra.0`, need not keep to the ABI."""
     declared = function.get("abstract_origin") or function
     own = list(function.children("formal_parameter"))
@@ -141,7 +141,11 @@ def signature_of(function: Entry, pc: int, is_clone: bool) -> Signature:
     ]
     convention = _convention(function, declared, telling)
     result_place = abi.result_place(result, bits, convention)
-    usual = abi.argument_places(types, result_place, bits, convention)
+    usual = list(abi.argument_places(types, result_place, bits, convention))
+    if is_microsoft:
+        usual, result_place = abi.microsoft_places(types, result)
+        # Only the prologue stores an argument in the room that the caller has left for it.
+        described = [() if one and one[0].where is Where.STACK else one for one in described]
     return Signature(
         [
             Parameter(

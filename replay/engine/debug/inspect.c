@@ -4,7 +4,9 @@
 
 #include "engine/debug/inspect.h"
 #include "engine/machine/memory/map.h"
+#include "engine/machine/memory/ram.h"
 #include "engine/machine/tcg/cpus.h"
+#include "engine/play/file/reader.h"
 #include "engine/play/pages.h"
 
 static BwHash hash_and_free(GBytes *bytes)
@@ -31,6 +33,25 @@ void bw_inspect_pages(uint64_t first, uint64_t count, GByteArray *out)
         if (bytes && !buffer_is_zero(bytes, BW_PAGE_SIZE)) {
             g_byte_array_append(out, (const uint8_t *)&paddr, sizeof(paddr));
             g_byte_array_append(out, bytes, BW_PAGE_SIZE);
+        }
+    }
+}
+
+void bw_inspect_code_pages(uint32_t interval, GByteArray *out)
+{
+    const BwSummary *summary = bw_read_summary(interval);
+    BwCodePage *last = NULL;
+
+    for (unsigned i = 0; summary && i < summary->pages->len; i++) {
+        BwUsedPage used = g_array_index(summary->pages, BwUsedPage, i);
+
+        if (BW_IN_PAGE(used.key) == BW_RAN && used.key < bw_ram_size() + 4 * GiB) {
+            BwCodePage page = {BW_PAGE_OF(used.key), used.lines, 0};
+
+            g_byte_array_append(out, (const uint8_t *)&page, sizeof(page));
+            last = (BwCodePage *)(out->data + out->len) - 1;
+        } else if (last && used.key == last->address + BW_STORED) {
+            last->stored = used.lines;
         }
     }
 }

@@ -188,6 +188,11 @@ static void on_pages(const BwPagesRequest *request)
     bw_inspect_pages(request->address, bw_checked_up_to(request->count, 1 << 16), reply);
 }
 
+static void on_code_pages(const BwCodePagesRequest *request)
+{
+    bw_inspect_code_pages(bw_checked_interval(request->interval), reply);
+}
+
 static void on_events(const BwEventsRequest *request)
 {
     bw_list_events(bw_checked_interval(request->interval), request->kinds, request->start,

@@ -1,0 +1,1 @@
+"""Calls, frames and instructions in code whose mode or segments a debugger does not understand."""

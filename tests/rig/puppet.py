@@ -135,7 +135,7 @@ def _both_phases(qmp, path):
 
 def _watch(script, folder, command):
     scenes, dump = [], folder / "screen.ppm"
-    with running(*command, *served_at(folder / "qmp")) as guest, Qmp(folder / "qmp") as qmp:
+    with running(*command, *served_at(folder / "qmp")) as guest, Qmp(folder / "qmp", guest) as qmp:
         for name, blinks in script.scenes:
             checksum = read_until(guest.stdout, ".")[-9:]
             pictures = _both_phases(qmp, dump) if blinks else [screendump(qmp, dump)]

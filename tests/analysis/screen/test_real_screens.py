@@ -42,7 +42,7 @@ def test_lldb_reads_and_shows_the_screen(hello, lldb):
 
 @pytest.mark.long
 def test_the_timeline_shows_the_screen_at_its_cursor(tmp_path):
-    run = recorded("busy", 4, tmp_path)
+    run = recorded("busy", 4, tmp_path, "-device", "edu,addr=5")
     output_of("timeline", run.path, "0x200000", "-o", tmp_path / "page.html")
     with backwalk.open(run.path) as rec, rec.replay() as machine, chromium() as browser:
 
@@ -71,7 +71,7 @@ def last_screendump(folder, machine, text):
     """Record until the guest has sent the text, and take QEMU's picture of the stopped machine."""
     arguments = ["record", "-o", folder / "run.db", "--timeout", PATIENCE, "--", *machine]
     with running(BACKWALK, *arguments, *served_at(folder / "qmp")) as guest:
-        with Qmp(folder / "qmp") as qmp:
+        with Qmp(folder / "qmp", guest) as qmp:
             read_until(guest.stdout, text)
             qmp("stop")
             picture = screendump(qmp, folder / "screen.ppm")

@@ -52,7 +52,7 @@ test: lint
 
 test-long: tools
 	@sh replay/builder/system-packages.sh debootstrap fakechroot e2fsprogs \
-		libvirt-daemon libvirt-daemon-driver-qemu libvirt-clients busybox-static kmod udev file \
+		libvirt-daemon libvirt-daemon-driver-qemu libvirt-clients busybox-static kmod file \
 		clang lld gcc-mingw-w64-x86-64-win32 grub-efi-amd64-bin
 	$(BIN)/pytest -n 2 -m long
 

@@ -124,24 +124,43 @@ def test_libvirt_runs_linux_in_a_kvm_domain_until_it_ends(host, debian, tmp_path
         assert recording.console() == console.read_bytes()
 
 
+# All that virtme-ng needs of udev. The real one takes minutes in a guest on a busy host.
+UDEVD = """#!/bin/sh
+mkdir -p /dev/virtio-ports
+for port in /sys/class/virtio-ports/*; do
+    ln -s "/dev/${port##*/}" "/dev/virtio-ports/$(cat "$port/name")"
+done
+"""
+
+
 @pytest.fixture(scope="module")
-def image(tmp_path_factory):
-    """Debian's kernel, with its modules where virtme-ng looks for them."""
-    linux, root = debian_guests.kernel(), tmp_path_factory.mktemp("kernel")
+def root(tmp_path_factory):
+    """A root file system with busybox, and with Debian's kernel and its modules."""
+    linux, root = debian_guests.kernel(), tmp_path_factory.mktemp("root")
+    for folder in "bin boot dev etc home opt proc root run srv sys tmp usr var lib/systemd".split():
+        (root / folder).mkdir(parents=True)
     modules = root / "lib" / "modules" / linux.release
     shutil.copytree(linux.unpacked / modules.relative_to(root), modules, copy_function=os.symlink)
     subprocess.run(["/sbin/depmod", "-b", root, linux.release], check=True)
-    (root / "boot").mkdir()
-    return debian_guests.quick_image(linux, root / "boot" / linux.image.name)
+    busybox = shutil.copy(linux.unpacked / "bin" / "busybox", root / "bin")
+    for name in {*subprocess.check_output([busybox, "--list"], text=True).split()} - {"busybox"}:
+        (root / "bin" / name).symlink_to("busybox")
+    (root / "etc" / "fstab").touch()
+    (root / "etc" / "passwd").write_text("root:x:0:0::/root:/bin/sh\n")
+    (root / "lib/systemd/systemd-udevd").write_text(UDEVD)
+    (root / "lib/systemd/systemd-udevd").chmod(0o755)
+    debian_guests.quick_image(linux, root / "boot" / linux.image.name)
+    return root
 
 
 SCRIPT = "echo out $((6 * 7)); echo err $(nproc) >&2; exit 3"
-# virtme-ng writes another line, for microvm and KVM, on a host whose /dev/kvm it can open.
+# virtme-ng writes another line on a host whose /dev/kvm it can open.
 WITH_KVM = "from virtme.commands import run; run.can_use_kvm = bool; raise SystemExit(run.main())"
 
 
-@pytest.mark.parametrize("has_kvm", [False, True], ids=["q35", "microvm"])
-def test_virtme_ng_runs_a_script_and_passes_its_results_on(stand_in, image, tmp_path, has_kvm):
+@pytest.mark.parametrize("has_kvm", [False, True], ids=["software", "kvm"])
+def test_virtme_ng_runs_a_script_and_passes_its_results_on(stand_in, root, tmp_path, has_kvm):
+    [image] = (root / "boot").iterdir()
     command = ["vng", "--run", image, "--disable-kvm", "--exec", SCRIPT]
     if has_kvm:
         command = [
@@ -154,7 +173,7 @@ def test_virtme_ng_runs_a_script_and_passes_its_results_on(stand_in, image, tmp_
             "--script-sh",
             SCRIPT,
         ]
-    machine = ["--force-9p", "--cpus", "2", "--memory", "512M"]
+    machine = ["--force-9p", "--root", root, "--cpus", "2", "--memory", "512M"]
     done = stand_in.run(*command, *machine, settings={"HOME": str(tmp_path)}, cwd=tmp_path)
 
     assert (done.returncode, done.stdout) == (3, "out 42\n"), done.stderr
@@ -162,4 +181,4 @@ def test_virtme_ng_runs_a_script_and_passes_its_results_on(stand_in, image, tmp_
     assert ("recording in software" in done.stderr) == has_kvm
     facts = facts_of(stand_in.verified())
     assert facts["cpus"] == 2
-    assert ("microvm" in " ".join(facts["arguments"])) == has_kvm
+    assert ("accel=kvm:tcg" in facts["arguments"]) == has_kvm

@@ -17,6 +17,7 @@ from .demo import demo
 from .doctor import doctor
 from .drgn import drgn
 from .events import events
+from .hunt import hunt
 from .index import index
 from .info import info
 from .install_module import install_module
@@ -52,7 +53,7 @@ class _Commands(click.Group):
     commands=[
         *(demo, record, info, verify, salvage, trim, events, index, serve, gdb, lldb, lab, doctor),
         *(pte, stale, ps, mappings, working_set, space, diff, timeline, drgn, shell, trace),
-        *(calls, races, console, screen, core, install_module),
+        *(calls, hunt, races, console, screen, core, install_module),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -13,7 +13,7 @@ from .options import Count, Seconds
 from .output import EXIT_REFUSED, say
 
 
-class _HintsAtDashes(click.Command):
+class HintsAtDashes(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         given = list(args)
         try:
@@ -24,12 +24,12 @@ class _HintsAtDashes(click.Command):
             # click names only the first letter of an option such as -kernel.
             typed = [word for word in given if word.startswith(error.option_name)]
             raise click.UsageError(
-                f"{(typed or [error.option_name])[0]} is no option of record; put -- before "
-                "QEMU's arguments, as in: backwalk record -o run.db -- -kernel bzImage"
+                f"{(typed or [error.option_name])[0]} is no option of {self.name}; put -- before "
+                f"QEMU's arguments, as in: backwalk {self.name} -o run.db -- -kernel bzImage"
             ) from error
 
 
-@click.command(cls=_HintsAtDashes)
+@click.command(cls=HintsAtDashes)
 @click.option("-o", "--output", required=True, type=Path, metavar="FILE", help="The file to write.")
 @click.option(
     "--accel",

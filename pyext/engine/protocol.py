@@ -139,6 +139,13 @@ class Request(Enum):
 NUMBER = struct.Struct("<Q")
 SPAN = Row("BwSpan", "start end")
 
+# Hunting. These go to a recorder: see replay/engine/record/hunt/hunter.h.
+ORDER = Row("BwOrder", "purpose most_steps most_ns turn turn_seed scramble stall_count")
+STALL = Row("BwStall", "code hit ns other_code delay")
+RUN_OUTCOME = Row("BwRunOutcome", "end text steps ns digest stall_count chance_count console_size")
+STALLED = Row("BwStalled", "number time cpu ns")
+CHANCE = Row("BwChance", "code hit other_code gap_ns conflict:B is_new:? is_user:? padding:5s")
+
 # Running and inspecting.
 TRIGGER = Row("BwTrigger", "kind address size from until cpu root physical:I condition_size:I")
 CONDITION = Row("BwCondition", "register_count:I")
@@ -413,6 +420,36 @@ class SightingKind(IntEnum):
     IN_VIEW = 3
 
 
+class Purpose(IntEnum):
+    """Why a hunt makes a run."""
+
+    TRY = 0
+    LEARN = 1
+    RECORD = 2
+
+
+class Conflict(IntEnum):
+    """How a later access to the same bytes relates to an earlier one. See format/hunt.h."""
+
+    NONE = 0
+    ORDERED = 1
+    ATOMIC = 2
+    RACING = 3
+
+
+class RunEnd(StrEnum):
+    """How a run of a hunt ends. Most are also values of the fact `ended_by`."""
+
+    TEXT = "text"
+    HANG = "hang"
+    POWER_OFF = "power-off"
+    REBOOT = "reboot"
+    TRIPLE_FAULT = "triple-fault"
+    PANIC = "panic"
+    DEBUG_EXIT = "debug-exit"
+    STOPPED = "stopped"
+
+
 # The prefix of each enum's names in C, and the number of its first member. The others count on.
 ENUMS: dict[type[Enum], tuple[str, int]] = {
     Status: ("BW_", 0),
@@ -431,6 +468,9 @@ ENUMS: dict[type[Enum], tuple[str, int]] = {
     HookTrait: ("BW_HOOK_", 0),
     TransferKind: ("BW_TRANSFER_", 0),
     SightingKind: ("BW_TEXT_", 0),
+    Purpose: ("BW_TO_", 0),
+    Conflict: ("BW_CONFLICT_", 0),
+    RunEnd: ("BW_RUN_", 0),
     Writer: ("BW_BY_", 0),
     Loss: ("BW_LOST_", 1),
     EventKind: ("BW_", 1),

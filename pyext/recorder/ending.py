@@ -30,6 +30,9 @@ class EndedBy(StrEnum):
     UNTIL_CONSOLE = "until-console"
     PASS = "pass"
     FAIL = "fail"
+    # Only a hunt's recording ends in these ways.
+    HANG = "hang"
+    STOPPED = "stopped"
 
 
 # The endings that the guest brought about, so that its run is over and was not cut short.

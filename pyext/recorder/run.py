@@ -1,6 +1,5 @@
 """Runs the engine as a recorder. replay/engine/record/recorder.h describes their dialogue."""
 
-import json
 import math
 import os
 import re
@@ -13,26 +12,20 @@ import termios
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import IO
 
-from .. import store
 from ..encryption import keyring
-from ..encryption.keys import Key, handed_to_engine
+from ..encryption.keys import handed_to_engine
 from ..engine.memory_budget import cache_megabytes
 from ..engine.process import exit_description
 from ..errors import ArgumentError, EngineError, Error
 from ..host.installed import ENGINE
-from ..store import waypoints
-from ..store.sqlite.connection import note_end
-from ..store.sqlite.files import check_overwrite, lock_as_recorder
-from . import timing
+from . import drafts, timing
 from .advice import with_advice
-from .arguments import Plan, plan
+from .arguments import plan
 from .daemon import Daemon
-from .ending import EndedBy, Ending, Texts
+from .ending import Ending, Texts
 from .keep import keep_facts
 from .takeover import Takeover
 
@@ -79,7 +72,7 @@ def record(
         raise ArgumentError("--keep drops only what has been timed: leave out --no-follow")
     if checkpoint_steps and planned.accel == "kvm":  # where only the timing pass counts steps
         limits["waypoint_steps"], checkpoint_steps = checkpoint_steps, 0
-    _check_output(output, planned, force)
+    drafts.check_output(output, planned, force)
     cache = cache_megabytes()
     if takeover:
         key, daemon = takeover.key, takeover.daemon
@@ -114,7 +107,7 @@ def record(
         assert engine.stderr
         warnings = _await_machine(control, engine, takeover)
         signals = stack.enter_context(_ending_on_signals(control))
-        lock = _create(output, qemu_arguments, planned.accel, limits, key)
+        lock = drafts.create(output, qemu_arguments, planned.accel, limits, key)
         if takeover:
             takeover.on_start()
         for notice in [*planned.notices, *warnings]:
@@ -125,15 +118,15 @@ def record(
             control.send(b"G")
         starts_timing = follow and planned.accel == "kvm"
         for _ in _relay_messages(engine.stderr, control, timeout, notify, takeover):
-            if starts_timing and _is_named(lock, output):
+            if starts_timing and drafts.is_named(lock, output):
                 stack.enter_context(timing.beside_recorder(output))
                 starts_timing = False
         last_word = b""
         with suppress(ConnectionResetError):  # it died before it had read the go-ahead
             last_word = control.recv(1 << 16)
     with lock, keyring.holding(key):
-        _remove_draft(output)
-        is_published = _is_named(lock, output)
+        drafts.remove(output)
+        is_published = drafts.is_named(lock, output)
         kept = "nothing was recorded" + f", and {output} is as it was" * output.exists()
         if is_published:
             kept = f"{output} is valid up to its last checkpoint"
@@ -145,77 +138,18 @@ def record(
         ending = texts.ending(report, engine.returncode, next(iter(signals), None))
         if not is_published:
             raise texts.nothing_recorded(report, ending, kept)
-        _note_ending(output, ending.by)
+        drafts.note_ending(output, ending.by)
     return ending
-
-
-def _is_named(file: BinaryIO, path: Path) -> bool:
-    with suppress(FileNotFoundError):
-        return os.path.samestat(os.fstat(file.fileno()), path.stat())
-    return False
-
-
-def _note_ending(output: Path, ended_by: EndedBy) -> None:
-    with store.writing(output) as db:
-        db.execute("BEGIN IMMEDIATE")
-        db.execute("UPDATE facts SET value = 1 WHERE name = 'complete'")
-        db.execute("INSERT INTO facts VALUES ('ended_by', ?)", (ended_by.value,))
-        note_end(db)
-        db.commit()
-
-
-def _draft_of(output: Path) -> Path:
-    """The engine renames it once it is a recording, and only that replaces an old file."""
-    return Path(f"{output}-draft")
-
-
-def _with_side_files(path: Path) -> list[Path]:
-    return [Path(f"{path}{suffix}") for suffix in ("", *store.SIDE_FILES)]
-
-
-def _remove_draft(output: Path) -> None:
-    for path in _with_side_files(_draft_of(output)):
-        path.unlink(missing_ok=True)
-
-
-def _check_output(output: Path, planned: Plan, force: bool) -> None:
-    if not output.absolute().parent.is_dir():
-        raise ArgumentError(f"cannot write {output}: its folder does not exist")
-    if output.exists() and not output.is_file():
-        raise ArgumentError(f"cannot write {output}: it exists, and is not a regular file")
-    if output.resolve() in [path.resolve() for path in planned.inputs]:
-        raise ArgumentError(f"cannot write {output}: the guest boots from it, or has it as a disk")
-    check_overwrite([_draft_of(output), *_with_side_files(output)], force)
-
-
-def _create(
-    output: Path, qemu_arguments: Sequence[str], accel: str, limits: dict[str, int], key: Key | None
-) -> BinaryIO:
-    """The recording is live until the returned file is closed."""
-    facts: dict[str, str | int | bytes] = {
-        "accel": accel,
-        "arguments": json.dumps(list(qemu_arguments)),
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "backwalk": version("backwalk"),
-        "complete": 0,
-        **limits,
-    }
-    if accel == "kvm":
-        facts |= {"patched_bytes": 0, "diverged_intervals": 0}
-    try:
-        _remove_draft(output)
-        store.create(_draft_of(output), facts, key)
-        if accel == "kvm":
-            with store.writing(_draft_of(output)) as db:
-                waypoints.add_tables(db)
-        return lock_as_recorder(_draft_of(output))
-    except OSError as error:
-        raise Error(f"cannot write {output}: {error.strerror}") from error
 
 
 def _lines(said: bytes) -> list[str]:
     lines = (line.removeprefix(_ENGINE_NAME) for line in said.decode(errors="replace").splitlines())
     return [line for line in lines if line and not line.startswith("terminating on signal")]
+
+
+def errors_in(said: bytes) -> str:
+    """What QEMU has printed, less its warnings, on one line."""
+    return " ".join(line for line in _lines(said) if not _WARNING.search(line))
 
 
 def _await_machine(
@@ -240,8 +174,7 @@ def _await_machine(
     said += (more := engine.stderr.read())
     if takeover:
         takeover.pass_on(more)
-    errors = [line for line in _lines(said) if not _WARNING.search(line)]
-    cause = " ".join(errors) or f"it {exit_description(engine.wait())}"
+    cause = errors_in(said) or f"it {exit_description(engine.wait())}"
     raise StartError(cause, engine.wait())
 
 

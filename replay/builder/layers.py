@@ -24,7 +24,7 @@ LAYERS = (
     "machine/tcg machine/hardware",
     "record/file play/file",
     "record/devices play",
-    "record/kvm debug passes",
+    "record/kvm record/hunt debug passes",
     "record passes/index passes/stale passes/trace passes/timing passes/cuts passes/events"
     " passes/flow passes/calls passes/screen",
     "passes/races",

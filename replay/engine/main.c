@@ -4,6 +4,7 @@
  *   engine record-tcg CACHE_MIB FILE CONTROL_FD CHECKPOINT_STEPS TEXT_COUNT TEXTS...
  *                     QEMU_ARGS...
  *   engine record-kvm, and then the same
+ *   engine hunt, and then the same, with a SEED for CHECKPOINT_STEPS
  *   engine play FILE CHANNEL_FD CACHE_MIB
  *   engine QEMU_ARGS...                                          a plain emulator
  *
@@ -21,6 +22,8 @@
 #include "engine/process/cache.h"
 #include "engine/process/key.h"
 #include "engine/process/sandbox.h"
+#include "engine/record/hunt/hooks.h"
+#include "engine/record/hunt/hunter.h"
 #include "engine/record/recorder.h"
 #include "engine/server/requests.h"
 
@@ -46,8 +49,8 @@ void bw_parse_arguments(int *argc, char ***argv)
         *argv = given += 2;
         *argc -= 2;
     }
-    if (*argc >= 7 && g_str_has_prefix(given[1], "record-")) {
-        int own = bw_recorder_prepare(given + 3);
+    if (*argc >= 7 && (g_str_has_prefix(given[1], "record-") || !strcmp(given[1], "hunt"))) {
+        int own = (strcmp(given[1], "hunt") ? bw_recorder_prepare : bw_hunter_prepare)(given + 3);
 
         bw_active = true;
         bw_on_hardware = !strcmp(given[1], "record-kvm");
@@ -86,6 +89,9 @@ void bw_vcpu_thread(CPUState *cpu)
     if (played_path) {
         qemu_add_vm_change_state_handler(on_player_start, NULL);
         bw_serve(played_path, channel_fd);
+    }
+    if (bw_is_hunting) {
+        bw_hunter_thread();
     }
     bw_recorder_thread();
 }

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 import backwalk
-from backwalk.jobs.cluster import client, parcels
+from backwalk.jobs.cluster import connection, parcels
 from rig.cluster import cluster_in, file_replayed_by
 from rig.command import ROOT, output_of, wait_until
 from rig.command import backwalk as command
@@ -123,7 +123,7 @@ def test_a_version_that_a_parcel_could_miss_is_refused(run, cluster, tmp_path):
 
 
 def test_what_is_no_cluster_is_refused(run, monkeypatch):
-    monkeypatch.setattr(client, "CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 0.5)
     with backwalk.open(run.path) as recording, socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         for jobs, address, cause in [
@@ -139,8 +139,8 @@ def test_what_is_no_cluster_is_refused(run, monkeypatch):
 
 @pytest.mark.long
 def test_the_loss_of_all_workers_or_the_scheduler_is_an_error(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(client, "CONNECT_SECONDS", 2)
-    monkeypatch.setattr(client, "SECONDS_WITHOUT_WORKERS", 2)
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 2)
+    monkeypatch.setattr(connection, "SECONDS_WITHOUT_WORKERS", 2)
     with cluster_in(tmp_path, workers=1) as cluster, backwalk.open(run.path) as recording:
         with pytest.raises(backwalk.ClusterError, match="has no workers"):
             kill_a_worker_during(lambda: recording.verify(scheduler=cluster.address), cluster)

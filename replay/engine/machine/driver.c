@@ -11,6 +11,9 @@ BwEvent bw_input(BwEventKind kind, uint64_t address, unsigned size, uintptr_t ra
 {
     BwEvent event = bw_event_here(kind, ra);
 
+    if (bw_driver->before_device && (kind == BW_PORT_READ || kind == BW_MMIO_READ)) {
+        bw_driver->before_device(ra);
+    }
     event.address = address;
     event.size = size;
     bw_driver->input(&event);
@@ -21,6 +24,9 @@ void bw_output(BwEventKind kind, uint64_t address, unsigned size, uint64_t value
 {
     BwEvent event = bw_event_here(kind, ra);
 
+    if (bw_driver->before_device) {
+        bw_driver->before_device(ra);
+    }
     event.address = address;
     event.size = size;
     event.value = value;

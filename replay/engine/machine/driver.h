@@ -20,6 +20,8 @@ typedef struct BwDriver {
     /* Video memory has been written through that window, or the card's registers. It may be NULL.
      */
     void (*screen_changed)(const struct BwScreenChange *change);
+    /* An instruction is about to reach a port or MMIO. It may be NULL, and need not return. */
+    void (*before_device)(uintptr_t ra);
     /* Something that the CPU did by itself, and that people look for in the log. */
     void (*note)(const BwEvent *event);
     /* Carries out an accessed- or dirty-bit write, or the part of it that the hardware made. */

@@ -5,6 +5,7 @@
 #include "engine/debug/inspect.h"
 #include "engine/debug/run.h"
 #include "engine/debug/step_over.h"
+#include "engine/format/hunt.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/peek.h"
 #include "engine/machine/mmu/walk.h"

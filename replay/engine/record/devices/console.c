@@ -17,6 +17,7 @@ static char **watched;
 static unsigned watched_count;
 static bool *has_come;
 static QEMUTimer *panic_timer;
+static void (*diverted)(uint8_t byte);
 
 static bool has_role(unsigned text, const char *role)
 {
@@ -73,8 +74,16 @@ static void on_shown(unsigned text)
     }
 }
 
+void bw_console_divert(void (*sent)(uint8_t byte))
+{
+    diverted = sent;
+}
+
 void bw_console_sent(uint8_t byte)
 {
+    if (diverted) {
+        return diverted(byte);
+    }
     bw_terminal_feed(terminal, byte, on_shown);
 }
 

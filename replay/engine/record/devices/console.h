@@ -9,6 +9,9 @@
  */
 void bw_console_watch(char **words, unsigned count);
 
+/* In place of bw_console_watch: hands over each byte. */
+void bw_console_divert(void (*sent)(uint8_t byte));
+
 void bw_console_sent(uint8_t byte);
 
 /* Appends a blank and the number of each word whose text has come. */

@@ -10,7 +10,7 @@
  * fixed one, a CPU in a loop could hold a lock at the end of every turn, and starve the others.
  */
 #define SHORTEST_TURN 10000
-#define LONGEST_TURN 30000
+#define LONGEST_OVER_SHORTEST 3
 /* While all CPUs only spin, a switch at each PAUSE would flood the log. */
 #define MOST_PAUSES 256
 /* A turn with more steps than this for each PAUSE has done other work too. */
@@ -23,12 +23,18 @@ static struct {
     int requests[BW_MOST_CPUS];
 } turn;
 
+/* A hunt chooses the turns, which then end at an exact step. */
+static GRand *seeded;
+static uint32_t shortest_turn = SHORTEST_TURN;
+static uint32_t held;
+
 /* How many times PAUSE may run in a turn. */
 static unsigned patience = 1;
 
 static bool can_run(const BwVcpu *vcpu)
 {
-    return vcpu->present && (!vcpu->cpu->halted || cpu_has_work(vcpu->cpu));
+    return vcpu->present && !(held >> vcpu->number & 1) &&
+           (!vcpu->cpu->halted || cpu_has_work(vcpu->cpu));
 }
 
 /* The running CPU itself comes last. */
@@ -78,13 +84,30 @@ static bool is_spinning(void)
 
 static void begin_turn(void)
 {
+    uint32_t longest = LONGEST_OVER_SHORTEST * shortest_turn;
+
     turn.start = bw_now();
-    turn.length = g_random_int_range(SHORTEST_TURN, LONGEST_TURN);
+    turn.length = seeded ? g_rand_int_range(seeded, shortest_turn, longest)
+                         : g_random_int_range(shortest_turn, longest);
     turn.pauses_before = bw_vcpu->pauses;
     turn.must_end = false;
     for (unsigned i = 0; i < bw_vcpu_count; i++) {
         turn.requests[i] = bw_vcpus[i].present ? bw_vcpus[i].cpu->interrupt_request : 0;
     }
+}
+
+void bw_schedule_restart(uint32_t seed, uint32_t shortest)
+{
+    g_clear_pointer(&seeded, g_rand_free);
+    seeded = g_rand_new_with_seed(seed);
+    shortest_turn = shortest;
+    patience = 1;
+    begin_turn();
+}
+
+void bw_schedule_hold(uint32_t cpus)
+{
+    held = cpus;
 }
 
 void bw_schedule_switch(BwVcpu *to)
@@ -128,6 +151,8 @@ void bw_schedule_run(uint64_t limit)
 {
     if (bw_vcpu_count == 1) {
         bw_run(limit);
+    } else if (seeded) {
+        bw_run(MIN(limit, turn.start + turn.length + 1));
     } else {
         /* The turn goes on to the end of a block, so that a replay need not cut one short. */
         bw_run_about(turn.length - MIN(steps_so_far(), turn.length) + TCG_MAX_INSNS, limit);

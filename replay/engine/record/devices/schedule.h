@@ -26,3 +26,9 @@ void bw_schedule_note_interrupts(void);
 
 /* Begins a turn of another CPU, in a step of its own. */
 void bw_schedule_switch(BwVcpu *to);
+
+/* For a hunt: begins anew, with seeded turns of at least this many steps. */
+void bw_schedule_restart(uint32_t seed, uint32_t shortest);
+
+/* The CPUs with these bits get no turn, though they have work. */
+void bw_schedule_hold(uint32_t cpus);

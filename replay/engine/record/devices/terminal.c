@@ -43,6 +43,17 @@ BwTerminal *bw_terminal_new(void)
     return t;
 }
 
+void bw_terminal_free(BwTerminal *t)
+{
+    for (unsigned i = 0; i < t->watched->len; i++) {
+        g_array_unref(g_array_index(t->watched, Watched, i).cells);
+    }
+    g_array_unref(t->watched);
+    g_array_unref(t->cells);
+    g_string_free(t->pending, true);
+    g_free(t);
+}
+
 void bw_terminal_watch(BwTerminal *t, const char *text)
 {
     Watched watched = {.cells = g_array_new(false, false, sizeof(gunichar))};

@@ -7,6 +7,7 @@
 typedef struct BwTerminal BwTerminal;
 
 BwTerminal *bw_terminal_new(void);
+void bw_terminal_free(BwTerminal *terminal);
 
 /* `text` is as terminal.py's as_shown gives it. Texts are numbered from 0. */
 void bw_terminal_watch(BwTerminal *terminal, const char *text);

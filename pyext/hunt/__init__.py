@@ -1,0 +1,1 @@
+"""Hunting races: seeded runs from one boot, until one fails."""

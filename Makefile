@@ -101,16 +101,18 @@ bench: linux
 	$(BIN)/python bench/debugging.py
 	$(BIN)/python bench/functions.py
 	$(BIN)/python bench/dataflow.py
+	$(BIN)/python bench/hunting.py
 	$(BIN)/python bench/tracing.py
 	$(BIN)/python bench/cluster.py
 	$(BIN)/python bench/live.py
 	$(BIN)/python bench/flight.py
 	$(BIN)/python bench/encrypting.py
 
-# Ten minutes beside a follower, and thirty under a flight recorder.
+# Ten minutes beside a follower, thirty under a flight recorder, and an hour of hunting.
 bench-long: linux
 	$(BIN)/python bench/live.py --rounds 0 --half-seconds 600
 	$(BIN)/python bench/flight.py --keep 30s --seconds 1800 --load tenth
+	$(BIN)/python bench/hunting.py --rounds 0 --seconds 3600
 
 soak: linux
 	$(BIN)/python bench/soak.py

@@ -144,7 +144,7 @@ ORDER = Row("BwOrder", "purpose most_steps most_ns turn turn_seed scramble stall
 STALL = Row("BwStall", "code hit ns other_code delay")
 RUN_OUTCOME = Row("BwRunOutcome", "end text steps ns digest stall_count chance_count console_size")
 STALLED = Row("BwStalled", "number time cpu ns")
-CHANCE = Row("BwChance", "code hit other_code gap_ns conflict:B is_new:? is_user:? padding:5s")
+CHANCE = Row("BwChance", "code hit other_code gap_ns conflict:B is_new:? padding:2s region:I")
 
 # Running and inspecting.
 TRIGGER = Row("BwTrigger", "kind address size from until cpu root physical:I condition_size:I")

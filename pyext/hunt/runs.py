@@ -68,7 +68,7 @@ class Chance(NamedTuple):
     gap_ns: int
     conflict: int
     is_new: bool
-    is_user: bool
+    region: int
 
 
 class Verdict(NamedTuple):

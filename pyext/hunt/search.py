@@ -64,7 +64,7 @@ class Search:
                 while lessons and lessons[0][0] <= planner.last_known(run):
                     self._planner.learn(lessons.popleft()[1])
                 purpose = Purpose.LEARN if planner.learns(run) else Purpose.TRY
-                yield Order(self._planner.schedule(run), self._limits, purpose)
+                yield Order(self._planner.schedule(), self._limits, purpose)
 
         with closing(self._crew.outcomes(orders())) as outcomes:
             for outcome in outcomes:

@@ -17,7 +17,8 @@ _SHORTEST_NS = 1_000
 
 def _as_it_happened(outcome: Outcome) -> Schedule:
     schedule = outcome.order.schedule
-    return replace(schedule, stalls=tuple(schedule.stalls[one.number] for one in outcome.stalled))
+    numbers = dict.fromkeys(one.number for one in outcome.stalled)
+    return replace(schedule, stalls=tuple(schedule.stalls[number] for number in numbers))
 
 
 def _with_fewer(schedule: Schedule, longest_ns: int) -> Iterator[Schedule]:
@@ -65,6 +66,6 @@ def shrink(failed: Outcome, longest_ns: int, first_failing: FirstFailing) -> Ite
     schedule = _as_it_happened(best)
     if schedule.stalls and schedule.turn != USUAL_TURN:
         yield (best := first_failing([replace(schedule, turn=USUAL_TURN)]) or best)
-    for index in range(len(best.stalled)):
-        if index < len(best.stalled):
-            yield (best := first_failing(_with_shorter(_as_it_happened(best), index)) or best)
+    for index in range(len(schedule.stalls)):
+        if index < len((schedule := _as_it_happened(best)).stalls):
+            yield (best := first_failing(_with_shorter(schedule, index)) or best)

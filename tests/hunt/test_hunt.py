@@ -112,7 +112,7 @@ def test_a_run_depends_neither_on_earlier_ones_nor_on_translated_blocks(machine,
     first = Order(Schedule(), Limits(10**8, 10**10), Purpose.LEARN)
     with closing(Hunter(guest, Path("unused"))) as hunter:
         planner = Planner(1, hunter.run(first))
-        orders = [Order(planner.schedule(run), first.limits) for run in range(30)]
+        orders = [Order(planner.schedule(), first.limits) for _ in range(30)]
         plain = [hunter.run(order).digest for order in orders]
         learning = [hunter.run(replace(one, purpose=Purpose.LEARN)).digest for one in orders]
         scrambled = [hunter.run(replace(one, scramble=7)).digest for one in reversed(orders)]

@@ -80,6 +80,7 @@ typedef struct BwChance {
     uint8_t conflict;
     /* Whether the boot never ran the instruction. */
     uint8_t is_new;
-    uint8_t is_user;
-    uint8_t padding[5];
+    uint8_t padding[2];
+    /* Tells a kernel, its modules, a program and its libraries apart, by their addresses. */
+    uint32_t region;
 } BwChance;

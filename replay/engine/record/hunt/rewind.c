@@ -13,6 +13,7 @@
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/tcg/cpus.h"
 #include "engine/record/devices/bus.h"
+#include "engine/record/devices/graphics.h"
 #include "engine/record/file/log.h"
 #include "engine/record/hunt/rewind.h"
 #include "engine/record/hunt/steady.h"
@@ -64,6 +65,7 @@ static GBytes *saved_devices(void)
     GBytes *saved;
 
     global_state_store();
+    bw_graphics_hand_over();
     if (qemu_save_device_state(file) || qemu_fflush(file)) {
         error_report("the state of a device cannot be saved");
         _exit(EXIT_FAILURE);

@@ -18,6 +18,7 @@
 #define OWN_STACK 1024
 #define KERNEL_STACK_BITS 14
 #define USER_STACK_BITS 17
+#define REGION_BITS 26
 
 /* A chance, and what is needed to judge the accesses that follow it. */
 typedef struct Candidate {
@@ -25,7 +26,7 @@ typedef struct Candidate {
     uint64_t thread;
     int64_t ns;
     uint8_t cpu;
-    bool takes_interrupts;
+    bool takes_interrupts, is_user;
 } Candidate;
 
 /* A candidate that waits for a conflict on one word. Links count from 1, and 0 is none. */
@@ -109,7 +110,7 @@ static bool is_racing(const Candidate *first)
         return cpu->woken_ns < first->ns && cpu->seen_ns[first->cpu] < first->ns;
     }
     return first->takes_interrupts && cpu->interrupted_ns >= first->ns &&
-           first->chance.is_user == is_in_user_mode();
+           first->is_user == is_in_user_mode();
 }
 
 /* Settles the watches of other threads in one list, and takes them out of it. */
@@ -149,11 +150,12 @@ static uint32_t candidate_for(BwHuntSite *site, BwHuntAccess access, uint64_t th
     }
     if (access.is_first_of_instruction) {
         Candidate candidate = {
-            {site->code, site->hits, BW_NO_CODE, 0, 0, site->is_new, is_in_user_mode(), {0}},
+            {site->code, site->hits, BW_NO_CODE, 0, 0, site->is_new, {0}, bw_env->eip >> REGION_BITS},
             thread,
             now_ns(),
             bw_vcpu->number,
             bw_env->eflags & IF_MASK,
+            is_in_user_mode(),
         };
 
         g_array_append_val(candidates, candidate);

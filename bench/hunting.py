@@ -53,12 +53,14 @@ def one_hunt(racy: Racy, module: str, seed: int) -> Iterator[tuple[str, float]]:
 
 
 def repeats_in_qemu(qemu: list[str], racy: Racy, module: str, most: int) -> tuple[int, bool]:
-    """How often the test ran in one boot, with a host thread for each CPU, and if it then failed."""
+    """How often the test ran in one boot, with a thread for each CPU, and if it then failed."""
     log = racy.folder / "console"
     quiet = subprocess.DEVNULL
     with (
         log.open("wb") as console,
-        subprocess.Popen([*qemu, *racy.machine(module, most)], stdin=quiet, stdout=console) as guest,
+        subprocess.Popen(
+            [*qemu, *racy.machine(module, most)], stdin=quiet, stdout=console
+        ) as guest,
     ):
         size = -1
         while guest.poll() is None and size < (size := log.stat().st_size):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from rig.command import (
     running,
     wait_until,
 )
+from rig.driven import MIB, Driven
 from rig.kernels import compiled, small_machine
 from rig.qmp import Qmp, served_at
 
@@ -53,6 +55,47 @@ def test_a_paused_guest_starts_at_cont_and_pauses_again(dozer, path, tmp_path):
         assert replay.regs.rip == 0xFFF0
         replay.seek(recording.end)
         assert f"RIP={replay.regs.rip:016x}" in paused
+
+
+def test_the_monitor_cannot_spoil_a_recording(dozer, tmp_path):
+    image = tmp_path / "disk"
+    subprocess.run(["qemu-img", "create", "-qf", "qcow2", image, "1M"], check=True)
+    subprocess.run(["qemu-img", "snapshot", "-c", "old", image], check=True)
+    machine = [*small_machine(dozer), "-m", "32,slots=1,maxmem=1G", "-action", "reboot=reset"]
+    machine += ["-drive", f"file={image},if=virtio,id=d", "-smp", "1,maxcpus=2"]
+    with Driven(tmp_path, *machine) as guest:
+        guest.wait_for("go")
+        for line in (
+            "object_add memory-backend-ram,id=m,size=128M",
+            "object_add iothread,id=t",
+            f"drive_add 0 if=none,id=late,file={dozer},format=raw,readonly=on",
+            "device_add virtio-blk-pci,drive=late,iothread=t,ioeventfd=on",
+            "device_add qemu-xhci",
+            "one-insn-per-tb on",
+            "log nochain",
+            "xp /4x 0xfee00000",
+            "x /4i $pc",
+            "info tlb",
+            "i /b 0x60",
+            f"dump-guest-memory {tmp_path}/core",
+            "system_reset",
+        ):
+            assert "Error" not in guest.qmp.human(line), line
+        guest.wait_for("go")
+        for line in (
+            "savevm new",
+            "loadvm old",
+            f"migrate file:{tmp_path}/state",
+            "calc_dirty_rate -b 1",
+            "device_add pc-dimm,memdev=m",
+            "device_add bochs-display",
+            "device_add nvme,serial=1,pmrdev=m",
+        ):
+            assert "the machine is being recorded" in guest.qmp.human(line), line
+        guest.qmp("cont")  # QEMU stays paused after any loadvm that fails
+        guest.qmp("system_reset")
+        guest.wait_for("go")
+        guest.finish(32 * MIB)
 
 
 def test_a_daemon_records_in_its_sandbox_until_it_is_killed(dozer, path, tmp_path):

@@ -1,14 +1,24 @@
 """Quick checks of devices and boards, with SeaBIOS or a small kernel as the driver."""
 
+import shutil
+
 import pytest
 
 import backwalk as api
 from rig.command import output_of
 from rig.driven import MIB, Driven
 from rig.kernels import compiled, firmware_machine
+from rig.kvm import record_line
+from rig.lab import lab_output
 
 CONSOLE = "-m 16 -nodefaults -display none -serial stdio -no-reboot".split()
 TEXT = "the second sector"
+DISKS = [
+    "-device virtio-scsi-pci -device scsi-hd",
+    "-device qemu-xhci -device usb-storage",
+    "-M microvm,rtc=on -device virtio-blk-device",
+    "-M isapc -device ide-hd",
+]
 
 
 def test_all_that_the_cirrus_blitter_draws_is_logged(tmp_path):
@@ -28,22 +38,39 @@ def sector(tmp_path_factory):
     return image
 
 
+def booting_from(image, devices):
+    drive = f"file={image},format=raw,if=none,id=d"
+    return [*CONSOLE, "-drive", drive, *f"{devices},drive=d".split()]
+
+
 @pytest.mark.parametrize(
     "devices",
     [
-        "-device virtio-scsi-pci -device scsi-hd",
-        "-device qemu-xhci -device usb-storage",
-        "-M microvm,rtc=on -device virtio-blk-device",
-        "-M isapc -device ide-hd",
+        *DISKS,
         pytest.param("-device usb-ehci -device usb-storage", marks=pytest.mark.long),
         pytest.param("-usb -device usb-storage", marks=pytest.mark.long),
     ],
 )
 def test_seabios_reads_a_disk(sector, tmp_path, devices):
-    path, drive = tmp_path / "run.db", f"file={sector},format=raw,if=none,id=d,snapshot=on"
-    machine = [*CONSOLE, "-drive", drive, *f"{devices},drive=d".split()]
+    path, machine = tmp_path / "run.db", booting_from(sector, devices)
     assert f"go{TEXT}" in output_of("record", "-o", path, "--timeout", 200, "--", *machine)
     assert output_of("verify", path).startswith("ok")
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+def test_seabios_reads_the_disks_under_kvm(sector, tmp_path):
+    image = shutil.copy(sector, tmp_path)
+    lines = [
+        record_line(number, booting_from(image, devices), "--no-follow", status=0)
+        for number, devices in enumerate(DISKS)
+    ]
+    lab_output("\n".join(lines), tmp_path, timeout=1500)
+    for number in range(len(DISKS)):
+        assert output_of("verify", tmp_path / f"{number}.db").startswith("ok")
+        with api.open(tmp_path / f"{number}.db") as recording:
+            assert f"go{TEXT}".encode() in recording.console()
+            assert recording.info()["patched_bytes"] == 0
 
 
 def test_a_watchdog_that_powers_off_leaves_a_whole_recording(tmp_path):

@@ -52,9 +52,8 @@ _COPIED = (
 _INSERTS = {
     "checkpoints": "INSERT OR IGNORE INTO found VALUES ({})",
     # If two contents have one number, it is not known whose that is.
-    "page_contents": """INSERT INTO page_contents VALUES ({})
-        ON CONFLICT (id) DO UPDATE SET data = x'' WHERE hash != excluded.hash
-        ON CONFLICT DO NOTHING""",
+    "page_contents": """INSERT OR IGNORE INTO page_contents VALUES ({})
+        ON CONFLICT (id) DO UPDATE SET data = x'' WHERE hash != excluded.hash""",
 }
 _MOST_LOST_CHECKPOINTS = 1 << 16
 

@@ -12,10 +12,8 @@ import pytest
 
 import backwalk
 from rig.command import BACKWALK, PATIENCE, children_of, read_until, running
-from rig.debugger import backwalk_gdb, plain_gdb, serving, time_in, value_in
+from rig.debugger import NO_MORE, backwalk_gdb, plain_gdb, serving, time_in, value_in
 from rig.kernels import recorded
-
-NO_MORE = "No more reverse-execution history"
 
 
 def test_a_breakpoint_from_time_0_hits_code_that_is_not_loaded_yet(calls):

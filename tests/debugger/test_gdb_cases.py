@@ -8,10 +8,9 @@ import pytest
 import backwalk
 from rig.command import BACKWALK, read_until, running
 from rig.command import backwalk as run_backwalk
-from rig.debugger import backwalk_gdb, plain_gdb, serving, time_in, value_in
+from rig.debugger import NO_MORE, backwalk_gdb, plain_gdb, serving, time_in, value_in
 from rig.kernels import SOURCES, Run, firmware_machine, recorded
 
-NO_MORE = "No more reverse-execution history"
 LINES = ["unmasks", "waits", "faults", "is fixed up", "goes on"]
 # Prints the time and the PC at each stop, until the run leaves a span.
 LIST_HITS = """python

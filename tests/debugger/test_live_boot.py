@@ -10,6 +10,7 @@ import pytest
 import backwalk
 from backwalk.jobs.following import await_recording
 from rig.command import BACKWALK, PATIENCE, read_until, running, wait_until
+from rig.debugger import NO_MORE
 from rig.kernels import Run, linux_machine, symbols_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -59,7 +60,7 @@ def test_gdb_the_shell_and_python_follow_the_kernel(debian, tmp_path):
             stack,
             [BACKWALK, "gdb", path, vmlinux, "--", "-nx"],
             "break start_kernel if 1\nbreak rest_init\ndisable 2\nwatch jiffies_64\ncontinue\n",
-            "No more reverse-execution history",
+            NO_MORE,
         )
         shell = attach(stack, [BACKWALK, "shell", path, vmlinux], "break start_kernel\n", ">")
         offset = boot()

@@ -9,7 +9,7 @@ from backwalk import StopReason, Trigger
 from backwalk.debugger.commands import Session, execute
 from rig.command import BACKWALK
 from rig.command import backwalk as run_backwalk
-from rig.debugger import backwalk_gdb, plain_gdb, value_in
+from rig.debugger import NO_MORE, backwalk_gdb, plain_gdb, value_in
 from rig.kernels import MACHINE, Run, compiled, firmware_machine
 
 # Where each loop has its `mov $0x1234, %bx`, and the base of its segment.
@@ -32,7 +32,7 @@ def sector(tmp_path_factory):
 @pytest.mark.parametrize(("address", "base"), LOOPS.values(), ids=LOOPS)
 def test_breakpoints_of_plain_gdb_under_a_base(sector, address, base):
     stops = [
-        ((f"break *{address} if $si == 0x4321", "continue"), "No more reverse-execution", 5),
+        ((f"break *{address} if $si == 0x4321", "continue"), NO_MORE, 5),
         ((f"condition 1 $si == 4 && $pc == {address}", "reverse-continue"), "Breakpoint 1, ", 4),
         (("condition 1", "ignore 1 1", "reverse-continue"), "Breakpoint 1, ", 2),
         (("ignore 1 1", "continue"), "Breakpoint 1, ", 4),

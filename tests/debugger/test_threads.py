@@ -10,12 +10,11 @@ import backwalk
 from backwalk import StopReason, Trigger
 from rig.command import BACKWALK, read_until, running
 from rig.command import backwalk as run_backwalk
-from rig.debugger import backwalk_gdb, plain_gdb, serving, time_in, value_in
+from rig.debugger import NO_MORE, backwalk_gdb, plain_gdb, serving, time_in, value_in
 from rig.kernels import SOURCES
 from rig.plugs import recorded_plugs
 from rig.relay import CPUS, WINDOW
 
-NO_MORE = "No more reverse-execution history"
 WHEN = "monitor when"
 both_gdbs = pytest.mark.parametrize("gdb", [plain_gdb, backwalk_gdb])
 

@@ -6,7 +6,7 @@ import pytest
 
 import backwalk
 from backwalk import StopReason, Trigger
-from rig.debugger import plain_gdb, time_in
+from rig.debugger import NO_MORE, plain_gdb, time_in
 from rig.kernels import recorded
 
 # A text mode has no video memory at CELL, so nothing can read it.
@@ -79,7 +79,7 @@ def test_gdb_stops_at_each_access_to_a_device(writers, start, command, access, p
         *["reverse-continue", "monitor when"] * len(expected),
         at=start,
     )[2:]
-    assert "No more reverse-execution history" in answers[2 * len(expected)]
+    assert NO_MORE in answers[2 * len(expected)]
     del answers[2 * len(expected) : 2 * len(expected) + 2]
     assert all("watchpoint" in stop for stop in answers[::2])
     assert list(map(time_in, answers[1::2])) == [time + 1 for time in expected] + expected[::-1]

@@ -10,7 +10,7 @@ import pytest
 
 import backwalk
 from rig.command import backwalk as command
-from rig.debugger import backwalk_gdb, value_in
+from rig.debugger import NO_MORE, backwalk_gdb, value_in
 from rig.kernels import SOURCES
 from rig.tenants import DEBIAN_MODULE
 
@@ -88,8 +88,8 @@ def test_gdb_hits_breakpoints_in_each_load_both_ways(tenants, taken):
         for stop, pc, (name, address) in zip(found[::2], found[1::2], expected, strict=True):
             assert re.search(rf"Breakpoint \d, {name} \(.*\) at .*alpha.c", stop)
             assert 0 <= int(re.search(r"0x\w+", pc)[0], 16) - address < 16
-    assert "No more reverse-execution history" in answers[12]
-    assert "No more reverse-execution history" in answers[23]
+    assert NO_MORE in answers[12]
+    assert NO_MORE in answers[23]
     assert value_in(rest[1]) == tenants.printed("ledger")[-1]
     assert "{loads = 1, total = 42}" in rest[2]
     assert value_in(rest[3]) == tenants.printed("visits")[-1]

@@ -11,6 +11,11 @@ from .command import BACKWALK, PATIENCE, read_until, running
 from .kernels import SOURCES
 
 _MARK = "<<<next>>>"
+_VERSION = int(re.findall(rb" (\d+)\.", subprocess.check_output(["gdb", "--version"]))[0])
+# What gdb says at either end of a recording.
+NO_MORE = (
+    "Reached end of recorded history" if _VERSION >= 16 else "No more reverse-execution history"
+)
 
 
 def answers_of(command, commands):

@@ -10,8 +10,8 @@ from backwalk.lab.debian import Archive
 
 from .command import BACKWALK, PATIENCE
 
-# The oldest version that this host's Debian has.
-OLD_LLDB = 14 if platform.freedesktop_os_release().get("VERSION_ID") == "12" else 17
+# Debian 13 lacks version 14.
+OLD_LLDB = 14 if platform.freedesktop_os_release().get("VERSION_ID") == "12" else 18
 _MARK = "# next"
 _SETTINGS = (
     "stop-line-count-before 0",

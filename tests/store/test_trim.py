@@ -12,7 +12,7 @@ import pytest
 import backwalk
 from rig.command import backwalk as run_backwalk
 from rig.command import output_of
-from rig.debugger import backwalk_gdb, time_in
+from rig.debugger import NO_MORE, backwalk_gdb, time_in
 from rig.flight import misplaced_rows
 from rig.kept import unpacked
 from rig.kernels import Run
@@ -84,7 +84,7 @@ def test_gdb_stops_at_the_start(cut):
         *("seek 0", "last only_read", "seek end", "pte when 0x40000000 P"),
     )
     assert [time_in(answers[n]) for n in (0, 2, 7)] == [start, end, start]
-    assert all("No more reverse-execution history" in answers[n] for n in (1, 6))
+    assert all(NO_MORE in answers[n] for n in (1, 6))
     assert ["n=3" in answers[4], "n=2" in answers[5]] == [True, True]
     assert "before the start" in answers[8]
     assert f"since the recording's start at time {start}" in answers[9]

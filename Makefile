@@ -9,7 +9,7 @@ BUILD_PACKAGES := python3-venv build-essential ninja-build pkg-config flex bison
 	libfdt-dev libncurses-dev libpng-dev libsdl2-dev libsodium-dev seabios qemu-system-data ipxe-qemu \
 	ca-certificates gdb
 # The other programs that the manual has you run.
-MANUAL_PACKAGES := lldb sqlite3 crash gcc-12
+MANUAL_PACKAGES := lldb sqlite3 crash gcc-12 ovmf
 TEST_PACKAGES := git cpio sqlite3 shellcheck fakeroot xz-utils chromium chromium-driver \
 	crash xvfb xdotool
 GUEST_PACKAGES := qemu-utils grub-common grub-pc-bin xorriso ovmf gnu-efi

@@ -8,7 +8,8 @@ from backwalk.lab import doctor
 from builder import BuildError, requirements
 
 SEABIOS = ["bios.bin", "bios-256k.bin", "bios-microvm.bin"]
-VGA = [f"vgabios-{card}.bin" for card in ("isavga", "stdvga", "cirrus", "bochs-display", "virtio")]
+CARDS = "isavga stdvga cirrus bochs-display ramfb virtio qxl vmware ati".split()
+VGA = [f"vgabios-{card}.bin" for card in CARDS]
 IPXE = [f"efi-{card}.rom" for card in ("e1000", "e1000e", "virtio", "rtl8139", "ne2k_pci")]
 QEMU = "qboot.rom linuxboot.bin linuxboot_dma.bin multiboot.bin multiboot_dma.bin pvh.bin".split()
 LAYOUTS = {

@@ -15,8 +15,9 @@ from elftools.elf.elffile import ELFFile
 from backwalk.host.mirror import debian_mirror
 from builder.requirements import FIRMWARE
 from builder.wheel.libraries import glibc_needed, host_glibc
-from rig.checkout import copy_of_checkout, succeed
+from rig.checkout import copy_of_checkout, run, succeed
 from rig.command import PATIENCE
+from rig.kernels import firmware_machine
 
 FOUND = r"write_back\+0x\w+ cleared D and did not flush the TLB"
 PIP = sys.executable, "-m", "pip"
@@ -52,6 +53,16 @@ def programs(package):
 def test_the_demo_runs_from_the_wheel(venv, tmp_path):
     bare = {"XDG_CACHE_HOME": str(tmp_path), "PATH": "/nowhere"}
     assert re.search(FOUND, succeed(venv / "bin/backwalk", "demo", cwd=tmp_path, env=bare))
+
+
+def test_the_wheel_encrypts_with_its_own_cipher_library(venv, tmp_path):
+    (key := tmp_path / "key").write_text("a few words\n")
+    key.chmod(0o600)
+    bare = {"XDG_CACHE_HOME": str(tmp_path), "PATH": "/nowhere", "BACKWALK_KEY_FILE": str(key)}
+    record = ["record", "--encrypt", "-o", "run.db", "--", *firmware_machine(tmp_path)]
+    run(venv / "bin/backwalk", *record, cwd=tmp_path, env=bare, timeout=PATIENCE)
+    assert not (tmp_path / "run.db").read_bytes().startswith(b"SQLite")
+    assert "ok" in succeed(venv / "bin/backwalk", "verify", "run.db", cwd=tmp_path, env=bare)
 
 
 def test_only_the_c_library_comes_from_the_host(package):

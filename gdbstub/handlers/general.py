@@ -54,7 +54,9 @@ def _host(connection: Connection) -> str:
     """Only LLDB asks. With no operating system, it would refuse to call functions."""
     connection.is_lldb = True
     wide = connection.architecture is Architecture.X86_64
-    triple = f"{'x86_64' if wide else 'i386'}-unknown-linux"
+    # For Linux, an LLDB without our script would wait for a loader to place the kernel's symbols.
+    system = "none" if connection.imitates_qemu else "linux"
+    triple = f"{'x86_64' if wide else 'i386'}-unknown-{system}"
     return f"triple:{triple.encode().hex()};ptrsize:{8 if wide else 4};endian:little;"
 
 

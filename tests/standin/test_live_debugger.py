@@ -216,6 +216,24 @@ def test_an_encrypted_recording_is_served_too(stand_in, course, make, tmp_path):
 
 
 @long
+def test_a_plain_lldb_steers_the_guest_too(course, make, lldb):
+    with make("qemu-gdb") as vm:
+        script = [f"gdb-remote {vm.address}", "b play", "c", "c", "si", "bt", "process kill"]
+        done = subprocess.run(
+            [lldb.environment["BACKWALK_LLDB"], "-x", "-b", course / "kernel"]
+            + [word for line in script for word in ("-o", line)],
+            env=lldb.environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+            check=False,
+        )
+        assert re.search(r"(?s)round=2.*frame #1: .*main", done.stdout), done.stdout + done.stderr
+        assert (vm.process.wait(PATIENCE), vm.console.read_text()) == (0, ROUNDS[0])
+
+
+@long
 def test_a_taken_port_is_refused(stand_in):
     with socket.create_server(("127.0.0.1", 0)) as other:
         port = other.getsockname()[1]

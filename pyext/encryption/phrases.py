@@ -18,7 +18,7 @@ def normalized(phrase: str | bytes, source: str) -> bytes:
         raise PassPhraseError(f"{source} must be the pass phrase itself, as str or bytes")
     if isinstance(phrase, bytes):
         phrase = phrase.decode(errors="surrogateescape")
-    text = phrase.removeprefix("\ufeff").replace("\r\n", "\n").rstrip("\r\n")
+    text = phrase.removeprefix("\ufeff").replace("\r\n", "\n").strip(" \t\r\n")
     if not text:
         raise PassPhraseError(f"{source} is empty")
     return unicodedata.normalize("NFC", text).encode(errors="surrogateescape")

@@ -27,7 +27,7 @@ def test_a_program_needs_the_right_key_each_time(encrypted):
         assert SECRET.encode() in recording.console()
         assert recording.info()["encrypted"]
         with pytest.raises(backwalk.PassPhraseError, match=r"^wrong pass phrase for .*\.db$"):
-            backwalk.open(encrypted.path, key=PHRASE + " ")
+            backwalk.open(encrypted.path, key=PHRASE.upper())
     with pytest.raises(backwalk.PassPhraseError, match=r"is encrypted.*BACKWALK_KEY_FILE.*key="):
         backwalk.open(encrypted.path)
 
@@ -55,7 +55,7 @@ def test_nothing_is_recorded_without_a_pass_phrase(confidant, tmp_path):
 @pytest.mark.parametrize(
     "saved",
     [
-        *(PHRASE + ending for ending in ("", "\n", "\r\n", "\r", "\n\n")),
+        *(PHRASE + ending for ending in ("", "\n", "\r\n", "\r", "\n\n", " \r\n", "\n \n")),
         f"\ufeff{PHRASE}\r\n",
         unicodedata.normalize("NFD", PHRASE),
     ],

@@ -14,9 +14,9 @@ from measuring import Samples, print_table, seconds_for, seconds_to_run
 
 from backwalk.encryption.keys import Key
 
-JOBS = "jobs=hash:4,fork:300,populate:100"
+JOBS = "jobs=hash:1,fork:300"
 WAYS = {"plain": [], "encrypted": ["--encrypt"]}
-TITLES = {"record": "`record`", "verify": "`verify -j1`", "info": "`info`"}
+TITLES = {"record": "`record`", "info": "`info`"}
 
 
 def cpu_seconds_of_children() -> float:
@@ -33,7 +33,6 @@ def measured(name: str, *arguments: str | Path) -> Iterator[tuple[str, float]]:
 def one_way(guest: Guest, path: Path, way: str) -> Iterator[tuple[str, float]]:
     options = "--force", "-o", str(path), *WAYS[way]
     yield from measured(f"{way} record", "record", *options, "--", *guest.machine(JOBS))
-    yield from measured(f"{way} verify", "verify", "-j1", path)
     yield from measured(f"{way} info", "info", path)
 
 

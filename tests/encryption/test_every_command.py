@@ -38,6 +38,7 @@ def questions(kernel, outputs):
         "pte": ([page, "--pid", "visitor", "--symbols", kernel], "+P"),
         "stale": ([kernel], ""),
         "races": ([kernel], ""),
+        "screen": (["-o", outputs / "screen.png"], ""),
         "ps": ([kernel], "visitor"),
         "mappings": (["0x1000000"], "0xffff"),
         "working-set": ([kernel, "--pid", "visitor"], "0x"),

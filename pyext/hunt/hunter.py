@@ -1,9 +1,9 @@
 """The engines of a hunt. replay/engine/record/hunt/hunter.h describes the dialogue with one."""
 
+import os
 import socket
 import struct
 import subprocess
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -43,7 +43,7 @@ class Hunter:
         self._start: int | None = None
         self._socket, theirs = socket.socketpair()
         self._replies = self._socket.makefile("rb")
-        self._messages = tempfile.TemporaryFile()  # noqa: SIM115 - closed in close()
+        self._messages = os.fdopen(os.memfd_create("engine-output"), "w+b")
         texts = [as_shown(text) for text in (guest.start_text or "", *guest.texts)]
         own = ["hunt", cache_megabytes(), output, theirs.fileno(), guest.seed, len(texts), *texts]
         with theirs, handed_to_engine(key) as handover:

@@ -21,6 +21,8 @@ from rig.lldb import Lldb
 pytestmark = pytest.mark.long
 
 OPEN_NO_RECORDING = {"demo", "doctor", "lab", "install-module"}
+# These need guests of their own.
+LEFT_OUT = {"hunt", "disk"}
 # What is made of vmlinux alone, or of nothing.
 OF_THE_HOST = r"/symbols/|/entry-frames$|/backwalk-(malloc|replay)$|/kernel-copy$"
 
@@ -61,7 +63,9 @@ def test_no_command_leaves_anything_of_linux_in_clear(debian, tmp_path, key_file
     (outputs := tap.folder / "outputs").mkdir()
     asked = questions(run.kernel, outputs)
     debuggers = {"shell", "gdb", "lldb", "serve"}
-    assert {"record", *asked, *debuggers, *OPEN_NO_RECORDING} == set(cli.backwalk.commands)
+    assert {"record", *asked, *debuggers, *OPEN_NO_RECORDING} == set(
+        cli.backwalk.commands
+    ) - LEFT_OUT
     in_memory = set(Path("/dev/shm").glob("backwalk-*"))
     with tap.listening():
         machine = linux_machine(guest, f"quiet cryptomgr.notests secret={SECRET}")

@@ -5,7 +5,7 @@ class ScreenPane {
     this.screens = screens;
     this.image = document.getElementById("screen-picture");
     this.caption = document.getElementById("screen-caption");
-    document.getElementById("screen").hidden = !screens;
+    if (!screens) document.getElementById("screen").remove();
   }
 
   draw(time) {

@@ -257,7 +257,7 @@ class Machine:
 
     def placed(self, trigger: Trigger) -> Trigger | None:
         """Return an anchored trigger at its address now, or None if its module is not loaded."""
-        return anchors.placed_at(self._kernel, trigger, self.time)
+        return anchors.placed_at(self._kernel, trigger, self.time, self.regs.pc)
 
     def last_write(self, vaddr: int, size: int) -> Write | None:
         """Find the last write before now to `size` bytes at a virtual address, or return None.

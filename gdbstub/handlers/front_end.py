@@ -243,7 +243,9 @@ def _return_of_frame(connection: Connection, level: str) -> Answer:
         return {}
     scout = _scout_at(connection, str(connection.machine.time))
     place = call.return_address, call.slot, top_of(call.caller)
-    return {"time": stepping.run_to_return(scout, connection.session.thread, place, (), None).time}
+    time = stepping.run_to_return(scout, connection.session.thread, place, (), None).time
+    # A guest that the debugger steers may not have got that far yet.
+    return {"time": time if time < scout.horizon else connection.session.threads.horizon}
 
 
 def _backtrace(connection: Connection, _nothing: str) -> Answer:

@@ -24,9 +24,10 @@ def placements(kernel: Kernel, trigger: Trigger) -> Placements:
     ]
 
 
-def placed_at(kernel: Kernel, trigger: Trigger, time: int) -> Trigger | None:
+def placed_at(kernel: Kernel, trigger: Trigger, time: int, pc: int) -> Trigger | None:
+    """Several files may have its symbol. Then it is the one nearest to the running code."""
     found = [one for one, times in placements(kernel, trigger) if time in times]
-    return found[0] if found else None
+    return min(found, key=lambda one: abs(one.address - pc), default=None)
 
 
 def anchored(kernel: Kernel, machine: KernelReplay, trigger: Trigger, name: str) -> Trigger:

@@ -160,4 +160,6 @@ class Kernel:
         kernel = self.files.kernel
         if not self._has_modules or (kernel and kernel.symbols.find(name)):
             return []
-        return self.files.definitions(name)
+        found, main = self.files.definitions(name), self.files.images.main
+        own = [one for one in found if main and one.file.symbols.image == main.path]
+        return own or found

@@ -39,7 +39,7 @@ def windows_compilers(tmp_path_factory):
     for name, (build, flags) in TOOLCHAINS.items():
         build(folder / name, "sums.c", "-DSEED=3", *flags)
     uefi.prepare_disk(folder, list(TOOLCHAINS))
-    return uefi.booted(folder, [*uefi.ovmf_machine(folder, "fat:"), "-snapshot"])
+    return uefi.booted(folder, [*uefi.ovmf_machine(folder, "fat:"), "-snapshot", "-M", "q35"])
 
 
 def run_of(boot, name):
@@ -64,7 +64,7 @@ def test_the_guest_writes_to_its_folder_and_its_variable_store(boot):
 def test_a_variable_lasts_to_the_next_boot_and_both_boots_verify(boot, tmp_path):
     shutil.copytree(boot.folder / "disk", tmp_path / "disk")
     shutil.copy(boot.folder / "vars.fd", tmp_path)
-    second = uefi.booted(tmp_path, [*uefi.ovmf_machine(tmp_path), "-machine", "q35", "-smp", "2"])
+    second = uefi.booted(tmp_path, [*uefi.ovmf_machine(tmp_path), "-smp", "2"])
     assert "boots=2" in second.console
     assert all(output_of("verify", one.path).startswith("ok") for one in (boot, second))
 

@@ -54,9 +54,7 @@ def run_to_return(
     own = [Trigger(StopReason.BREAKPOINT, address, cpu=cpu.number), watch_on(slot, cpu)]
     uses = 0
     while True:
-        stop = threads.run(
-            threads.bounds.end, [*triggers, *own[: 1 + (uses < _MOST_USES)]], stop_on
-        )
+        stop = threads.run(threads.horizon, [*triggers, *own[: 1 + (uses < _MOST_USES)]], stop_on)
         is_back = (stop.reason, stop.address, stop.thread) == (own[0].reason, address, thread)
         if is_back and not _is_deeper(top_of(cpu.regs), top):
             return _arrival(threads, thread)

@@ -21,7 +21,7 @@ from . import prologues
 from .pe import PeFile, PeSection
 
 # Raise it when the result changes, so that no older file in the cache is used.
-_REVISION = 1
+_REVISION = 2
 
 
 def _is_debug(section: PeSection) -> bool:
@@ -55,7 +55,11 @@ def _frames(pe: PeFile, own: bytes, symbols: list[Symbol]) -> bytes:
         for address, size in sorted({symbol[:2] for symbol in symbols})
         if any(address - pe.base in one for one in code) and not table.entry_at(address)
     ]
-    return own + debug_frame(missing, len(own))
+    given = filter(None, (table.function_at(entry.start) for entry in table.entries))
+    mended = [
+        prologues.mended(one, pe.read(one.extent.start - pe.base, len(one.extent))) for one in given
+    ]
+    return debug_frame([*mended, *missing])
 
 
 def _convert(pe: PeFile, path: Path) -> None:

@@ -121,11 +121,14 @@ def image_of(path: Path) -> Image | None:
     return _from_elf(path) if is_elf(path) else None
 
 
-def images_in(folder: Path) -> Iterator[Image]:
-    """Those that have symbols. A build's folder also has copies without, and other processors'."""
-    for path in sorted(folder.rglob("*.[eE][fF][iI]")):
-        with suppress(ArgumentError):
-            image = _from_pe(path) if is_pe(path) else None
-            pe = image.elf if image else None
-            if image and (not isinstance(pe, PeFile) or (pe.symbols and pe.bits == 64)):
-                yield image
+def images_in(folder: Path) -> list[Image]:
+    """Those that have symbols. A build has several copies of each, and the best come first."""
+    with_lines, with_names = [], []
+    for path in filter(is_pe, sorted(folder.rglob("*.[eE][fF][iI]"))):
+        with suppress(ArgumentError):  # it may be for another processor
+            image = _from_pe(path)
+            if isinstance(image.elf, Path) or (image.elf.has_dwarf and image.elf.bits == 64):
+                with_lines.append(image)
+            elif image.elf.symbols and image.elf.bits == 64:
+                with_names.append(image)
+    return with_lines + with_names

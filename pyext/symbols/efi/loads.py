@@ -51,6 +51,12 @@ class ImageFile(LoadedFile):
         link = cache.folder_for_symbols(elf) / f"{self.image.path.name}@{self._number}"
         return cache.entry_on_disk(link, lambda draft: draft.symlink_to(elf))
 
+    @property
+    def debug_path(self) -> Path:
+        """LLDB loses the place of a file whose debug file is that file under another name."""
+        symbols = self.symbols
+        return self.path if symbols.debug_path == symbols.path else symbols.debug_path
+
     @cached_property
     def symbols(self) -> Symbols:
         elf = self.image.elf_path
@@ -137,16 +143,18 @@ class ImageHistory:
         """Oldest first. A growing recording is searched further if `until` lies in its new part."""
         if self.may_have_loads and (until is None or until > self._reached):
             self._store.refresh()
-            self._catch_up()
+            if self._reached < self._store.end:
+                self._catch_up()
         return [*filter(None, [self._unplaced]), *self._files]
 
     def main_at(self, time: int) -> ImageFile:
         """Its latest load by then."""
-        loads = [file for file in self.files(time) if file.image is self.main]
+        known = self.files(None if self._unplaced else time)
+        loads = [file for file in known if file.image is self.main]
         return [loads[0], *(file for file in loads if file.times.start <= time)][-1]
 
     def _catch_up(self) -> None:
-        store, reached_before = self._store, self._reached
+        store = self._store
         spans = [range(*ends) for ends in pairwise(store.checkpoints)]
         try:
             if self._reached < store.start and store.start:
@@ -161,7 +169,7 @@ class ImageHistory:
             message = f"the EFI programs after time {max(self._reached, 0)} are not known: {error}"
             warnings.warn(message, SymbolWarning, stacklevel=2)
         self._reached = store.end
-        if self._unplaced and not store.live and reached_before != self._reached:
+        if self._unplaced and not store.live:
             warnings.warn(
                 f"{self._unplaced.image.path} never starts in the recording, so its symbols are "
                 "where it was linked; the guest may have run another build of it",

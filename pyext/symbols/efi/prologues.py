@@ -114,3 +114,14 @@ def described(address: int, code: bytes) -> Function:
         if (row := state.row(at))[1:] != rows[-1][1:]:
             rows.append(row)
     return Function(range(address, address + len(code)), rows)
+
+
+def mended(function: Function, code: bytes) -> Function:
+    """MinGW's own description is wrong at the RET of a function that has a frame pointer."""
+    rows = {row.address: row for row in function.rows}
+    for one in decode(code, function.extent.start, 0, 64, len(code)):
+        if one.text == "ret":
+            rows[one.address] = AT_ENTRY._replace(address=one.address)
+            if (after := one.address + 1) in function.extent:
+                rows.setdefault(after, function.row_at(after)._replace(address=after))
+    return function._replace(rows=[rows[address] for address in sorted(rows)])

@@ -106,6 +106,7 @@ bench: linux
 	$(BIN)/python bench/cluster.py
 	$(BIN)/python bench/live.py
 	$(BIN)/python bench/flight.py
+	$(BIN)/python bench/disks.py
 	$(BIN)/python bench/encrypting.py
 
 # Ten minutes beside a follower, thirty under a flight recorder, and an hour of hunting.

@@ -23,6 +23,7 @@ PRAGMA user_version = 2;           -- the format's version
 --   end           a time that it is known to reach, which tells how much a cut file has lost
 --   first_checkpoint    the first checkpoint's id, if the recording's beginning has been cut off
 --   keep_ns, keep_bytes  how much a flight recorder keeps
+--   disk_tally          tells if a row of the table disks is lost (see README.md)
 --   host_cpu            under KVM: the name of the host's CPU,
 --   host_traits         how that CPU behaves (see README.md),
 --   mxcsr_mask          what the host's FXSAVE stores there,

@@ -14,6 +14,7 @@ from .analysis.allocations.life import Allocation
 from .analysis.calling.copy import MachineCopy
 from .analysis.calls.call import Call, Entrance, PastCall
 from .analysis.dataflow.hops import Hop, HopKind, Operand
+from .analysis.disks.image import DiskImage
 from .analysis.paging.mappings import Mapping
 from .analysis.paging.space import Difference, Region, Shift
 from .analysis.paging.working_set import UsedPage
@@ -51,6 +52,7 @@ from .machine import Cpu, Machine
 from .process import ProcessReplay, Thread
 from .recording import Recording
 from .registers import Registers
+from .store.disks.rows import Drive
 from .symbols.dwarf.values import Enumerator, Pointer, String
 from .symbols.loaded import Definition, LoadedFile, Location, SourceLine
 from .symbols.table import Symbols
@@ -80,7 +82,9 @@ __all__ = [
     "DamageWarning",
     "Definition",
     "Difference",
+    "DiskImage",
     "DivergenceError",
+    "Drive",
     "DroppedError",
     "Ending",
     "EngineError",

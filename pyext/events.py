@@ -36,9 +36,13 @@ class EventKind(StrEnum):
     FILL = "fill"
     RESULT = "result"
     SCREEN = "screen"
+    DISK_READ = "disk-read"
+    DISK_WRITE = "disk-write"
+    DISK_FLUSH = "disk-flush"
 
 
 WITH_VECTOR = {EventKind.EXCEPTION, EventKind.INTERRUPT, EventKind.NMI, EventKind.TRAP}
+OF_DISKS = {EventKind.DISK_READ, EventKind.DISK_WRITE, EventKind.DISK_FLUSH}
 
 _MNEMONICS = "DE DB NMI BP OF BR UD NM DF - TS NP SS GP PF - MF AC MC XM VE CP".split()
 _VECTORS = {name: vector for vector, name in enumerate(_MNEMONICS) if name != "-"}
@@ -79,6 +83,16 @@ class Event:
         """The address that caused a page fault, or None for any other event."""
         is_page_fault = self.kind is EventKind.EXCEPTION and self.vector == _VECTORS["PF"]
         return self.address if is_page_fault else None
+
+    @property
+    def drive(self) -> int | None:
+        """The number of the drive in a disk event, or None for any other event."""
+        return self.value >> 48 & 0x7FFF if self.kind in OF_DISKS else None
+
+    @property
+    def length(self) -> int | None:
+        """How many bytes from `address` on a drive read or wrote, or None for any other event."""
+        return self.value % 2**48 if self.kind in OF_DISKS else None
 
 
 def exception_name(vector: int) -> str:

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, Self
 from .analysis import event_search
 from .analysis.calls.call import Call
 from .analysis.cpu_choice import Cpus
+from .analysis.disks import image
+from .analysis.disks.image import DiskImage
 from .analysis.function_queries import FunctionQueries
 from .analysis.index.indexer import Indexer
 from .analysis.info import info_of, loss_of
@@ -39,6 +41,7 @@ from .recorder import timing
 from .store import Store
 from .store.bookmarks import Bookmarks
 from .store.copying import trim
+from .store.disks.rows import Drive, drives_of
 from .symbols import placement
 from .symbols.efi.image import image_of
 from .symbols.table import Symbols
@@ -273,6 +276,37 @@ class Recording:
         last = self.end if end is None else checked_time(end, self)
         marks = dict(self.bookmarks)
         trim.trim(self._store, Path(output), first, last, marks, force, encrypt, key)
+
+    @property
+    def drives(self) -> list[Drive]:
+        """The guest's drives that have a medium, in the order of QEMU's command line."""
+        return drives_of(self._fresh)
+
+    def write_disk(
+        self,
+        output: str | os.PathLike[str],
+        time: int | None = None,
+        base: str | os.PathLike[str] | None = None,
+        drive: int = 0,
+        force: bool = False,
+        trust_base: bool = False,
+    ) -> DiskImage:
+        """Write a drive as it was at a time, by default the end, as a raw image.
+
+        `base` is the drive's image from before the run, or from after it. Any other is refused with
+        `ArgumentError`. Without a base, the output has only the sectors that the recording knows.
+        A write is in the image if the time of its "disk-write" event is less than `time`.
+
+        `trust_base` accepts those parts of a large base that the recorder had no time to hash. An
+        existing `output` is replaced only with `force`.
+
+        >>> rec.write_disk("crash.img", rec.bookmarks["crash"], base="disk.qcow2").is_whole
+        True
+        """
+        when = self.end if time is None else checked_time(time, self)
+        source = None if base is None else Path(base)
+        number = whole_number(drive, "a drive")
+        return image.write(self._fresh, number, when, source, Path(output), force, trust_base)
 
     def events(
         self,

@@ -2,10 +2,12 @@
 
 import json
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
-from ..errors import FileDamageError
+from ..errors import FileDamageError, ReplayError
 from ..store import Store
+from ..store.disks.rows import drives_of
 from .index import location
 
 
@@ -28,6 +30,10 @@ def info_of(store: Store) -> dict[str, Any]:
     elapsed_ns -= number("SELECT elapsed_ns FROM checkpoints ORDER BY id LIMIT 1")
     events = number("SELECT total(events) FROM event_chunks")
     console_bytes = number("SELECT count(byte) FROM console")
+    try:
+        drives = [asdict(drive) for drive in drives_of(store)]
+    except ReplayError as damage:
+        drives, loss = [], loss or str(damage)
     timing_facts = ("patched_bytes", "diverged_intervals") * (store.fact("accel") == "kvm")
     return {
         "start": store.start,
@@ -38,6 +44,7 @@ def info_of(store: Store) -> dict[str, Any]:
         **({"loss": loss} if loss else {}),
         "accel": store.fact("accel"),
         "cpus": store.cpus,
+        **({"drives": drives} if drives else {}),
         "format_version": store.format_version,
         "encrypted": bool(store.key),
         "checkpoints": len(store.checkpoints),

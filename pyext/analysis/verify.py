@@ -11,6 +11,7 @@ from ..errors import ArgumentError, DroppedError, FileDamageError, ReplayError
 from ..jobs.following import pool_beside, rounds
 from ..jobs.scheduling import NO_FOLLOWING, Pool, batches, open_pool
 from ..store import Store, process_events
+from ..store.disks import rows as disk_rows
 from ..store.tables.checksums import RECORDED
 from ..text.progress import no_progress_bar, progress_bar
 from .index import soundness
@@ -83,6 +84,7 @@ def _damage_outside_replays(store: Store) -> FileDamageError | None:
             store.check_table(table)
         soundness.check(store)
         process_events.kept(store)
+        disk_rows.check_all(store)
     except FileDamageError as damage:
         return damage
     return None

@@ -14,6 +14,7 @@ from .console import console
 from .core import core
 from .debugging import gdb, lldb, serve
 from .demo import demo
+from .disk import disk
 from .doctor import doctor
 from .drgn import drgn
 from .events import events
@@ -53,7 +54,7 @@ class _Commands(click.Group):
     commands=[
         *(demo, record, info, verify, salvage, trim, events, index, serve, gdb, lldb, lab, doctor),
         *(pte, stale, ps, mappings, working_set, space, diff, timeline, drgn, shell, trace),
-        *(calls, hunt, races, console, screen, core, install_module),
+        *(calls, hunt, races, console, screen, core, disk, install_module),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

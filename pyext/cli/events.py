@@ -5,7 +5,7 @@ from functools import cache
 import click
 
 from ..errors import ReplayError, TimeError
-from ..events import Event, EventKind, exception_name
+from ..events import OF_DISKS, Event, EventKind, exception_name
 from ..machine import Machine
 from ..recording import Recording
 from ..text.notation import parse_time
@@ -56,7 +56,8 @@ def _fill_details(event: Event) -> str:
 
 def _as_json(event: Event) -> dict[str, object]:
     more = ("vector", "error_code", "cr2") if event.kind is EventKind.EXCEPTION else ()
-    return {name: getattr(event, name) for name in (*event.__match_args__, *more)}
+    of_disk = ("drive", "length") if event.kind in OF_DISKS else ()
+    return {name: getattr(event, name) for name in (*event.__match_args__, *more, *of_disk)}
 
 
 def _listed(options: tuple[str, ...]) -> list[str] | None:
@@ -81,6 +82,10 @@ def _details(event: Event) -> str:
             return f"address {event.address:#x}, error code {event.value:#x}"
         case EventKind.DMA | EventKind.PATCH:
             return f"{event.size} bytes at RAM offset {event.address:#x}"
+        case EventKind.DISK_READ | EventKind.DISK_WRITE:
+            return f"drive {event.drive}, {event.length} bytes at sector {event.address // 512}"
+        case EventKind.DISK_FLUSH:
+            return f"drive {event.drive}"
         case EventKind.RESULT:
             return f"{event.size} bytes from the host's CPU"
         case EventKind.SCREEN:

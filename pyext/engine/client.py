@@ -43,6 +43,7 @@ from .process import EngineProcess
 from .protocol import (
     NUMBER,
     Access,
+    BlobWork,
     CallEnd,
     ClueKind,
     Entering,
@@ -510,3 +511,13 @@ class Engine:
         """The number of events in a span within one interval, and their packed log."""
         count, log = _sections(self._ask(Request.CUT_LOG, span.start, span.stop))
         return NUMBER.unpack(count)[0], log
+
+    # Drives.
+
+    def disk_contents(self, interval: int, numbers: Sequence[int]) -> bytes:
+        """What some of an interval's disk reads and writes moved, joined. They count from 0."""
+        return self._ask(Request.DISK_CONTENTS, interval, records=_pack_numbers(numbers))
+
+    def convert_blobs(self, work: BlobWork, blobs: Iterable[bytes]) -> list[bytes]:
+        records = b"".join(part for blob in blobs for part in (NUMBER.pack(len(blob)), blob))
+        return _sections(self._ask(Request.CONVERT_BLOBS, work, records=records))

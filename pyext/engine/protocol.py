@@ -122,6 +122,9 @@ class Request(Enum):
     CUT_CHECKPOINT = "at"
     CUT_LOG = "start end"
 
+    DISK_CONTENTS = "interval"  # then the numbers of reads and writes
+    CONVERT_BLOBS = "work"  # then sections
+
     def __new__(cls, *_arguments: str) -> "Request":
         request = object.__new__(cls)
         request._value_ = len(cls.__members__)
@@ -450,6 +453,14 @@ class RunEnd(StrEnum):
     STOPPED = "stopped"
 
 
+class BlobWork(IntEnum):
+    """See passes/disks/blobs.h."""
+
+    PACK = 0
+    UNPACK = 1
+    HASH = 2
+
+
 # The prefix of each enum's names in C, and the number of its first member. The others count on.
 ENUMS: dict[type[Enum], tuple[str, int]] = {
     Status: ("BW_", 0),
@@ -471,6 +482,7 @@ ENUMS: dict[type[Enum], tuple[str, int]] = {
     Purpose: ("BW_TO_", 0),
     Conflict: ("BW_CONFLICT_", 0),
     RunEnd: ("BW_RUN_", 0),
+    BlobWork: ("BW_BLOB_", 0),
     Writer: ("BW_BY_", 0),
     Loss: ("BW_LOST_", 1),
     EventKind: ("BW_", 1),
@@ -482,6 +494,9 @@ _OUT_OF_TURN: dict[Enum, int] = {
     EventKind.FILL: 26,
     EventKind.RESULT: 27,
     EventKind.SCREEN: 28,
+    EventKind.DISK_READ: 29,
+    EventKind.DISK_WRITE: 30,
+    EventKind.DISK_FLUSH: 31,
 }
 
 Member = TypeVar("Member", bound=Enum)

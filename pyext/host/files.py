@@ -30,9 +30,9 @@ def written_whole(path: Path, replace: bool) -> Iterator[BinaryIO]:
         target = path.resolve()
         draft = target.with_name(f".{secrets.token_hex(8)}.partial")
         try:
-            descriptor = os.open(target.parent, os.O_WRONLY | os.O_TMPFILE, _PRIVATE)
+            descriptor = os.open(target.parent, os.O_RDWR | os.O_TMPFILE, _PRIVATE)
         except OSError:
-            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, _PRIVATE)
+            descriptor = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, _PRIVATE)
         try:
             with os.fdopen(descriptor, "wb") as output:
                 yield output

@@ -27,7 +27,7 @@ MOST_STEPS = {"tcg": 2**32, "kvm": 2**36}
 _TEXT_FACTS = "accel arguments created backwalk qemu ended_by processes_key".split()
 _NUMBER_FACTS = (
     "complete cpus end indexed_until patched_bytes diverged_intervals keep_ns keep_bytes tlb_model "
-    "waypoint_steps card"
+    "waypoint_steps card disk_tally"
 ).split()
 _FACT_TYPES = dict.fromkeys(_TEXT_FACTS, str) | dict.fromkeys(_NUMBER_FACTS, int)
 

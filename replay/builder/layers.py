@@ -24,9 +24,9 @@ LAYERS = (
     "machine/tcg machine/hardware",
     "record/file play/file",
     "record/devices play",
-    "record/kvm record/hunt debug passes",
+    "record/kvm record/hunt record/disks debug passes",
     "record passes/index passes/stale passes/trace passes/timing passes/cuts passes/events"
-    " passes/flow passes/calls passes/screen",
+    " passes/flow passes/calls passes/disks passes/screen",
     "passes/races",
     "server",
     "hooks.h",

@@ -6,6 +6,7 @@
  *   engine record-kvm, and then the same
  *   engine hunt, and then the same, with a SEED for CHECKPOINT_STEPS
  *   engine play FILE CHANNEL_FD CACHE_MIB
+ *   engine copy-image PATH FORMAT SIZE OUTPUT_FD
  *   engine QEMU_ARGS...                                          a plain emulator
  *
  * For an encrypted file, `encrypted KEY_FD` comes before all other arguments.
@@ -20,6 +21,7 @@
 #include "engine/machine/tcg/steps.h"
 #include "engine/play/board.h"
 #include "engine/process/cache.h"
+#include "engine/process/image_copy.h"
 #include "engine/process/key.h"
 #include "engine/process/sandbox.h"
 #include "engine/record/hunt/hooks.h"
@@ -71,6 +73,8 @@ void bw_parse_arguments(int *argc, char ***argv)
         player_arguments[2] = accelerator(given[4]);
         *argc = ARRAY_SIZE(player_arguments) - 1;
         *argv = (char **)player_arguments;
+    } else if (*argc == 6 && !strcmp(given[1], "copy-image")) {
+        bw_copy_image(given[2], given[3], g_ascii_strtoull(given[4], NULL, 10), atoi(given[5]));
     }
 }
 

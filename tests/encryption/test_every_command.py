@@ -51,6 +51,7 @@ def questions(kernel, outputs):
         "timeline": ([page, "-o", outputs / "page.html"], ""),
         "trace": (["--from", "99%", "--range", f"{page}+8", "-o", outputs / "trace.parquet"], ""),
         "core": (["-o", outputs / "core"], ""),
+        "disk": (["-o", outputs / "disk.img"], "is drive 0"),
         "trim": (["--from", "90%", "-o", outputs.with_name("cut.db")], "copied"),
         "salvage": (["-o", outputs.with_name("salvaged.db")], "reaches"),
     }
@@ -69,6 +70,7 @@ def test_no_command_leaves_anything_of_linux_in_clear(debian, tmp_path, key_file
     in_memory = set(Path("/dev/shm").glob("backwalk-*"))
     with tap.listening():
         machine = linux_machine(guest, f"quiet cryptomgr.notests secret={SECRET}")
+        machine += ["-drive", "driver=null-co,read-zeroes=on,size=1M,if=virtio"]
         output_of("record", "--encrypt", "-o", run.path, "--timeout", 280, "--", *machine)
         for name, (arguments, expected) in asked.items():
             done = command(name, run.path, *arguments)

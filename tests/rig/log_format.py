@@ -11,7 +11,7 @@ import zstandard
 KINDS = (
     "port mmio tsc random cpuid rdmsr wrmsr cr8 interrupt nmi trap mmu dma map reset console "
     "fault patch divergence exception triple-fault mark port-write mmio-write switch fill "
-    "result screen"
+    "result screen disk-read disk-write disk-flush"
 ).split()
 _WITH_DATA = (
     "cpuid",
@@ -24,6 +24,8 @@ _WITH_DATA = (
     "fill",
     "result",
     "screen",
+    "disk-read",
+    "disk-write",
 )
 _RELATIVE = ("rip", "address", "value")
 

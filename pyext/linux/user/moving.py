@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from ...engine.conditions import Condition
 from ...engine.protocol import StopReason
-from ...events import EventKind
+from ...events import OF_DISKS, EventKind
 from ...triggers import Stop, Trigger
 from ..views import Movable
 from .lifeline import Lifeline, ThreadLife
@@ -22,6 +22,7 @@ _STRING_OPCODES = {*range(0xA4, 0xA8), *range(0xAA, 0xB0)}
 _BETWEEN_INSTRUCTIONS = {
     *(EventKind.INTERRUPT, EventKind.NMI, EventKind.TRAP),
     *(EventKind.SWITCH, EventKind.DMA, EventKind.MAP, EventKind.RESET),
+    *OF_DISKS,
 }
 
 

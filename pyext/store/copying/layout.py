@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...encryption.keys import Key
 from ...host.installed import SCHEMA
-from .. import waypoints
+from .. import disk_table, waypoints
 from ..sqlite.connection import create, run_script, uri, writing
 from ..tables import checksums, versions
 
@@ -76,6 +76,7 @@ class _Copy:
         db = self._db
         for table in ("facts", "bookmarks", "root_sightings"):
             db.execute(f"INSERT INTO main.{table} SELECT * FROM old.{table}")
+        disk_table.copy(db, "old")
         numbers = db.execute("SELECT id FROM old.checkpoints ORDER BY id").fetchall()
         for count, (number,) in enumerate(numbers):
             self._checkpoint(number, not count)

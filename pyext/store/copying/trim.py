@@ -15,13 +15,14 @@ from ...engine.client import Engine
 from ...engine.messages import CutCheckpoint
 from ...errors import ArgumentError, DroppedError, Error, FileDamageError
 from ...host.installed import SCHEMA
+from .. import disk_table
 from ..reading import Store
 from ..repair import timing_counts, waypoint_pruning
 from ..sqlite.connection import create, note_end, writing
 from ..sqlite.files import SIDE_FILES, check_overwrite
 from ..tables import versions
 from ..tables.checksums import RECORDED
-from . import intervals
+from . import earlier_writes, intervals
 from .layout import copy_in_order
 
 # These facts are about derived tables, or about the recorder's own file.
@@ -40,7 +41,9 @@ _FORGET_ENDING = """
 """
 
 
-def _copy_rows(target: sqlite3.Connection, source: Path, start: int | None, end: int) -> None:
+def _copy_rows(
+    target: sqlite3.Connection, source: Path, start: int | None, end: int, with_disks: bool
+) -> None:
     intervals.begin(target, source)
     edges = target.execute(_EDGES, (start, end)).fetchone()
     if not edges or edges[0] > edges[1] or (start is None and edges[2] > end):
@@ -49,6 +52,8 @@ def _copy_rows(target: sqlite3.Connection, source: Path, start: int | None, end:
         )
     first, last, _since, until = edges
     intervals.add(target, range(first, last), intervals.ROOTS_SEEN)
+    if with_disks:
+        disk_table.copy(target, "whole")
     target.execute(f"DELETE FROM facts WHERE name IN ({_LEFT_OUT_FACTS})")
     target.execute("DELETE FROM facts WHERE name = 'end' AND value > ?", [until])
     facts = {"complete": 1, "first_checkpoint": first}
@@ -58,7 +63,12 @@ def _copy_rows(target: sqlite3.Connection, source: Path, start: int | None, end:
 
 
 def copy_intervals(
-    store: Store, path: Path, start: int | None, end: int, key: Key | None = None
+    store: Store,
+    path: Path,
+    start: int | None,
+    end: int,
+    key: Key | None = None,
+    with_disks: bool = False,
 ) -> None:
     """Make a recording of the intervals that hold a span. None is the start as it is by then.
 
@@ -70,11 +80,25 @@ def copy_intervals(
     create(path, {}, key or store.key)
     with writing(path) as target:
         try:
-            _copy_rows(target, store.path, start, end)
+            _copy_rows(target, store.path, start, end, with_disks)
         except sqlite3.OperationalError:
             raise
         except sqlite3.DatabaseError as error:
             raise FileDamageError(f"SQLite says: {error}") from error
+
+
+def _copy_with_disks(
+    store: Store, path: Path, start: int | None, end: int, key: Key | None
+) -> None:
+    if start is not None and store.is_dropping and disk_table.has_drives(store.rows):
+        # The writes before the span are replayed, and must not be dropped meanwhile.
+        copy_intervals(store, window := path.with_name("window"), None, end, with_disks=True)
+        with closing(Store(window)) as still:
+            return _copy_with_disks(still, path, start, end, key)
+    copy_intervals(store, path, start, end, key, with_disks=True)
+    if start is not None:
+        earlier_writes.add(store, path, start)
+    return None
 
 
 def _replace_checkpoint(
@@ -172,7 +196,7 @@ def trim(
             tempfile.TemporaryDirectory(dir=output.absolute().parent, prefix=".trim") as folder,
         ):
             draft, result = Path(folder, "draft"), Path(folder, "result")
-            copy_intervals(store, draft, start, end, key)
+            _copy_with_disks(store, draft, start, end, key)
             _cut_edges(draft, start, end)
             with writing(draft) as db:
                 db.executescript((SCHEMA / "bookmarks.sql").read_text())

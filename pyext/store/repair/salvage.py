@@ -15,7 +15,7 @@ from ...engine.client import Engine
 from ...errors import Error, FileDamageError, ReplayError
 from ...events import EventKind
 from ...host.installed import SCHEMA
-from .. import waypoints
+from .. import disk_table, waypoints
 from ..sqlite.connection import create, writing
 from ..sqlite.files import RawFile
 from ..tables import checksums, versions
@@ -39,6 +39,7 @@ _SHAPES: dict[str, tuple[Any, ...]] = {
     "bookmarks": (str, int),
     "waypoints": (NoneType, int, int, bytes, bytes, bytes, bytes, bytes),
     "waypoint_contents": (int, int, bytes),
+    "disks": (NoneType, int, int, int, int, bytes),
     "facts": (str, (int, str, bytes)),
     "page_versions": (int, int, int, int),
     "sqlite_autoindex_checkpoints_1": (_NUMBER_OR_NULL, int),
@@ -108,6 +109,7 @@ class _Salvage:
         )
         self._copy_rows()
         self._copy_waypoints()
+        self._copy_disks()
         self._rebuild_checkpoints()
         self._trim()
         self._untime()
@@ -143,6 +145,12 @@ class _Salvage:
             waypoints.add_tables(self._db)
             for table in waypoints.TABLES:
                 self._insert(table, self._rows(table))
+
+    def _copy_disks(self) -> None:
+        """Each row checks itself, and the fact `disk_tally` tells if one is lost that matters."""
+        if self.version > 1 and "disks" in self._roots:
+            disk_table.add(self._db)
+            self._insert("disks", self._rows("disks"))
 
     def _drop_what_fails_its_checksum(self, broken: set[str]) -> None:
         """The console can be made again from the log. Only the first roots seen affect answers."""

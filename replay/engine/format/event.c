@@ -36,6 +36,9 @@ static const char *name_of(BwEventKind kind)
         [BW_FILL] = "a TLB fill",
         [BW_RESULT] = "a result of the host's CPU",
         [BW_SCREEN] = "a change of the graphics card",
+        [BW_DISK_READ] = "a disk read",
+        [BW_DISK_WRITE] = "a disk write",
+        [BW_DISK_FLUSH] = "a disk flush",
     };
     return names[kind];
 }
@@ -58,6 +61,11 @@ BwDescription bw_event_describe(const BwEvent *event)
     return description;
 }
 
+bool bw_event_is_of_disk(BwEventKind kind)
+{
+    return kind == BW_DISK_READ || kind == BW_DISK_WRITE || kind == BW_DISK_FLUSH;
+}
+
 bool bw_event_is_only_untimed(BwEventKind kind)
 {
     return kind == BW_MARK || kind == BW_PORT_WRITE || kind == BW_MMIO_WRITE;
@@ -67,7 +75,7 @@ bool bw_event_has_data(BwEventKind kind)
 {
     return kind == BW_CPUID || kind == BW_DMA || kind == BW_MAP || kind == BW_RESET ||
            kind == BW_PATCH || kind == BW_DIVERGENCE || kind == BW_MARK || kind == BW_FILL ||
-           kind == BW_RESULT || kind == BW_SCREEN;
+           kind == BW_RESULT || kind == BW_SCREEN || kind == BW_DISK_READ || kind == BW_DISK_WRITE;
 }
 
 static uint8_t *put_number(uint8_t *out, uint64_t number)

@@ -38,6 +38,10 @@ typedef enum BwEventKind {
     BW_RESULT,
     /* Only where there is a graphics card. */
     BW_SCREEN,
+    /* In any recording. */
+    BW_DISK_READ,
+    BW_DISK_WRITE,
+    BW_DISK_FLUSH,
     BW_LOGGED_KINDS,
 } BwEventKind;
 
@@ -82,6 +86,7 @@ BwDescription bw_event_describe(const BwEvent *event);
 
 /* Whether it is an interrupt, an NMI or a trap. */
 bool bw_event_is_delivery(BwEventKind kind);
+bool bw_event_is_of_disk(BwEventKind kind);
 bool bw_event_is_only_untimed(BwEventKind kind);
 bool bw_event_has_data(BwEventKind kind);
 /* Who makes the write of an event. A patch stands for a store of the hardware's CPU. */

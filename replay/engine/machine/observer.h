@@ -37,6 +37,8 @@ typedef struct BwObserver {
     void (*exception)(const BwEvent *exception);
     /* The CPU writes to a device: to a port, to MMIO, or to one of the APIC's MSRs. */
     void (*output)(const BwEvent *write);
+    /* A drive completes a request. RAM is as the recorder saw it then. */
+    void (*disk)(const BwEvent *request);
 
     /*
      * Which accesses to this page go to watched_access: BP_MEM_READ, BP_MEM_WRITE or both. The soft

@@ -169,6 +169,9 @@ void bw_effect_play(const BwEvent *event)
     if (event->kind == BW_DMA || event->kind == BW_PATCH) {
         return write_ram(event);
     }
+    if (bw_event_is_of_disk(event->kind)) {
+        return BW_NOTIFY(disk, event);
+    }
     if (event->kind == BW_MMU) {
         return bw_effect_set_bits(event, 0);
     }
@@ -201,5 +204,5 @@ bool bw_is_part_of_refill(const BwEvent *event)
 bool bw_is_side_effect(const BwEvent *event)
 {
     return event->kind == BW_DMA || event->kind == BW_MAP || event->kind == BW_SCREEN ||
-           (bw_on_hardware && bw_is_part_of_refill(event));
+           bw_event_is_of_disk(event->kind) || (bw_on_hardware && bw_is_part_of_refill(event));
 }

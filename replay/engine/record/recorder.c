@@ -12,6 +12,8 @@
 #include "engine/record/devices/monitor.h"
 #include "engine/record/devices/run_control.h"
 #include "engine/record/devices/schedule.h"
+#include "engine/record/disks/images.h"
+#include "engine/record/disks/transfers.h"
 #include "engine/record/file/connection.h"
 #include "engine/record/file/log.h"
 #include "engine/record/file/page_copies.h"
@@ -227,7 +229,9 @@ static void start(void)
     qemu_set_fd_handler(settings.control_fd, on_control_closed, NULL, NULL);
     heartbeat = timer_new_ms(QEMU_CLOCK_REALTIME, on_heartbeat, NULL);
     on_heartbeat(NULL);
+    bw_images_start();
     bw_bus_start();
+    bw_transfers_start();
     bw_writer_start(settings.path, bw_ram_size(), model);
     if (bw_on_hardware && !bw_slots_can_save_pages()) {
         bw_page_copies_forgo_waiting();
@@ -331,10 +335,12 @@ void bw_on_shutdown(void)
     if (started) {
         g_autoptr(GString) final_message = g_string_new(bw_ending_cause());
 
+        bw_transfers_finish();
         end_parking();
         WITH_RCU_READ_LOCK_GUARD () {
             bw_log_checkpoint();
         }
+        bw_images_finish();
         bw_writer_finish();
         bw_console_report(final_message);
         g_string_append_printf(final_message, "\n%s", bw_writer_failure() ?: "");

@@ -17,6 +17,8 @@
 #include "engine/passes/calls/readings.h"
 #include "engine/passes/calls/transfers.h"
 #include "engine/passes/cuts/cuts.h"
+#include "engine/passes/disks/blobs.h"
+#include "engine/passes/disks/contents.h"
 #include "engine/passes/events/event_list.h"
 #include "engine/passes/flow/register_writers.h"
 #include "engine/passes/flow/step_report.h"
@@ -290,7 +292,7 @@ static void on_search(const BwSearchRequest *request)
 static void on_verify(const BwVerifyRequest *request)
 {
     /* A recording of no steps has a checkpoint to check, but no interval. */
-    bw_player_verify(bw_checked_checkpoint(request->interval));
+    bw_verify_with_disks(bw_checked_checkpoint(request->interval));
 }
 
 static void on_audit_waypoints(const BwAuditWaypointsRequest *request)
@@ -421,6 +423,16 @@ static void on_cut_checkpoint(void)
 static void on_cut_log(const BwCutLogRequest *request)
 {
     bw_cut_log(bw_checked_time(request->start), bw_checked_time(request->end), reply);
+}
+
+static void on_disk_contents(const BwDiskContentsRequest *request)
+{
+    bw_disk_contents(bw_checked_interval(request->interval), RECORDS(uint64_t), reply);
+}
+
+static void on_convert_blobs(const BwConvertBlobsRequest *request)
+{
+    bw_convert_blobs(request->work, records, records_size, reply);
 }
 
 static BwVcpu *chosen_cpu(uint64_t number)

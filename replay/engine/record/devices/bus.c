@@ -20,6 +20,7 @@
 #include "engine/record/devices/hotplug.h"
 #include "engine/record/devices/schedule.h"
 #include "engine/record/devices/screen_texts.h"
+#include "engine/record/devices/sectors_in_ram.h"
 #include "engine/record/file/log.h"
 #include "engine/record/file/page_copies.h"
 
@@ -34,6 +35,7 @@
 /* The step that devices are running in, and whether they have done anything to log. */
 static BwEvent cause;
 static bool caused_anything;
+static void (*on_devices_done)(bool in_own_step);
 static GBytes *states_before[BW_MOST_CPUS];
 static unsigned resets[BW_MOST_CPUS];
 
@@ -61,6 +63,23 @@ static void log_effect(BwEventKind kind, uint64_t address, uint64_t value, const
     caused_anything = true;
 }
 
+void bw_bus_log(BwEventKind kind, uint64_t address, uint64_t value, const void *data, size_t size)
+{
+    log_effect(kind, address, value, data, size);
+}
+
+void bw_bus_call_when_devices_are_done(void (*function)(bool in_own_step))
+{
+    on_devices_done = function;
+}
+
+static void finish_devices(bool in_own_step)
+{
+    if (on_devices_done) {
+        on_devices_done(in_own_step);
+    }
+}
+
 void bw_on_device_write(MemoryRegion *region, uint64_t offset, uint64_t size)
 {
     uint64_t start, end;
@@ -76,6 +95,7 @@ void bw_on_device_write(MemoryRegion *region, uint64_t offset, uint64_t size)
         log_effect(BW_DMA, at, 0, bw_ram_host(at), piece);
         bw_ram_changed(at, piece);
         bw_card_announce_dma(&(BwEvent){.kind = BW_DMA, .address = at, .size = piece});
+        bw_sectors_note(bw_ram_host(at), piece);
     }
 }
 
@@ -192,6 +212,7 @@ static void access_device(AddressSpace *space, BwEvent *event, bool write)
     bw_graphics_hand_over();
     address_space_rw(space, event->address, cpu_get_mem_attrs(bw_env), &event->value, event->size,
                      write);
+    finish_devices(false);
     log_map_change();
     log_card_change();
     bw_schedule_note_interrupts();
@@ -368,6 +389,7 @@ static void log_any_reset(BwVcpu *vcpu, unsigned number)
 
 void bw_bus_end_outside(void)
 {
+    finish_devices(true);
     bw_hotplug_adopt_new();
     log_map_change();
     log_card_change();

@@ -8,6 +8,7 @@
 #include "engine/machine/vcpu.h"
 #include "engine/record/devices/dma_hooks.h"
 #include "engine/record/devices/hooks.h"
+#include "engine/record/devices/sectors_in_ram.h"
 #include "engine/record/file/page_copies.h"
 
 /* Each copy that is out, and the RAM that it stands for. */
@@ -22,6 +23,7 @@ void *bw_dma_lend(void *host, uint64_t size)
     }
     /* A request that fails is unmapped as if it had written everything. */
     copy = g_memdup2(host, size);
+    bw_sectors_note(host, size);
     homes = homes ?: g_hash_table_new_full(NULL, NULL, g_free, NULL);
     g_hash_table_insert(homes, copy, host);
     return copy;

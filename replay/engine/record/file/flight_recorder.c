@@ -2,6 +2,7 @@
 
 #include "engine/machine/vcpu.h"
 #include "engine/record/file/connection.h"
+#include "engine/record/file/disk_rows.h"
 #include "engine/record/file/flight_recorder.h"
 #include "engine/record/file/version_rows.h"
 
@@ -100,6 +101,8 @@ void bw_flight_recorder_open(void)
         holders = holders ?: g_hash_table_new(NULL, NULL);
         /* Debian's SQLite would write zeros over each freed page. */
         bw_sql_execute("PRAGMA secure_delete = FAST");
+        bw_sql_begin("SELECT value FROM facts WHERE name = 'keep_bytes'");
+        bw_disk_rows_keep_within(bw_sql_run());
     }
 }
 
@@ -133,6 +136,7 @@ static void drop_oldest(void)
     g_autoptr(GArray) released = g_array_new(false, false, sizeof(int64_t));
     g_autoptr(GArray) successors = g_array_new(false, false, sizeof(int64_t));
 
+    bw_disk_rows_keep_writes_of(first);
     run(bound(VERSIONS, first, 0), released);
     run(bound(SUCCESSORS, first, 0), successors);
     for (unsigned i = 0; i < successors->len; i++) {

@@ -6,6 +6,7 @@
 #include "engine/machine/memory/ram.h"
 #include "engine/record/file/checksums.h"
 #include "engine/record/file/connection.h"
+#include "engine/record/file/disk_rows.h"
 #include "engine/record/file/flight_recorder.h"
 #include "engine/record/file/inbox.h"
 #include "engine/record/file/layout.h"
@@ -31,7 +32,7 @@ static sqlite3 *db;
 static GAsyncQueue *jobs;
 static QemuSemaphore room, published;
 static QemuThread thread;
-static BwJob no_more_jobs;
+static BwJob no_more_jobs, wakeup;
 static int64_t checkpoint;
 /* The checkpoint with which the draft takes its name. An old file outlives one with no step. */
 static int64_t first_published;
@@ -109,8 +110,16 @@ static BwJob *next_job(void)
 
     do {
         bw_inbox_serve(apply_change);
-    } while (!(job = g_async_queue_timeout_pop(jobs, INBOX_POLL_US)));
+        job = g_async_queue_timeout_pop(jobs, INBOX_POLL_US);
+        /* After the job is taken, so that it follows each row that came before it. */
+        bw_disk_rows_serve(commit);
+    } while (!job || job == &wakeup);
     return job;
+}
+
+static void wake(void)
+{
+    g_async_queue_push_front(jobs, &wakeup);
 }
 
 static void check_limits(const BwJob *job)
@@ -160,6 +169,7 @@ void bw_writer_start(const char *path, uint64_t ram_size, GBytes *cpu_model)
     bw_page_store_init(ram_size);
     bw_page_copies_prepare();
     jobs = g_async_queue_new();
+    bw_disk_rows_start(wake);
     qemu_sem_init(&room, PLACES);
     qemu_sem_init(&published, 0);
     qemu_thread_create(&thread, "writer", write_jobs, NULL, QEMU_THREAD_JOINABLE);

@@ -1,0 +1,1 @@
+"""Makes the image of a drive at one time."""

@@ -1,0 +1,1 @@
+"""Reads what a recording holds about drives: the table `disks`, and the disk events."""

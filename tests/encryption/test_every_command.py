@@ -22,7 +22,7 @@ pytestmark = pytest.mark.long
 
 OPEN_NO_RECORDING = {"demo", "doctor", "lab", "install-module"}
 # These need guests of their own.
-LEFT_OUT = {"hunt", "disk"}
+LEFT_OUT = {"races", "hunt", "disk"}
 # What is made of vmlinux alone, or of nothing.
 OF_THE_HOST = r"/symbols/|/entry-frames$|/backwalk-(malloc|replay)$|/kernel-copy$"
 
@@ -39,7 +39,6 @@ def questions(kernel, outputs):
         "index": ([], "is indexed"),
         "pte": ([page, "--pid", "visitor", "--symbols", kernel], "+P"),
         "stale": ([kernel], ""),
-        "races": ([kernel], ""),
         "screen": (["-o", outputs / "screen.png"], ""),
         "ps": ([kernel], "visitor"),
         "mappings": (["0x1000000"], "0xffff"),
@@ -99,6 +98,16 @@ def test_no_command_leaves_anything_of_linux_in_clear(debian, tmp_path, key_file
     assert "/allocations-" in tap.check_has_no_leak(OF_THE_HOST, "/outputs/", names)
     assert len(list(tap.folder.rglob("*.gdb-index"))) == 1
     assert set(Path("/dev/shm").glob("backwalk-*")) <= in_memory
+
+
+def test_races_leave_nothing_in_clear(tmp_path, tap):
+    kernel, path = compiled("smp", 4, tmp_path), tap.folder / "run.db"
+    machine = *small_machine(kernel), "-smp", 3
+    assert (
+        command("record", "--encrypt", "-o", path, "--timeout", 280, "--", *machine).returncode == 1
+    )
+    output_of("races", path, kernel)
+    tap.check_has_no_leak()
 
 
 def test_a_recording_under_kvm_is_timed_live_or_later(tmp_path, key_file):

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.long
 
 OPEN_NO_RECORDING = {"demo", "doctor", "lab", "install-module"}
 # These need guests of their own.
-LEFT_OUT = {"races", "hunt", "disk"}
+LEFT_OUT = {"races", "hunt"}
 # What is made of vmlinux alone, or of nothing.
 OF_THE_HOST = r"/symbols/|/entry-frames$|/backwalk-(malloc|replay)$|/kernel-copy$"
 

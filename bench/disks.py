@@ -14,7 +14,6 @@ from machines import BACKWALK, BENCH
 from measuring import TIMEOUT_SECONDS, print_table
 
 import backwalk
-from backwalk.host.installed import ENGINE, FIRMWARE
 
 sys.path.insert(0, str(BENCH.parent / "tests"))
 
@@ -43,9 +42,7 @@ def cpu_seconds(*command: object) -> float:
 def writing(kernel: Path, folder: Path, start: bytes, more: list[str]) -> list[str]:
     run = scribbler.prepared(folder, start)
     machine = [*scribbler.machine_for(kernel, run), *more]
-    plain = cpu_seconds(ENGINE, *machine, "-L", FIRMWARE)
-    run.image.write_bytes(start)
-    recorded = cpu_seconds(BACKWALK, "record", "--force", "-o", run.path, "--", *machine)
+    cpu_seconds(BACKWALK, "record", "--force", "-o", run.path, "--", *machine)
     with backwalk.open(run.path) as recording:
         writes = list(recording.events("disk-write"))
     with closing(sqlite3.connect(run.path)) as db:
@@ -58,7 +55,6 @@ def writing(kernel: Path, folder: Path, start: bytes, more: list[str]) -> list[s
         f"{written / 1e6:.0f} MB",
         f"{sum(one.size for one in writes) / written:.2%}",
         f"{in_rows / written:.2%}",
-        f"{recorded / plain:.2f}\N{MULTIPLICATION SIGN}",
         f"{making:.1f} s",
     ]
 
@@ -75,7 +71,7 @@ def starting(kernel: Path, folder: Path, size: int, filled: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=1000)
+    parser.add_argument("--rounds", type=int, default=150)
     noise = scribbler.content(parser.parse_args().rounds, SIZE, longest=128)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -85,7 +81,7 @@ def main() -> None:
             "noise": (noise, []),
             "noise, with `-snapshot`": (noise, ["-snapshot"]),
         }
-        heads = ["the image has", "written", "in events", "in rows", "recording", "`disk`"]
+        heads = ["the image has", "written", "in events", "in rows", "`disk`"]
         print_table(heads, [[case, *writing(kernel, folder, *how)] for case, how in cases.items()])
         images = {"4 MiB": (4 << 20, 0), "100 GiB, sparse": (100 << 30, 0)}
         images["100 GiB, with 4 GiB of data"] = 100 << 30, 4 << 30

@@ -375,7 +375,7 @@ def test_media_that_change_and_a_folder(endless, out, tmp_path):
     drives = [
         f"file={first},if=floppy,id=a",
         f"file={disk},if=virtio,id=b",
-        f"file=fat:rw:{folder}",
+        f"file=fat:rw:{folder},id=c",
     ]
     machine = [word for drive in drives for word in ("-drive", f"{drive},format=raw")]
     machine += [*small_machine(endless), *served_at(tmp_path / "qmp")]
@@ -386,6 +386,7 @@ def test_media_that_change_and_a_folder(endless, out, tmp_path):
                 'qemu-io a "write -P 1 512 1024"',
                 f"change a {second} raw",
                 'qemu-io a "write -P 2 700 9"',
+                'qemu-io c "read 0 512"',
                 "block_resize b 2M",
                 'qemu-io b "write -P 3 1536k 512"',
             ):

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import click
 
+from ..errors import ArgumentError
 from ..hunt import hunting
+from ..hunt.runs import Outcome
 from ..listings.stalls import stalls_listing
 from ..recorder.ending import EXIT_FAILED, Texts
 from ..recorder.options import options_of
@@ -27,6 +29,11 @@ def _symbols_of_kernel(qemu_args: tuple[str, ...]) -> Path | None:
                     return kernel
             return next(kernel.parent.glob("vmlinux"), None)
     return None
+
+
+def _listing(failure: Outcome, output: Path, symbols: Path | None) -> str:
+    with opened(output, symbols) as recording, recording.replay() as machine:
+        return stalls_listing(failure, machine)
 
 
 @click.command(cls=HintsAtDashes)
@@ -108,9 +115,9 @@ def hunt(
         say("no run failed, so no file is written")
         return 0
     say(f"recorded the failure to {output}")
-    with (
-        opened(output, symbols or _symbols_of_kernel(qemu_args)) as recording,
-        recording.replay() as machine,
-    ):
-        print(stalls_listing(failure, machine))
+    try:
+        print(_listing(failure, output, symbols or _symbols_of_kernel(qemu_args)))
+    except ArgumentError as error:
+        say(f"the stalls are listed without symbols: {error}")
+        print(_listing(failure, output, None))
     return EXIT_FAILED

@@ -28,9 +28,9 @@ class Crew:
         left = self._deadline - time.monotonic()
         if left <= 0 or not futures.wait([future], None if left == math.inf else left).done:
             raise TimeoutError
-        return self.checked(future.result())
+        return self._checked(future.result())
 
-    def checked(self, outcome: Outcome) -> Outcome:
+    def _checked(self, outcome: Outcome) -> Outcome:
         self._start = self._start or outcome.start
         if outcome.start != self._start:
             raise Error(
@@ -53,6 +53,10 @@ class Crew:
         finally:
             for future in under_way:
                 future.cancel()
+
+    def finish(self) -> None:
+        """Waits for the runs that have begun, so that their engines are free."""
+        self._executor.shutdown(cancel_futures=True)
 
     def close(self) -> None:
         self._executor.shutdown(wait=False, cancel_futures=True)

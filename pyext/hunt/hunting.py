@@ -117,8 +117,8 @@ def hunt(settings: Settings, notify: Callable[[str], None], bar: CountingBar) ->
         notify(f"run {search.runs:,} failed: {how_it_ended(search.failure)}")
         with suppress(TimeoutError, KeyboardInterrupt), bar("shrinking", None) as advance:
             search.shrink(advance)
-        crew.close()
         with bar("recording", None):
+            crew.finish()
             return _record(settings, search.failure, here, key)
 
 

@@ -36,18 +36,19 @@ class Search:
         """It is made again by every engine, which boots them all, and tests the rewinding."""
         limits = _FIRST_LIMITS._replace(steps=self._steps or _FIRST_LIMITS.steps)
         order = Order(Schedule(), limits)
-        repeats = [order] * self._crew.jobs
-        outcomes = self._crew.outcomes([replace(order, purpose=Purpose.LEARN), *repeats])
+        learning = replace(order, purpose=Purpose.LEARN)
+        outcomes = self._crew.outcomes([order, learning, *[order] * (self._crew.jobs - 1)])
         first = next(outcomes)
         if first.verdict.end is not RunEnd.TEXT:
             hint = "; --steps raises the limit" * (first.steps >= limits.steps)
             message = ended_without("the first run, with no stall", first, self._guest.texts)
             raise ArgumentError(message + hint)
-        if any(outcome.digest != first.digest for outcome in outcomes):
+        learned = next(outcomes)
+        if any(outcome.digest != first.digest for outcome in (learned, *outcomes)):
             raise Error("the machine cannot be rewound: two runs with one schedule have differed")
         self.runs = 1
         self.failure = first if self._has_failed(first) else None
-        self._planner = planner.Planner(self._guest.seed, first)
+        self._planner = planner.Planner(self._guest.seed, learned)
         self._limits = Limits(
             self._steps or max(_PATIENCE * first.steps, _FLOOR.steps),
             max(_PATIENCE * first.ns, _FLOOR.ns),

@@ -185,3 +185,14 @@ def test_one_cpu_is_refused(calls):
     done = command("races", calls.path)
     assert done.returncode == 2
     assert "-smp 2" in done.stderr
+
+
+@pytest.mark.long
+def test_the_benign_pairs_of_a_linux_boot_are_left_out(linux_smp):
+    with backwalk.open(linux_smp.path, linux_smp.kernel) as rec:
+        every = rec.races(benign=True)
+    assert len(every) > 100
+    assert sum(not race.benign for race in every) <= len(every) // 20
+    names = {race.variable for race in every}
+    assert "jiffies_64" in names or "jiffies" in names
+    assert names & {f"runqueues.nr_running of CPU {cpu}" for cpu in (0, 1)}

@@ -1,11 +1,12 @@
 """`backwalk hunt` on Debian's kernel, with the modules in tests/guests/racy."""
 
+import json
 import re
 
 import pytest
 
 from rig.command import backwalk, output_of
-from rig.racy import BUGS, FAILED, HANGS, PASSED, STARTS, built_racy
+from rig.racy import BUGS, DATA_RACES, FAILED, HANGS, PASSED, STARTS, built_racy, is_guilty
 
 pytestmark = pytest.mark.long
 
@@ -29,6 +30,9 @@ def test_the_bug_is_found_and_a_stall_is_in_its_module(racy, tmp_path, module):
     assert 1 <= len(re.findall(r"^stall-\d+:", done.stdout, re.MULTILINE)) <= 3
     assert re.search(rf" {module}\.c:\d+", done.stdout), done.stdout
     assert output_of("verify", tmp_path / "bug.db").startswith("ok")
+    if module in DATA_RACES:
+        races = json.loads(output_of("races", tmp_path / "bug.db", racy.vmlinux, "--json"))
+        assert any(is_guilty(race, module) for race in races[:3])
 
 
 @pytest.mark.parametrize("module", BUGS)

@@ -35,6 +35,21 @@ def guilty_lines(name):
     )
 
 
+def is_guilty(race, name):
+    """Whether a race of `races --json` is this module's. Its lines may be those of callers."""
+    first, second = (
+        {
+            line["line"]
+            for frame in race[side]["stack"]
+            for line in frame["lines"]
+            if line["file"].endswith(f"/{name}.c")
+        }
+        for side in ("first", "second")
+    )
+    one, other = guilty_lines(name)
+    return bool((first & one and second & other) or (first & other and second & one))
+
+
 @dataclass
 class Racy:
     """A folder with bzImage, vmlinux and an initrd. The .ko files lie beside vmlinux."""
@@ -47,7 +62,8 @@ class Racy:
 
     def machine(self, module, repeat=1):
         """QEMU's arguments, for NAME or NAME_fixed. Repeats end at the first failure."""
-        line = f"quiet cryptomgr.notests oops=panic racy={module} repeat={repeat}"
+        # On a loaded host, plain QEMU fails Linux's check of the timer.
+        line = f"quiet no_timer_check cryptomgr.notests oops=panic racy={module} repeat={repeat}"
         return ["-smp", "2", *map(str, linux_machine(self.folder, line))]
 
 

@@ -104,9 +104,9 @@ static bool ledger_check(void)
 static bool doorbell_step(int thread, int record)
 {
     if (thread == 0) {
-        return record != 2 || ask(DOORBELL_WAIT, 0) == 0;
+        return record != 0 || ask(DOORBELL_WAIT, 0) == 0;
     }
-    return record != 3 || ask(DOORBELL_RING, 0) == 0;
+    return record != RECORDS - 1 || ask(DOORBELL_RING, 0) == 0;
 }
 
 static bool doorbell_check(void)

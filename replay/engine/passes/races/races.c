@@ -173,9 +173,7 @@ static void on_delivery(unsigned signal, uint64_t time)
 static void on_switch(uint64_t time)
 {
     for (; stalls_left && *stalls <= time; stalls_left--, stalls++) {
-        if (*stalls == time) {
-            bw_pairs_note_stall(bw_point_at(before.number, time));
-        }
+        bw_pairs_note_stall(bw_point_at(before.number, *stalls));
     }
     bw_order_switch(before.number, bw_vcpu->number, time);
 }

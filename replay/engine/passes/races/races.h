@@ -7,7 +7,7 @@
 
 /*
  * Replays from now up to a time, and appends a BwRaceRow for the pairs that end at `start` or
- * later. `stalls` has the times of the switches that were made on purpose, in order.
+ * later. `stalls` has the times, in order, at which the running CPU was held until its next switch.
  */
 void bw_find_races(uint64_t start, uint64_t until, const uint64_t *stalls, size_t stall_count,
                    GByteArray *out);

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Self
 
@@ -11,6 +12,7 @@ from ..errors import ArgumentError
 from ..recorder.arguments import Plan
 from ..recorder.ending import Texts
 from ..recorder.options import Option, options_of
+from ..text.terminal import as_shown
 
 # Later than the times on the guest's disks, which a file system's check would complain about.
 _DATE = "2030-01-01T00:00:00"
@@ -77,6 +79,11 @@ class Guest:
         found = [f"{' '.join(one.words())}: {why}" for one in options if (why := _objection(one))]
         if found:
             raise ArgumentError(f"cannot hunt with {'. Nor with '.join(found)}")
+        for passed, failed in product(texts.passes, texts.fails):
+            if as_shown(passed) in as_shown(failed):
+                raise ArgumentError(
+                    f"the pass text {passed!r} is part of {failed!r}, so a failure could pass"
+                )
         words = ["-rtc", f"base={_DATE},clock=vm", "-snapshot"]
         words += [word for one in options for kept in _isolated(one) for word in kept.words()]
         if not any(one.name in ("net", "nic") for one in options):

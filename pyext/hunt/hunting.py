@@ -23,7 +23,7 @@ from .guest import Guest
 from .hunter import Hunters
 from .runs import Outcome
 from .search import Search
-from .wording import duration, how_it_ended
+from .wording import duration, how_it_ended, last_words
 
 
 @dataclass(frozen=True)
@@ -107,16 +107,21 @@ def hunt(settings: Settings, notify: Callable[[str], None], bar: CountingBar) ->
                 first = search.make_first_run()
         except TimeoutError:
             raise Error(
-                "the time that --timeout allows ran out before the first run ended"
+                "the time that --timeout allows ran out in the boot or in the first run; "
+                "`backwalk record` shows what the guest does"
             ) from None
         if not search.failure:
             notify(f"with no stall, a run passes in {first.steps:,} steps")
             _search(search, settings, notify, bar)
         if not search.failure:
             return None
-        notify(f"run {search.runs:,} failed: {how_it_ended(search.failure)}")
-        with suppress(TimeoutError, KeyboardInterrupt), bar("shrinking", None) as advance:
-            search.shrink(advance)
+        words = f". {last_words(search.failure)}" if search.failure.verdict.text is None else ""
+        notify(f"run {search.runs:,} failed: {how_it_ended(search.failure)}{words}")
+        try:
+            with bar("shrinking", None) as advance:
+                search.shrink(advance)
+        except (TimeoutError, KeyboardInterrupt):
+            notify("the shrinking was cut short, so some of the stalls may not matter")
         with bar("recording", None):
             crew.finish()
             return _record(settings, search.failure, here, key)
@@ -132,4 +137,5 @@ def _search(
     finally:
         seconds = time.monotonic() - began
         pace = f"in {duration(seconds * 1e9)}, {search.runs / seconds:.1f} a second"
-        notify(f"{search.runs - bool(search.failure):,} runs passed {pace}")
+        places = f"with stalls at {len(search.places):,} different instructions"
+        notify(f"{search.runs - bool(search.failure):,} runs passed {pace}, {places}")

@@ -1,6 +1,6 @@
 """What a hunt orders, and what comes of it. replay/engine/format/hunt.h has the same in C."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ..engine.protocol import NEVER, Purpose, RunEnd
@@ -90,3 +90,10 @@ class Outcome:
     console_end: bytes
     # The digest of the machine after its boot.
     start: int
+
+    @property
+    def as_it_happened(self) -> Schedule:
+        """The schedule less the stalls that the run never reached."""
+        schedule = self.order.schedule
+        numbers = dict.fromkeys(one.number for one in self.stalled)
+        return replace(schedule, stalls=tuple(schedule.stalls[number] for number in numbers))

@@ -11,10 +11,12 @@ from ..errors import ArgumentError, Error
 from . import planner, shrinking
 from .crew import Crew
 from .guest import Guest
-from .runs import Chance, Limits, Order, Outcome, Schedule
+from .runs import NO_CODE, Limits, Order, Outcome, Schedule
 from .wording import ended_without
 
 _FIRST_LIMITS = Limits(steps=10**10, ns=600 * 10**9)
+# As in replay/engine/record/hunt/steady.h.
+_NS_PER_STEP = 4
 # Later runs get this many times what the first took, and at least the floor. It is long enough
 # for Linux to report a soft lockup.
 _PATIENCE = 20
@@ -26,6 +28,8 @@ class Search:
 
     def __init__(self, guest: Guest, crew: Crew, steps: int | None) -> None:
         self.runs = 0
+        # The instructions at which a CPU has been stalled.
+        self.places: set[int] = set()
         self.failure: Outcome | None = None
         self._guest, self._crew, self._steps = guest, crew, steps
 
@@ -55,8 +59,13 @@ class Search:
         )
         return first
 
+    def _order(self, schedule: Schedule, purpose: Purpose = Purpose.TRY) -> Order:
+        """A CPU that is kept busy by another's stall has not hung. A stall may have two waits."""
+        spare = 2 * sum(stall.ns for stall in schedule.stalls) // _NS_PER_STEP
+        return Order(schedule, self._limits._replace(steps=self._limits.steps + spare), purpose)
+
     def search(self, most_runs: int | None, advance: Callable[[int], None]) -> None:
-        lessons: deque[tuple[int, tuple[Chance, ...]]] = deque()
+        lessons: deque[tuple[int, Outcome]] = deque()
 
         def orders() -> Iterator[Order | None]:
             for run in range(1, most_runs) if most_runs else count(1):
@@ -65,13 +74,14 @@ class Search:
                 while lessons and lessons[0][0] <= planner.last_known(run):
                     self._planner.learn(lessons.popleft()[1])
                 purpose = Purpose.LEARN if planner.learns(run) else Purpose.TRY
-                yield Order(self._planner.schedule(), self._limits, purpose)
+                yield self._order(self._planner.schedule(), purpose)
 
         with closing(self._crew.outcomes(orders())) as outcomes:
             for outcome in outcomes:
                 if outcome.chances:
-                    lessons.append((self.runs, outcome.chances))
+                    lessons.append((self.runs, outcome))
                 self.runs += 1
+                self.places |= {stall.code for stall in outcome.as_it_happened.stalls} - {NO_CODE}
                 advance(1)
                 if self._has_failed(outcome):
                     self.failure = outcome
@@ -82,7 +92,7 @@ class Search:
         assert failure
 
         def first_failing(schedules: Iterable[Schedule]) -> Outcome | None:
-            orders = (Order(schedule, self._limits) for schedule in schedules)
+            orders = map(self._order, schedules)
             with closing(self._crew.outcomes(orders)) as outcomes:
                 for outcome in outcomes:
                     advance(1)

@@ -15,12 +15,6 @@ _MOST_FOR_PAIRS = 6
 _SHORTEST_NS = 1_000
 
 
-def _as_it_happened(outcome: Outcome) -> Schedule:
-    schedule = outcome.order.schedule
-    numbers = dict.fromkeys(one.number for one in outcome.stalled)
-    return replace(schedule, stalls=tuple(schedule.stalls[number] for number in numbers))
-
-
 def _with_fewer(schedule: Schedule, longest_ns: int) -> Iterator[Schedule]:
     """The smallest come first. The stalls nearest to the failure are the likeliest to matter."""
     stalls = schedule.stalls
@@ -61,11 +55,11 @@ def _with_shorter(schedule: Schedule, index: int) -> Iterator[Schedule]:
 def shrink(failed: Outcome, longest_ns: int, first_failing: FirstFailing) -> Iterator[Outcome]:
     """Yields ever simpler failures, so that the caller may stop at any time."""
     best = failed
-    while simpler := first_failing(_with_fewer(_as_it_happened(best), longest_ns)):
+    while simpler := first_failing(_with_fewer(best.as_it_happened, longest_ns)):
         yield (best := simpler)
-    schedule = _as_it_happened(best)
+    schedule = best.as_it_happened
     if schedule.stalls and schedule.turn != USUAL_TURN:
         yield (best := first_failing([replace(schedule, turn=USUAL_TURN)]) or best)
     for index in range(len(schedule.stalls)):
-        if index < len((schedule := _as_it_happened(best)).stalls):
+        if index < len((schedule := best.as_it_happened).stalls):
             yield (best := first_failing(_with_shorter(schedule, index)) or best)

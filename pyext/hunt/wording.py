@@ -6,6 +6,7 @@ from ..engine.protocol import RunEnd
 from ..text.terminal import lines
 from .runs import Outcome
 
+_LAST_LINES = 4
 _ENDS = {
     RunEnd.POWER_OFF: "the guest powered off",
     RunEnd.REBOOT: "the guest rebooted",
@@ -33,11 +34,13 @@ def how_it_ended(outcome: Outcome) -> str:
     return _ENDS[outcome.verdict.end]
 
 
-def ended_without(what: str, outcome: Outcome, texts: Sequence[str]) -> str:
+def last_words(outcome: Outcome) -> str:
     shown = [line.text for line in lines(outcome.console_end) if line.text.strip()]
-    last = f"Its last line was {shown[-1]!r}" if shown else "It printed nothing there"
+    if not shown:
+        return "It printed nothing on its first serial port"
+    return f"Its output ended with {', '.join(map(repr, shown[-_LAST_LINES:]))}"
+
+
+def ended_without(what: str, outcome: Outcome, texts: Sequence[str]) -> str:
     wanted = " or ".join(map(repr, texts))
-    return (
-        f"in {what}, {how_it_ended(outcome)}, and never printed {wanted} on its first serial port. "
-        + last
-    )
+    return f"in {what}, {how_it_ended(outcome)}, and never printed {wanted}. {last_words(outcome)}"

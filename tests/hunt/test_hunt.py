@@ -136,7 +136,7 @@ def test_the_fixed_twin_passes_and_each_run_gets_the_disk_as_it_was(machine, tmp
         file.write(b"x")
     refused = hunt(tmp_path / "bug.db", [*machine(cpus, "FIXED"), *drive])
     assert refused.returncode == 2
-    assert "Its last line was 'the disk has changed'" in refused.stderr
+    assert "Its output ended with 'the disk has changed'" in refused.stderr
 
 
 @pytest.mark.parametrize(
@@ -144,6 +144,7 @@ def test_the_fixed_twin_passes_and_each_run_gets_the_disk_as_it_was(machine, tmp
     [
         ("--steps 1000", "", "in the first run, with no stall, the guest hung"),
         ("--from-console never", "", "in the boot, the guest wrote to isa-debug-exit"),
+        ("--pass test", "", "'test' is part of 'test failed'"),
         ("", "-device nvme,serial=1", "the machine cannot be rewound"),
         ("", "-netdev user,id=n,restrict=on", "use -nic none"),
         ("", "-virtfs local,path=.,mount_tag=t,security_model=none", "cannot be rewound"),

@@ -17,8 +17,9 @@
 #include "engine/record/hunt/stalls.h"
 #include "engine/record/hunt/steady.h"
 
-/* Far longer than on a real CPU, so that it costs few steps to spin until a stall ends. */
+/* PAUSE takes far longer than on a real CPU, and in a stall ever longer, so that spins are cheap. */
 #define PAUSE_NS 500
+#define PAUSES_TO_DOUBLE_A_WAIT 512
 /* What the guest gets to finish its report. */
 #define REPORT_NS NANOSECONDS_PER_SECOND
 #define REPORT_STEPS 50000000
@@ -153,7 +154,7 @@ static void run_cpu(uint64_t limit)
         bw_deliver(&interrupt);
     } else if (!bw_cpu->halted && bw_now() < limit) {
         bw_schedule_run(limit);
-        bw_steady.ns += (bw_vcpu->pauses - pauses) * PAUSE_NS;
+        bw_steady.ns += (bw_vcpu->pauses - pauses) * (PAUSE_NS + bw_stalls_waited_ns() / PAUSES_TO_DOUBLE_A_WAIT);
     }
 }
 

@@ -28,7 +28,7 @@ static GArray *done;
 static struct Wait {
     /* NULL for a CPU that does not wait. */
     const Armed *cause;
-    uint64_t end_ns, other_code;
+    uint64_t start_ns, end_ns, other_code;
     /* Its place in `done`. */
     unsigned row;
 } waits[BW_MOST_CPUS];
@@ -131,7 +131,7 @@ static void begin_wait(const Armed *cause, uint64_t other_code)
 {
     BwStalled row = {cause - armed, bw_now(), bw_vcpu->number, cause->stall.ns};
 
-    waits[bw_vcpu->number] = (struct Wait){cause, bw_steady.ns + row.ns, other_code, done->len};
+    waits[bw_vcpu->number] = (struct Wait){cause, bw_steady.ns, bw_steady.ns + row.ns, other_code, done->len};
     g_array_append_val(done, row);
 }
 
@@ -183,6 +183,16 @@ uint64_t bw_stalls_next_ns(void)
         first = MIN(first, waits[i].cause ? waits[i].end_ns : NEVER);
     }
     return first;
+}
+
+uint64_t bw_stalls_waited_ns(void)
+{
+    uint64_t start_ns = 0;
+
+    for (unsigned i = 0; i < bw_vcpu_count; i++) {
+        start_ns = MAX(start_ns, waits[i].cause ? waits[i].start_ns : 0);
+    }
+    return start_ns ? bw_steady.ns - start_ns : 0;
 }
 
 const GArray *bw_stalls_done(void)

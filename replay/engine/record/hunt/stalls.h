@@ -19,5 +19,8 @@ void bw_stalls_update(void);
 uint64_t bw_stalls_next_time(void);
 uint64_t bw_stalls_next_ns(void);
 
+/* How long the latest of the CPUs that wait has done so, or 0. */
+uint64_t bw_stalls_waited_ns(void);
+
 /* Of BwStalled. */
 const GArray *bw_stalls_done(void);

@@ -92,7 +92,9 @@ class Hunter:
                 ns,
                 digest,
                 tuple(map(Stalled._make, self._rows(STALLED, stalled))),
-                tuple(Chance._make([*row, region]) for *row, _, region in self._rows(CHANCE, chances)),
+                tuple(
+                    Chance._make([*row, region]) for *row, _, region in self._rows(CHANCE, chances)
+                ),
                 self._read(size),
                 self._start or digest,
             )

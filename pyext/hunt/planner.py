@@ -174,4 +174,6 @@ class Planner:
         """That of the next run."""
         schedule = self._any_schedule()
         totals = accumulate(stall.ns for stall in schedule.stalls)
-        return replace(schedule, stalls=schedule.stalls[: sum(ns <= _ALL_STALLS_NS for ns in totals)])
+        return replace(
+            schedule, stalls=schedule.stalls[: sum(ns <= _ALL_STALLS_NS for ns in totals)]
+        )

@@ -17,7 +17,8 @@
 #include "engine/record/hunt/stalls.h"
 #include "engine/record/hunt/steady.h"
 
-/* PAUSE takes far longer than on a real CPU, and in a stall ever longer, so that spins are cheap. */
+/* PAUSE takes far longer than on a real CPU, and in a stall ever longer, so that spins are cheap.
+ */
 #define PAUSE_NS 500
 #define PAUSES_TO_DOUBLE_A_WAIT 512
 /* What the guest gets to finish its report. */
@@ -154,7 +155,8 @@ static void run_cpu(uint64_t limit)
         bw_deliver(&interrupt);
     } else if (!bw_cpu->halted && bw_now() < limit) {
         bw_schedule_run(limit);
-        bw_steady.ns += (bw_vcpu->pauses - pauses) * (PAUSE_NS + bw_stalls_waited_ns() / PAUSES_TO_DOUBLE_A_WAIT);
+        bw_steady.ns += (bw_vcpu->pauses - pauses) *
+                        (PAUSE_NS + bw_stalls_waited_ns() / PAUSES_TO_DOUBLE_A_WAIT);
     }
 }
 

@@ -131,7 +131,8 @@ static void begin_wait(const Armed *cause, uint64_t other_code)
 {
     BwStalled row = {cause - armed, bw_now(), bw_vcpu->number, cause->stall.ns};
 
-    waits[bw_vcpu->number] = (struct Wait){cause, bw_steady.ns, bw_steady.ns + row.ns, other_code, done->len};
+    waits[bw_vcpu->number] =
+        (struct Wait){cause, bw_steady.ns, bw_steady.ns + row.ns, other_code, done->len};
     g_array_append_val(done, row);
 }
 

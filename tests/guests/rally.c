@@ -13,6 +13,11 @@
 #define WAITS 0
 #endif
 
+/* With this, the test is over long before the timer's next tick. */
+#ifndef SLOW_TIMER
+#define SLOW_TIMER 0
+#endif
+
 #define ROUNDS 8
 #define WORK 20000
 #define IDE_DATA 0x1f0
@@ -39,7 +44,7 @@ __attribute__((noinline)) void count(void)
             pause();
         }
     }
-    before = counter;
+    before = counter;     /* guilty */
     counter = before + 1; /* guilty */
     lock = 0;
     __asm__ volatile("push %0; popf" : : "r"(flags));
@@ -105,7 +110,7 @@ void guest_main(void)
         start_cpu(1, other_cpu);
     } else {
         set_handler(32, on_timer);
-        start_timer(1193182 / 2000);
+        start_timer(1193182 / (SLOW_TIMER ? 20 : 2000));
         other_is_done = 1;
     }
     for (unsigned round = 0; round < ROUNDS; round++) {

@@ -22,11 +22,11 @@ from rig.command import backwalk, output_of
 from rig.kernels import SOURCES, small_machine
 
 TEXTS = ["--from-console", "test starts", "--pass", "test passed", "--fail", "test failed"]
-[GUILTY_LINE] = [
-    number
+GUILTY_LINES = "|".join(
+    str(number)
     for number, line in enumerate((SOURCES / "rally.c").read_text().splitlines(), 1)
     if "/* guilty */" in line
-]
+)
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,7 @@ def assert_names_the_race(path, done):
     assert done.returncode == 1, done.stderr
     stalls = re.findall(r"^(stall-\d+): at time (\d+), .*\n +#0 +(.*)", done.stdout, re.MULTILINE)
     assert 1 <= len(stalls) <= 3
-    assert any(re.match(rf"count .*rally.c:{GUILTY_LINE},", place) for *_, place in stalls)
+    assert any(re.match(rf"count .*rally.c:({GUILTY_LINES}),", place) for *_, place in stalls)
     assert final_state(path)[2] == {name: int(time) for name, time, _ in stalls}
     assert output_of("verify", path).startswith("ok")
 
@@ -78,8 +78,19 @@ def test_a_race_between_cpus_is_found_shrunk_and_recorded(found):
     assert (info["ended_by"], info["complete"], info["cpus"]) == ("fail", True, 2)
 
 
-def test_a_race_with_a_handler_is_found_on_one_cpu(machine, tmp_path):
-    assert_names_the_race(tmp_path / "bug.db", hunt(tmp_path / "bug.db", machine(cpus=1)))
+@pytest.mark.parametrize("variant", [pytest.param("PLAIN", marks=pytest.mark.long), "SLOW_TIMER"])
+def test_a_race_with_a_handler_is_found_on_one_cpu(machine, tmp_path, variant):
+    assert_names_the_race(tmp_path / "bug.db", hunt(tmp_path / "bug.db", machine(1, variant)))
+
+
+@pytest.mark.long
+def test_the_failure_can_be_encrypted(found, machine, tmp_path, monkeypatch):
+    (tmp_path / "key").write_text("a pass phrase")
+    with monkeypatch.context() as patch:
+        patch.setenv("BACKWALK_KEY_FILE", str(tmp_path / "key"))
+        done = hunt(tmp_path / "bug.db", machine(), "--encrypt")
+        assert_same_hunt(found, tmp_path / "bug.db", done)
+    assert "is encrypted" in backwalk("info", tmp_path / "bug.db").stderr
 
 
 def test_a_hang_is_a_failure(machine, tmp_path):

@@ -287,7 +287,7 @@ class Recording:
         output: str | os.PathLike[str],
         time: int | None = None,
         base: str | os.PathLike[str] | None = None,
-        drive: int = 0,
+        drive: int | None = None,
         force: bool = False,
         trust_base: bool = False,
     ) -> DiskImage:
@@ -297,6 +297,7 @@ class Recording:
         `ArgumentError`. Without a base, the output has only the sectors that the recording knows.
         A write is in the image if the time of its "disk-write" event is less than `time`.
 
+        `drive` is by default the first that is no flash chip.
         `trust_base` accepts those parts of a large base that the recorder had no time to hash. An
         existing `output` is replaced only with `force`.
 
@@ -305,7 +306,7 @@ class Recording:
         """
         when = self.end if time is None else checked_time(time, self)
         source = None if base is None else Path(base)
-        number = whole_number(drive, "a drive")
+        number = None if drive is None else whole_number(drive, "a drive")
         return image.write(self._fresh, number, when, source, Path(output), force, trust_base)
 
     def events(

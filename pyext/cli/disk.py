@@ -17,7 +17,10 @@ from .output import print_json_list, say
     "--base", type=Path, metavar="IMAGE", help="The drive's image from before or after the run."
 )
 @click.option(
-    "--drive", default=0, metavar="N", help="A number that `backwalk info` lists.  [default: 0]"
+    "--drive",
+    type=int,
+    metavar="N",
+    help="A number that `backwalk info` lists.  [default: the first that is no flash chip]",
 )
 @click.option("--at", default="end", metavar="T", help="A time or a bookmark.  [default: end]")
 @click.option("-o", "--output", required=True, type=Path, metavar="OUT", help="The file to write.")
@@ -31,7 +34,7 @@ from .output import print_json_list, say
 def disk(
     path: str,
     base: Path | None,
-    drive: int,
+    drive: int | None,
     at: str,
     output: Path,
     force: bool,
@@ -51,10 +54,12 @@ def disk(
     elif not base:
         for one in image.known:
             print(f"{one.start}-{one[-1]}")
-    summary = f"{output} is drive {drive} at time {time}"
+    summary = f"{output} is drive {image.drive.number} at time {time}"
     if not image.is_whole:
         summary += (
             f", but only {sum(map(len, image.known))} of its {image.drive.size // SECTOR} sectors "
-            f"are known; for all of them, give its image with --base (it was {image.drive.file})"
+            "are known"
         )
+    if not image.is_whole and not image.drive.file.startswith("fat:"):
+        summary += f"; for all of them, give its image with --base (it was {image.drive.file})"
     say(summary)

@@ -60,6 +60,13 @@ def _record_settings(has_debugger: bool) -> dict[str, Any]:
     return given | {"texts": texts, "follow": follow, "checkpoint_steps": steps}
 
 
+def _is_32_bit_kernel(option: Option) -> bool:
+    if option.name != "kernel":
+        return False
+    with Path(option.value or "").open("rb") as file:
+        return file.read(5) == b"\x7fELF\x01"
+
+
 class _Run:
     """One recorded run of the machine."""
 
@@ -118,6 +125,8 @@ class _Run:
     def _serve_debugger(self, address: debugger_port.Address, stack: ExitStack) -> dict[str, str]:
         listener = stack.enter_context(debugger_port.listening(address))
         self._notices += debugger_port.notices(listener)
+        if not self._command[0].endswith("i386") and any(map(_is_32_bit_kernel, self._options)):
+            self._notices.append("for a 32-bit kernel, gdb needs backwalk-qemu-i386")
         not_its_own = [*self._descriptors, *[2] * self._planned.daemonizes]
         self._stub = StubProcess(listener, self._claim.path, _warn, not_its_own)
         stack.callback(self._stub.end)

@@ -36,7 +36,8 @@ def read_from(path: str) -> bytes:
     except OSError as error:
         # Without the name, in case the variable holds the pass phrase by mistake.
         raise PassPhraseError(
-            f"cannot read the file that {KEY_FILE} names: {error.strerror}"
+            f"cannot read the file that {KEY_FILE} names: {error.strerror}; "
+            "it takes the path of a file with the pass phrase"
         ) from None
     if len(content) > _LONGEST:
         raise PassPhraseError(f"{source} is too long for a pass phrase, at over {_LONGEST} bytes")

@@ -23,6 +23,8 @@ def _may_be_replaced(path: Path) -> bool:
 
 def save_picture(screen: Screen, time: int, path: Path) -> str:
     """Returns a line that says what it wrote."""
+    if path.suffix.lower() in (".jpg", ".jpeg", ".gif", ".bmp", ".ppm", ".txt"):
+        raise ArgumentError(f"the picture is a PNG file, so name it {path.with_suffix('.png')}")
     exists = os.path.lexists(path)
     if exists and not _may_be_replaced(path):
         raise ArgumentError(f"{path} exists and is no PNG file, so it is left alone")

@@ -38,7 +38,7 @@ _ADVICE = {
     "No 'HDA' bus": "add -device intel-hda ahead of it",
     "no default audio driver": "add -audiodev none,id=a, and audiodev=a to the card",
     "is not a valid char driver": "use a socket, a pty, a pipe, a file or stdio",
-    "is not a valid device model": "Backwalk's QEMU lacks that device, so leave it out",
+    "is not a valid device model": "check its spelling; if Backwalk's QEMU lacks it, leave it out",
     r"Property '\S+' not found": "check how that property is spelled, or leave it out",
     "cannot use stdio by multiple": (
         "only one device can have the terminal; -nographic alone, or -serial mon:stdio, shares it"

@@ -42,7 +42,7 @@ def opened_elf(path: Path) -> Iterator[ELFFile]:
             if file.read(len(_MAGIC)) != _MAGIC:
                 raise ArgumentError(
                     f"{path} is not an ELF file; the symbol file comes after the recording, and "
-                    "for Linux it is vmlinux and not the bzImage"
+                    "for Linux it is vmlinux and not the bzImage; leave it out if there is none"
                 )
             if (size := path.stat().st_size) < (stated := _stated_size(path)):
                 raise ArgumentError(

@@ -395,7 +395,7 @@ def test_media_that_change_and_a_folder(endless, out, tmp_path):
         process.communicate()
     with api.open(path) as recording:
         files = [drive.file for drive in recording.drives]
-        assert files[:2] + files[3:] == [*map(str, (first, disk, second, disk))]
+        assert files == [*map(str, (first, disk, f"fat:{folder}", second, disk))]
         for number, image in (0, first), (3, second), (4, disk):
             start = image_at(recording, out, 0, image, drive=number)
             assert start == starts[image].ljust(len(start), b"\0") != image.read_bytes()

@@ -76,7 +76,7 @@ def test_all_of_a_binary_key_file_counts(tmp_path):
         (b"\r\n", "is empty"),
         (PHRASE.encode("utf-16"), "save it as UTF-8"),
         (bytes(1 << 17), "too long"),
-        (None, "^cannot read the file that BACKWALK_KEY_FILE names: No such file or directory$"),
+        (None, "^cannot read the file that BACKWALK_KEY_FILE names: No such file or directory;"),
     ],
     ids=["empty", "utf-16", "long", "missing"],
 )

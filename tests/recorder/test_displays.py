@@ -91,6 +91,17 @@ def test_curses_shows_the_text_screen_and_takes_keys(record, tmp_path, option):
     assert KEY_A in replayed_console(tmp_path)
 
 
+@pytest.mark.long
+def test_the_monitor_ends_a_recording_under_curses(record, tmp_path):
+    with in_terminal(BACKWALK, *record, "-display", "curses") as terminal:
+        terminal.wait_for("Hello from the desk")
+        terminal.type("\x1b2")
+        terminal.wait_for("(qemu)")
+        terminal.type("quit\n")
+        terminal.wait_until(lambda: terminal.process.poll() is not None)
+    assert '"quit"' in output_of("info", tmp_path / "run.db", "--json")
+
+
 @contextmanager
 def x_server(folder):
     """Yields an environment for its clients. Its screen is the file Xvfb_screen0."""

@@ -36,7 +36,9 @@ class DiskImage:
         return self.known == (range(self.drive.size // SECTOR),)
 
 
-def _chosen(store: Store, drives: list[Drive], number: int) -> Drive:
+def _chosen(store: Store, drives: list[Drive], number: int | None) -> Drive:
+    if number is None and drives:
+        return next((drive for drive in drives if "pflash" not in drive.device), drives[0])
     for drive in drives:
         if drive.number == number:
             return drive
@@ -127,7 +129,7 @@ class _Assembly:
 
 def write(
     store: Store,
-    number: int,
+    number: int | None,
     time: int,
     base: Path | None,
     output: Path,

@@ -1,6 +1,7 @@
 #include "engine/qemu.h"
 
 #include "hw/qdev-core.h"
+#include "qobject/qdict.h"
 
 #include "engine/record/disks/drives.h"
 #include "engine/record/disks/hooks.h"
@@ -32,8 +33,7 @@ static BwDrive *add(BlockBackend *backend)
     bool is_snapshot = top->open_flags & BDRV_O_TEMPORARY && top->backing;
     BlockDriverState *image = is_snapshot ? bdrv_skip_filters(top->backing->bs) : top, *bottom;
     const char *format = bdrv_get_format_name(image);
-    g_autofree char *text =
-        g_strdup_printf("%s\n%s\n%s", object_get_typename(device), format, image->filename);
+    g_autofree char *text = NULL;
     BwDrive *drive = g_new0(BwDrive, 1);
 
     for (bottom = image; bottom->file;) {
@@ -43,6 +43,9 @@ static BwDrive *add(BlockBackend *backend)
     drive->backend = backend;
     drive->size = size_of(backend);
     drive->has_image = strcmp(bdrv_get_format_name(bottom), "vvfat");
+    text = g_strconcat(
+        object_get_typename(device), "\n", format, drive->has_image ? "\n" : "\nfat:",
+        drive->has_image ? image->filename : qdict_get_try_str(bottom->options, "dir"), NULL);
     drive->changes_image = drive->has_image && !is_snapshot && !bdrv_is_read_only(top);
     drive->is_slow_to_deliver = object_dynamic_cast(device, "scsi-device");
     drive->hashed = bitmap_of_chunks(drive->size);

@@ -150,7 +150,14 @@ static uint32_t candidate_for(BwHuntSite *site, BwHuntAccess access, uint64_t th
     }
     if (access.is_first_of_instruction) {
         Candidate candidate = {
-            {site->code, site->hits, BW_NO_CODE, 0, 0, site->is_new, {0}, bw_env->eip >> REGION_BITS},
+            {site->code,
+             site->hits,
+             BW_NO_CODE,
+             0,
+             0,
+             site->is_new,
+             {0},
+             bw_env->eip >> REGION_BITS},
             thread,
             now_ns(),
             bw_vcpu->number,

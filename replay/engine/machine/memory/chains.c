@@ -31,8 +31,13 @@ static Page *page_at(uint32_t number)
 
 void bw_chains_link(TranslationBlock *from, unsigned slot, TranslationBlock *to)
 {
-    Page *page = page_at(tb_page_addr0(to) >> BW_PAGE_BITS);
+    Page *page;
 
+    /* A call into the guest may run code in its scratch memory, which lies beyond RAM. */
+    if (tb_page_addr0(to) >= bw_ram_size()) {
+        return tb_add_jump(from, slot, to);
+    }
+    page = page_at(tb_page_addr0(to) >> BW_PAGE_BITS);
     page->lines |= bw_lines_of(tb_page_addr0(to), to->size);
     if (!to->jmp_list_head) {
         g_ptr_array_add(page->targets = page->targets ?: g_ptr_array_new(), to);

@@ -33,7 +33,10 @@ void bw_coherent_init(void)
 
 static Frame **frame_at(uint64_t paddr)
 {
-    return frames && bw_map_find(paddr) ? &frames[bw_map_offset(paddr) >> BW_PAGE_BITS] : NULL;
+    uint64_t offset = frames && bw_map_find(paddr) ? bw_map_offset(paddr) : UINT64_MAX;
+
+    /* The scratch memory of a call into the guest lies beyond RAM. */
+    return offset < bw_ram_size() ? &frames[offset >> BW_PAGE_BITS] : NULL;
 }
 
 void bw_coherent_depend_on(const BwWalk *walk)
@@ -92,7 +95,7 @@ void bw_coherent_before_store(uint64_t vaddr, uint64_t paddr, unsigned size, uin
 
 void bw_coherent_page_changed(uint64_t offset)
 {
-    if (frames && frames[offset >> BW_PAGE_BITS]) {
+    if (frames && offset < bw_ram_size() && frames[offset >> BW_PAGE_BITS]) {
         empty_soft_tlb();
     }
 }

@@ -179,7 +179,8 @@ def is_interrupted_at(nth, work):
 
     def interrupt(frame, _event, _argument):
         code = frame.f_code
-        counts = "backwalk" in code.co_filename and not code.co_flags & inspect.CO_GENERATOR
+        is_ours = code.co_filename.startswith(backwalk.__path__[0])
+        counts = is_ours and not code.co_flags & inspect.CO_GENERATOR
         if counts and next(calls) == nth:
             signal.raise_signal(signal.SIGINT)
 

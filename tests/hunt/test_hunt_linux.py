@@ -28,7 +28,7 @@ def test_the_bug_is_found_and_a_stall_is_in_its_module(racy, tmp_path, module):
     assert done.returncode == 1, done.stderr
     assert ("failed: the guest hung" in done.stderr) == (module in HANGS)
     assert 1 <= len(re.findall(r"^stall-\d+:", done.stdout, re.MULTILINE)) <= 3
-    assert re.search(rf" {module}\.c:\d+", done.stdout), done.stdout
+    assert re.search(rf"\b{module}\.c:\d+", done.stdout), done.stdout
     assert output_of("verify", tmp_path / "bug.db").startswith("ok")
     if module in DATA_RACES:
         races = json.loads(output_of("races", tmp_path / "bug.db", racy.vmlinux, "--json"))

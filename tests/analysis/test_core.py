@@ -60,6 +60,7 @@ def check_linux_core(run, core):
     return program
 
 
+@pytest.mark.long
 def test_drgn_and_crash_open_linux_with_kaslr_and_two_cpus(linux_smp, tmp_path):
     check_linux_core(linux_smp, tmp_path / "vmcore")
 

@@ -273,6 +273,7 @@ def check_on_linux(linux, tmp_path, since, steps):
         assert not differing_bytes(recording, file.iter_batches(), start, end, LINUX_RAM)
 
 
+@pytest.mark.long
 def test_the_writes_give_the_ram_at_the_end_on_linux(linux, tmp_path):
     check_on_linux(linux, tmp_path, b"Run /init", 15_000_000)
 

@@ -121,7 +121,9 @@ def test_ctrl_c_at_a_terminal_stops_a_reverse_run(lldb, moments, tmp_path):
         enter("breakpoint set -n hot -c 'n < 0'", "Breakpoint 1")
         enter(f"log enable -f {log} gdb-remote packets", "packets")
         enter("reverse-continue", "reverse-continue")
-        wait_until(lambda: "$T05" in log.read_text(errors="replace"))
+        # The log begins with a history, which has earlier stops.
+        stop = re.compile(r"^(?!.*history\[).*read packet: \$T05", re.MULTILINE)
+        wait_until(lambda: stop.search(log.read_text(errors="replace")))
         [debugger] = children_of(session.pid, named="lldb")
         os.kill(debugger, signal.SIGINT)
         read_until(ours, "frame #0")

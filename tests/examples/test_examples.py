@@ -41,12 +41,14 @@ def check_the_modules_symbols(path, built, findings):
         assert "<aim_window>:" in run_line(session, "dis aim_window", print)
 
 
+@pytest.mark.long
 def test_the_forgotten_flush_is_found_with_no_address(debian, tmp_path):
     _built, _recorded, findings, _looked = follow("forgotten-flush", tmp_path)
     assert findings.count("verdict:") == 1
     check_the_modules_symbols(tmp_path / "flush.db", tmp_path / "build/flush", findings)
 
 
+@pytest.mark.long
 def test_the_working_set_agrees_with_smaps(debian, tmp_path):
     assert len(follow("working-set", tmp_path)) == 4
     assert "smaps: 64 kB referenced" in (tmp_path / "phases.html").read_text()

@@ -3,11 +3,14 @@
 import re
 from functools import partial
 
+import pytest
+
 from rig.debugger import backwalk_gdb, time_in
 from rig.kernels import Run
 from rig.walkthrough import follow, follow_in_debugger
 
 
+@pytest.mark.long
 def test_last_and_stale_lead_to_the_same_write(debian, tmp_path, monkeypatch):
     _built, console, findings = follow("missed-shootdown", tmp_path)
     assert findings.count("verdict:") == 1

@@ -140,6 +140,7 @@ def test_the_hosts_log_has_only_the_causes_of_refusals(used):
     assert warnings_in(used.log) == WARNINGS_OF_THE_CASES
 
 
+@pytest.mark.long
 def test_the_cases_pass_on_intel_and_leave_no_trace(tmp_path_factory):
     """The part of the long tests on Intel for which CI has time."""
     used = run_on("intel-6.1", RUN_CASES + LOOK_BACK, prepared(tmp_path_factory))

@@ -19,7 +19,7 @@ dpkg-deb --fsys-tarfile "$1" | tar -xO --wildcards '*.tar.xz' |
 """
 
 
-@pytest.mark.parametrize("series", ["6.1", "6.12"])
+@pytest.mark.parametrize("series", ["6.1", pytest.param("6.12", marks=pytest.mark.long)])
 def test_it_builds_with_no_warning(tmp_path, series):
     source = copy_of_source(tmp_path)
     done = kbuild(source, lab_kernel(series), "W=1")

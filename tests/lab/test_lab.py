@@ -147,6 +147,7 @@ def test_nothing_is_written_through_a_link_that_appears_meanwhile(tmp_path):
     assert (shared / "file").read_text() == "old"
 
 
+@pytest.mark.long
 def test_a_timeout_shows_the_console_and_leaves_the_folder_alone(tmp_path):
     (tmp_path / "file").write_text("old")
     script = r"rm file; touch new; sync; printf '<2>stuck \033[2J\n' >/dev/kmsg; sleep 1000"

@@ -79,6 +79,7 @@ def add_q35_devices(devices):
     devices.card("e1000e", "e1000e")
 
 
+@pytest.mark.long
 def test_the_q35_board_with_5_gib(path, devices):
     add_q35_devices(devices)
     record(path, "-M", "q35", *direct_boot(kernel(), devices), "-m", "5G", "-snapshot")

@@ -341,7 +341,7 @@ def _add_reverse(debugger: lldb.SBDebugger, name: str) -> None:
 
     def run(session: Lldb, argument: str) -> None:
         try:
-            count = session.ask(f"count {argument or 1}")["count"]
+            count = session.ask(f"count {argument}")["count"] if argument else 1
         except front_end.CommandError:
             count = 0
         if count < 1:

@@ -138,6 +138,7 @@ def batching(debian, folder, parameters, work, other_image=None):
         return run, Counter(use.verdict for use in recording.stale_uses(in_flight=True))
 
 
+@pytest.mark.long
 def test_linux_is_not_accused_of_its_batching(debian, tmp_path):
     _run, verdicts = batching(debian, tmp_path, "preempt=full pti=off", "madvise 2 fork 1")
     assert list(verdicts) == ["in flight"]

@@ -11,23 +11,19 @@ from ..hunt.runs import Outcome
 from ..listings.stalls import stalls_listing
 from ..recorder.ending import EXIT_FAILED, Texts
 from ..recorder.options import options_of
+from ..symbols.elf_files import is_elf
 from ..text.progress import counting_bar
 from .options import Count, Seconds, opened, symbols_option
 from .output import say
 from .record import HintsAtDashes
 
-_ELF = b"\x7fELF"
-
 
 def _symbols_of_kernel(qemu_args: tuple[str, ...]) -> Path | None:
-    """A vmlinux beside the kernel, or else the kernel itself if it is an ELF file."""
+    """The kernel itself if it is an ELF file, or else a vmlinux beside it."""
     for option in options_of(qemu_args):
         if option.name == "kernel":
             kernel = Path(option.value or "")
-            with kernel.open("rb") as file:
-                if file.read(len(_ELF)) == _ELF:
-                    return kernel
-            return next(kernel.parent.glob("vmlinux"), None)
+            return kernel if is_elf(kernel) else next(kernel.parent.glob("vmlinux"), None)
     return None
 
 

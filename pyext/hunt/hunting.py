@@ -11,6 +11,7 @@ from ..encryption import keyring
 from ..encryption.keys import Key
 from ..engine.protocol import Purpose, RunEnd
 from ..errors import ArgumentError, Error
+from ..jobs.scheduling import NO_JOBS
 from ..recorder import drafts
 from ..recorder.arguments import Plan, plan, without_accelerators
 from ..recorder.ending import EndedBy, Texts
@@ -56,9 +57,7 @@ def _crew(settings: Settings, guest: Guest, here: Hunters, stack: ExitStack) -> 
     if settings.scheduler is None:
         crew = Crew(here.run, settings.jobs or len(os.sched_getaffinity(0)), settings.timeout)
     elif settings.jobs:
-        raise ArgumentError(
-            "give a number of jobs or a scheduler, not both: a cluster runs one job on each thread"
-        )
+        raise ArgumentError(NO_JOBS)
     else:
         from .dask_hunters import DaskHunters  # importing Dask takes a second
 

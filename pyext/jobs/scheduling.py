@@ -10,6 +10,7 @@ from ..engine.pool import Arguments, EnginePool, Result
 from ..errors import ArgumentError
 from ..store import Store
 
+NO_JOBS = "give a number of jobs or a scheduler, not both: a cluster runs one job on each thread"
 NO_FOLLOWING = "a cluster cannot follow a recorder: give --follow or --scheduler, not both"
 
 
@@ -43,9 +44,7 @@ def open_pool(
     if scheduler is None:
         return EnginePool(store.path, jobs)
     if jobs is not None:
-        raise ArgumentError(
-            "give a number of jobs or a scheduler, not both: a cluster runs one job on each thread"
-        )
+        raise ArgumentError(NO_JOBS)
     if store.is_dropping:
         raise ArgumentError(
             f"a flight recorder is writing {store.name}: trim a copy for the cluster"

@@ -92,9 +92,9 @@ format: tools
 bench: linux
 	@sh replay/builder/system-packages.sh qemu-utils chromium chromium-driver
 	@$(BIN)/pip install --quiet selenium
+	$(BIN)/python bench/workloads.py
 	$(BIN)/python bench/against_qemu.py
 	$(BIN)/python bench/cpus.py
-	$(BIN)/python bench/scrolling.py
 	$(BIN)/python bench/scaling.py
 	$(BIN)/python bench/pauses.py
 	$(BIN)/python bench/forensics.py

@@ -1,4 +1,4 @@
-"""Backwalk beside an unpatched build of the same QEMU, plain and with its own record/replay.
+"""Questions about a boot, beside an unpatched build of the same QEMU with its own record/replay.
 
 Rounds are interleaved. It prints Markdown tables of medians, with the least and the most.
 """
@@ -17,9 +17,8 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from machines import BACKWALK, TITLES, Guest, record, stock_qemu
+from machines import BACKWALK, Guest, record, stock_qemu
 from measuring import (
-    MARK,
     TIMEOUT_SECONDS,
     Samples,
     engines_of,
@@ -32,45 +31,13 @@ from measuring import (
 )
 from stubs import Stub, stub_of
 
-import backwalk
 from backwalk.symbols.table import Symbols
 
-JOBS = {"hash": 1, "fork": 300, "mmap": 200, "age": 300}
-PHASES = ("boot", *JOBS)
 STEPS = 1000
 # It is not written once the kernel runs, and shares its page with `jiffies`.
 QUIET_NEIGHBOUR = "mod_tree"
 
 Found = Iterator[tuple[str, float]]
-
-
-def replayed_phases(path: Path) -> dict[str, float]:
-    """One engine replays every step, from one mark on the console to the next."""
-    with closing(sqlite3.connect(path)) as db:
-        times, console = zip(*db.execute("SELECT time, byte FROM console"), strict=True)
-    with backwalk.open(path) as recording, recording.replay() as machine:
-        machine.take_shortcuts(False)
-        return {
-            mark[1].decode(): seconds_for(partial(machine.run, times[mark.end()]))
-            for mark in MARK.finditer(bytes(console))
-        }
-
-
-def workloads(guest: Guest, scratch: Path, with_qemu_replay: bool) -> Found:
-    machine = guest.machine("jobs=" + ",".join(f"{name}:{count}" for name, count in JOBS.items()))
-    qemu, path = [*stock_qemu(), *machine], scratch / "workloads.db"
-    icount = f"shift=auto,rrfile={scratch}/workloads.log"
-    runs = {
-        "plain": partial(phases_of, *qemu),
-        "record": partial(phases_of, *record(path), *machine),
-        "replay": partial(replayed_phases, path),
-    }
-    if with_qemu_replay:
-        runs["QEMU record"] = partial(phases_of, *qemu, "-icount", f"{icount},rr=record")
-        runs["QEMU replay"] = partial(phases_of, *qemu, "-icount", f"{icount},rr=replay")
-    for who, run in runs.items():
-        phases = run()
-        yield from ((f"{who} {phase}", phases[phase]) for phase in PHASES)
 
 
 def going_back(stub: Stub, symbols: Symbols, who: str) -> Found:
@@ -152,18 +119,6 @@ def qemu_after_a_boot(guest: Guest, scratch: Path) -> Found:
 
 
 def print_tables(samples: Samples) -> None:
-    runs = ("record", "replay", "QEMU record", "QEMU replay")
-    print_table(
-        ["workload", "plain TCG", "Backwalk records", "replays", "QEMU records", "replays"],
-        (
-            [
-                TITLES[phase],
-                samples.of(f"plain {phase}"),
-                *(samples.ratio(f"{run} {phase}", f"plain {phase}") for run in runs),
-            ]
-            for phase in PHASES
-        ),
-    )
     ms, mb = partial(samples.of, unit=" ms", scale=1e3), partial(samples.of, unit=" MB")
 
     def faster(title: str, ours: str, theirs: str, baseline: str = "QEMU") -> list[str]:
@@ -213,7 +168,6 @@ def main() -> None:
         scratch = Path(name)
         guest = Guest(scratch)
         for _ in range(options.rounds):
-            samples.add(workloads(guest, scratch, not options.quick), report)
             samples.add(backwalk_after_a_boot(guest, scratch), report)
             if not options.quick:
                 samples.add(qemu_after_a_boot(guest, scratch), report)

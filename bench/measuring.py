@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 TIMEOUT_SECONDS = 1800
+TIMES = "\N{MULTIPLICATION SIGN}"
 # The end of a phase. The kernel's banner has an @ too, in a mail address.
 MARK = re.compile(rb"(?<!\w)@([a-z]+)\b")
 
@@ -91,10 +92,16 @@ class Samples:
     def of(self, name: str, unit: str = " s", scale: float = 1) -> str:
         return spread([value * scale for value in self._rounds[name]], unit)
 
-    def ratio(self, name: str, to: str) -> str:
-        """Taken within each round, so that it holds where the machine's speed drifts."""
+    def __contains__(self, name: str) -> bool:
+        return name in self._rounds
+
+    def ratios(self, name: str, to: str) -> list[float]:
+        """Taken within each round, so that they hold where the machine's speed drifts."""
         pairs = zip(self._rounds[name], self._rounds[to], strict=True)
-        return spread([one / other for one, other in pairs], "\N{MULTIPLICATION SIGN}")
+        return [one / other for one, other in pairs]
+
+    def ratio(self, name: str, to: str) -> str:
+        return spread(self.ratios(name, to), TIMES)
 
 
 def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -1,23 +1,13 @@
-/*
- * `workloads NAME COUNT` prints "@begin", does the job COUNT times, and prints "@NAME SECONDS".
- * With copies=N in the environment, N processes do that at once.
- */
-#include <err.h>
+/* The jobs that most benchmarks run in Linux. */
 #include <fcntl.h>
 #include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
-#include <termios.h>
-#include <time.h>
-#include <unistd.h>
 
-#define PAGE 4096
-#define MEGABYTE (1 << 20)
+#include "jobs.h"
+
 #define LARGE_FILE "/tmp/large"
 #define LARGE_FILE_SIZE (32 * MEGABYTE)
+#define LARGE_FILE_HASH "237ef247d16ad8a038ad9efde98df99164f2993deba3a9fd154da256cb34b464"
 #define AGED_SIZE (16 * MEGABYTE)
 
 static volatile char *aged;
@@ -47,6 +37,7 @@ static volatile char *map_and_touch(size_t size, int flags)
     for (size_t at = 0; at < size; at += PAGE) {
         memory[at] = 1;
     }
+    check(memory[0] == 1 && memory[size - PAGE] == 1 && !memory[size - 1]);
     return memory;
 }
 
@@ -60,11 +51,15 @@ static void write_large_file(void)
     if (!file || fclose(file)) {
         err(1, LARGE_FILE);
     }
+    file = fopen("/tmp/sums", "w");
+    if (!file || fputs(LARGE_FILE_HASH "  " LARGE_FILE "\n", file) < 0 || fclose(file)) {
+        err(1, "/tmp/sums");
+    }
 }
 
 static void hash(void)
 {
-    run((char *[]){"/bin/sha256sum", LARGE_FILE, NULL});
+    run((char *[]){"/bin/sha256sum", "-c", "/tmp/sums", NULL});
 }
 
 static void fork_and_exec(void)
@@ -75,6 +70,7 @@ static void fork_and_exec(void)
 static void compile(void)
 {
     run((char *[]){"/cc1", "-quiet", "-O2", "-fpreprocessed", "/source.i", "-o", "/tmp/s", NULL});
+    run((char *[]){"/bin/grep", "-q", "^main:", "/tmp/s", NULL});
 }
 
 static void map_touch_and_unmap(void)
@@ -94,14 +90,15 @@ static void map_for_ageing(void)
 
 static void age(void)
 {
-    int file = open("/proc/self/clear_refs", O_WRONLY);
+    int file = open("/proc/self/clear_refs", O_WRONLY), sum = 0;
 
     if (write(file, "1", 1) != 1 || close(file)) {
         err(1, "clear_refs");
     }
     for (size_t at = 0; at < AGED_SIZE; at += PAGE) {
-        aged[at];
+        sum += aged[at];
     }
+    check(sum == AGED_SIZE / PAGE);
 }
 
 static void compute(void)
@@ -113,19 +110,16 @@ static void compute(void)
     }
 }
 
-static double seconds(void)
+static void fork_and_map(void)
 {
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec + now.tv_nsec / 1e9;
+    fork_and_exec();
+    map_touch_and_unmap();
 }
 
 static void work_for(double duration)
 {
     for (double start = seconds(); seconds() - start < duration;) {
-        fork_and_exec();
-        map_touch_and_unmap();
+        fork_and_map();
     }
 }
 
@@ -151,70 +145,23 @@ static void idle_second(void)
     sleep(1);
 }
 
-static void repeat(void (*work)(void), int count)
-{
-    while (count-- > 0) {
-        work();
-    }
-}
-
-static void repeat_in_copies(void (*work)(void), int count, int copies)
-{
-    int status;
-
-    for (int copy = 0; copy < copies; copy++) {
-        if (!fork()) {
-            repeat(work, count);
-            _exit(0);
-        }
-    }
-    while (wait(&status) > 0) {
-        if (status) {
-            errx(1, "a copy of the job failed");
-        }
-    }
-}
-
-static void drain_console(void)
-{
-    fflush(stdout);
-    tcdrain(STDOUT_FILENO);
-}
-
 int main(int argc, char **argv)
 {
-    static const struct {
-        const char *name;
-        void (*prepare)(void), (*work)(void);
-    } jobs[] = {
-        {"hash", write_large_file, hash},    {"fork", NULL, fork_and_exec},
-        {"mmap", NULL, map_touch_and_unmap}, {"populate", NULL, map_populated_and_touch},
-        {"age", map_for_ageing, age},        {"cpu", NULL, compute},
-        {"busy", NULL, busy_second},         {"half", NULL, half_busy_second},
-        {"tenth", NULL, light_second},       {"idle", NULL, idle_second},
+    static const Job jobs[] = {
+        {"hash", write_large_file, hash},
+        {"fork", NULL, fork_and_exec},
+        {"mmap", NULL, map_touch_and_unmap},
+        {"populate", NULL, map_populated_and_touch},
+        {"age", map_for_ageing, age},
+        {"cpu", NULL, compute},
+        {"busy", NULL, busy_second},
+        {"half", NULL, half_busy_second},
+        {"tenth", NULL, light_second},
+        {"idle", NULL, idle_second},
         {"compile", NULL, compile},
+        {"mixed", NULL, fork_and_map},
+        {NULL, NULL, NULL},
     };
 
-    for (size_t i = 0; argc == 3 && i < sizeof(jobs) / sizeof(jobs[0]); i++) {
-        double start;
-
-        if (strcmp(argv[1], jobs[i].name)) {
-            continue;
-        }
-        if (jobs[i].prepare) {
-            jobs[i].prepare();
-        }
-        puts("@begin");
-        drain_console();
-        start = seconds();
-        if (getenv("copies")) {
-            repeat_in_copies(jobs[i].work, atoi(argv[2]), atoi(getenv("copies")));
-        } else {
-            repeat(jobs[i].work, atoi(argv[2]));
-        }
-        printf("@%s %f\n", jobs[i].name, seconds() - start);
-        drain_console();
-        return 0;
-    }
-    errx(2, "usage: workloads NAME COUNT");
+    return run_job(jobs, argc, argv);
 }

@@ -18,6 +18,7 @@ from .hooks import CallParts, HookList, Transfer
 from .messages import (
     NO_TRIGGERS,
     CallOutcome,
+    ChunkSizes,
     Clue,
     CodePage,
     Culprit,
@@ -27,6 +28,7 @@ from .messages import (
     Outcome,
     RacingPair,
     Roster,
+    RowGroup,
     StepAccess,
     StepReport,
     Suspect,
@@ -51,6 +53,7 @@ from .protocol import (
     SightingKind,
     StaleVerdict,
     StopReason,
+    TraceForm,
     mask_of,
     members,
     number_of,
@@ -424,11 +427,22 @@ class Engine:
         self, span: range, wanted: TraceFilter, enough_rows: int, with_columns: bool
     ) -> TraceRows:
         """Replay the span until there are enough rows."""
-        arguments = span.start, span.stop, enough_rows, with_columns
+        form = TraceForm.COLUMNS if with_columns else TraceForm.COUNT
+        arguments = span.start, span.stop, enough_rows, form
         reply = _Reply(self._ask(Request.TRACE, *arguments, records=_pack_filter(wanted)))
         reached, rows = reply.row(protocol.TRACE_PROGRESS)
         columns = [reply.take(rows * width) for width in _COLUMN_WIDTHS if with_columns]
         return TraceRows(reached, rows, columns)
+
+    def trace_row_group(
+        self, span: range, wanted: TraceFilter, enough_rows: int
+    ) -> tuple[RowGroup, memoryview]:
+        """The same, with the rows as the column chunks of a Parquet file."""
+        arguments = span.start, span.stop, enough_rows, TraceForm.ROW_GROUP
+        reply = _Reply(self._ask(Request.TRACE, *arguments, records=_pack_filter(wanted)))
+        head = *reply.row(protocol.TRACE_PROGRESS), *reply.row(protocol.GROUP_SUMMARY)
+        columns = map(ChunkSizes._make, reply.rows(protocol.CHUNK_SIZES, len(_COLUMN_WIDTHS)))
+        return RowGroup._make((*head, list(columns))), reply.rest
 
     # Races. See replay/engine/passes/races/.
 

@@ -213,6 +213,24 @@ class TraceRows(NamedTuple):
     columns: list[memoryview]
 
 
+class ChunkSizes(NamedTuple):
+    """Of one column in a row group. `stored` includes the dictionary page, which comes first."""
+
+    dictionary: int
+    stored: int
+    unpacked: int
+
+
+class RowGroup(NamedTuple):
+    """What a Parquet file's footer must know of the rows that were encoded together."""
+
+    reached: int
+    rows: int
+    first_time: int
+    last_time: int
+    columns: list[ChunkSizes]
+
+
 class StepAccess(NamedTuple):
     """Bytes in one page, as they were before the access and after the steps."""
 

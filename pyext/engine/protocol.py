@@ -107,7 +107,7 @@ class Request(Enum):
     STALE_VERDICTS = ""  # then a VERDICT_REQUEST and its rows
 
     TRACE_CANDIDATES = "start until"  # then a FILTER, its roots and its ranges
-    TRACE = "at until enough_rows with_columns"  # then the same
+    TRACE = "at until enough_rows form"  # then the same
 
     RACES = "at start until"  # then the times of the stalls
 
@@ -215,6 +215,8 @@ FILTER = Row("BwFilter", "accesses actors cpus physical root_count range_count")
 BYTE_RANGE = Row("BwByteRange", "first last")
 TRACE_PROGRESS = Row("BwTraceProgress", "time rows")
 TRACE_ROW = Row("BwTraceRow", "time rip cr3 vaddr paddr value size:B access:B actor:B cpu:B")
+GROUP_SUMMARY = Row("BwGroupSummary", "first_time last_time")
+CHUNK_SIZES = Row("BwChunkSizes", "dictionary stored unpacked")
 
 # Races.
 _RACER = "time rip paddr size:H cpu:H traits:I"
@@ -320,6 +322,14 @@ class Actor(StrEnum):
     MMU = "mmu"
     DMA = "dma"
     PATCH = "patch"
+
+
+class TraceForm(IntEnum):
+    """What a reply has of a trace's rows. See passes/trace/trace.h."""
+
+    COUNT = 0
+    COLUMNS = 1
+    ROW_GROUP = 2
 
 
 class StaleVerdict(StrEnum):
@@ -469,6 +479,7 @@ ENUMS: dict[type[Enum], tuple[str, int]] = {
     CallEnd: ("BW_CALL_", 0),
     Access: ("BW_ACCESS_", 0),
     Actor: ("BW_ACTOR_", 0),
+    TraceForm: ("BW_TRACE_", 0),
     StaleVerdict: ("BW_", 0),
     Novelty: ("BW_", 0),
     ClueKind: ("BW_CLUE_", 0),

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from contextlib import closing
+from io import BytesIO
 from itertools import groupby
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pytest
 
 import backwalk
 from backwalk import StopReason, Trigger
-from backwalk.analysis.trace import batches
+from backwalk.analysis.trace import batches, parquet, tracing
 from backwalk.engine.client import Engine
 from rig.command import backwalk as command
 from rig.command import output_of
@@ -302,6 +303,35 @@ def test_the_file_has_the_rows_that_python_gets(busy, busy_span, tmp_path):
         first = path.read_bytes()
         assert trace.write(path, jobs=1) == expected.num_rows
     assert (path.read_bytes(), path.stat().st_mode & 0o777) == (first, 0o600)
+
+
+def test_a_file_may_have_groups_of_any_size_which_wait_on_the_disk(
+    recording, start, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(parquet, "GROUP_ROWS", 1)
+    monkeypatch.setattr(tracing, "_MOST_BYTES_OF_WAITING_PIECE", 1)
+    path = tmp_path / "small.parquet"
+    for by in ("all", "mmu,dma"):
+        trace = recording.trace(start, access="rwx", by=by)
+        trace.write(path)
+        file = pq.ParquetFile(path)
+        assert file.read().to_pylist() == trace.read_all().to_pylist() != []
+        for number in range(file.num_row_groups):
+            stated = file.metadata.row_group(number).column(0).statistics
+            times = file.read_row_group(number)["time"].to_pylist()
+            assert (stated.min, stated.max) == (min(times), max(times))
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_no_byte_of_the_file_depends_on_blocks(busy, busy_span, monkeypatch):
+    monkeypatch.setattr(parquet, "GROUP_ROWS", 3000)
+    with backwalk.open(busy.path) as recording, closing(Engine(busy.path)) as engine:
+        piece = max(recording.trace(*busy_span).pieces(), key=lambda piece: len(piece.span))
+        first = parquet.encode_piece(engine, piece, BytesIO)
+        engine.scramble(5)
+        second = parquet.encode_piece(engine, piece, BytesIO)
+    assert (first.groups, first.chunks.getvalue()) == (second.groups, second.chunks.getvalue())
+    assert len(first.groups) > 1
 
 
 def test_a_range_may_start_at_a_symbol(calls):

@@ -8,7 +8,7 @@ from ...engine.protocol import Actor
 from .arrow import pa
 from .query import ACCESSES, Piece
 
-# 7 MB of columns. In a Parquet file, that is a row group.
+# 7 MB of columns.
 BATCH_ROWS = 1 << 17
 _WORDS = pa.dictionary(pa.int8(), pa.string())
 _NAMES = {"access": pa.array(list(ACCESSES)), "by": pa.array([actor.value for actor in Actor])}

@@ -1,84 +1,119 @@
-"""Encodes each piece of a trace as a Parquet file, and joins those without decoding them.
+"""Makes a Parquet file of the row groups that the engines encode.
 
-Encoding costs more than replaying, so it has to run in parallel too. pyarrow cannot append one
-file's row groups to another, but only the footer says where they lie.
+Encoding costs as much as replaying, so each job does its own. Only the footer says where a row
+group lies, and pyarrow cannot write one for groups that it has not encoded itself.
 """
 
-from collections.abc import Iterable
+import shutil
+from collections.abc import Callable, Iterable
+from importlib.metadata import version
 from io import BytesIO
-from typing import BinaryIO
+from typing import IO, NamedTuple
 
 from ...engine.client import Engine
+from ...engine.messages import ChunkSizes, RowGroup
 from . import thrift
 from .arrow import pa
-from .batches import SCHEMA, batches_of
+from .batches import SCHEMA
 from .query import Piece
+from .thrift import BINARY, I32, I64, LIST, STRUCT
+
+# About 2 MB in the file. With fewer rows, the footer's entries would take a share of the time.
+GROUP_ROWS = 1 << 19
 
 _MAGIC = b"PAR1"
-# Field numbers in parquet.thrift, of a FileMetaData, a RowGroup, a ColumnChunk and its metadata.
-_ROW_COUNT, _ROW_GROUPS = 3, 4
-_COLUMNS, _GROUP_OFFSETS, _ORDINAL = 1, [5], 7
-_METADATA, _CHUNK_OFFSETS = 3, [2]
-_PAGE_OFFSETS = [9, 10, 11]
+# From parquet.thrift: fields of a FileMetaData and of a SchemaElement, a codec, and encodings.
+_SCHEMA, _ROW_COUNT, _ROW_GROUPS, _CREATED_BY = 2, 3, 4, 6
+_TYPE, _NAME = 1, 4
+_ZSTD = 6
+_PLAIN, _RLE, _DELTAS, _DICTIONARY = 0, 3, 5, 8
+_IN_DELTAS = b"time", b"vaddr", b"paddr"
 
 
-def _encoded(batches: Iterable[pa.RecordBatch]) -> bytes:
+class EncodedPiece(NamedTuple):
+    """`chunks` holds the bytes of the groups, one after the other."""
+
+    groups: list[RowGroup]
+    chunks: IO[bytes]
+
+
+def encode_piece(engine: Engine, piece: Piece, new_file: Callable[[], IO[bytes]]) -> EncodedPiece:
+    span, encoded = piece.span, EncodedPiece([], new_file())
+    while span:
+        group, chunks = engine.trace_row_group(span, piece.filter, GROUP_ROWS)
+        span = range(group.reached, span.stop)
+        if group.rows:
+            encoded.groups.append(group)
+            encoded.chunks.write(chunks)
+    return encoded
+
+
+def _footer_without_rows() -> thrift.Struct:
     import pyarrow.parquet as pq
 
     sink = BytesIO()
-    with pq.ParquetWriter(
-        sink,
-        SCHEMA,
-        compression="lz4",
-        use_dictionary=["access", "by", "cpu"],
-        column_encoding=dict.fromkeys(["time", "vaddr", "paddr"], "DELTA_BINARY_PACKED"),
-        write_statistics=["time"],
-        write_batch_size=1 << 14,
-    ) as writer:
-        for batch in batches:
-            writer.write_batch(batch)
-    return sink.getvalue()
+    pq.write_table(pa.Table.from_batches([], SCHEMA), sink)
+    file = sink.getvalue()
+    footer: thrift.Struct = thrift.read(BytesIO(file[-8 - int.from_bytes(file[-8:-4], "little") :]))
+    return footer
 
 
-def encode_piece(engine: Engine, piece: Piece) -> bytes:
-    return _encoded(batches_of(engine, piece))
+def _column_chunk(
+    column: thrift.Struct, group: RowGroup, sizes: ChunkSizes, offset: int
+) -> thrift.Struct:
+    name = column[_NAME][1]
+    encodings = [_DELTAS] if name in _IN_DELTAS else [_PLAIN]
+    metadata: thrift.Struct = {
+        1: column[_TYPE],
+        2: (LIST, (I32, [*encodings, _RLE, *[_DICTIONARY] * bool(sizes.dictionary)])),
+        3: (LIST, (BINARY, [name])),
+        4: (I32, _ZSTD),
+        5: (I64, group.rows),
+        6: (I64, sizes.unpacked),
+        7: (I64, sizes.stored),
+        9: (I64, offset + sizes.dictionary),  # the first data page
+    }
+    if sizes.dictionary:
+        metadata[11] = I64, offset
+    if name == b"time":
+        most, least = (time.to_bytes(8, "little") for time in (group.last_time, group.first_time))
+        # The statistics: no nulls, the maximum and the minimum.
+        metadata[12] = STRUCT, {3: (I64, 0), 5: (BINARY, most), 6: (BINARY, least)}
+    return {2: (I64, 0), 3: (STRUCT, metadata)}
 
 
-def _split(file: bytes) -> tuple[memoryview, thrift.Struct]:
-    """The row groups' bytes, and the footer."""
-    footer_at = len(file) - 8 - int.from_bytes(file[-8:-4], "little")
-    return memoryview(file)[len(_MAGIC) : footer_at], thrift.read(BytesIO(file[footer_at:]))
+def _row_group(columns: list[thrift.Struct], group: RowGroup, start: int) -> bytes:
+    chunks, offset = [], start
+    for column, sizes in zip(columns, group.columns, strict=True):
+        chunks.append(_column_chunk(column, group, sizes, offset))
+        offset += sizes.stored
+    return thrift.packed(
+        {
+            1: (LIST, (STRUCT, chunks)),
+            2: (I64, sum(sizes.unpacked for sizes in group.columns)),
+            3: (I64, group.rows),
+            5: (I64, start),
+            6: (I64, offset - start),
+        }
+    )
 
 
-def _shift(struct: thrift.Struct, fields: list[int], distance: int) -> None:
-    for field in fields:
-        kind, offset = struct.get(field, (0, 0))
-        if offset:
-            struct[field] = kind, offset + distance
-
-
-def _moved(group: thrift.Struct, distance: int) -> bytes:
-    group.pop(_ORDINAL, None)
-    _shift(group, _GROUP_OFFSETS, distance)
-    for column in group[_COLUMNS][1][1]:
-        _shift(column, _CHUNK_OFFSETS, distance)
-        _shift(column[_METADATA][1], _PAGE_OFFSETS, distance)
-    return thrift.packed(group)
-
-
-def join(files: Iterable[bytes], output: BinaryIO) -> int:
+def join(pieces: Iterable[EncodedPiece], output: IO[bytes]) -> int:
     """Write one file with the rows of all, and return how many those are."""
-    groups: list[bytes] = []
-    rows = distance = 0
-    output.write(_MAGIC)
-    for file in files:
-        body, footer = _split(file)
-        groups += [_moved(group, distance) for group in footer[_ROW_GROUPS][1][1]]
-        rows += footer[_ROW_COUNT][1]
-        distance += output.write(body)
-    _, footer = _split(_encoded([]))
-    footer[_ROW_COUNT] = thrift.I64, rows
-    footer[_ROW_GROUPS] = thrift.LIST, (thrift.STRUCT, groups)
+    footer = _footer_without_rows()
+    _root, *columns = footer[_SCHEMA][1][1]
+    entries, rows, offset = [], 0, output.write(_MAGIC)
+    for groups, chunks in pieces:
+        with chunks:
+            chunks.seek(0)
+            shutil.copyfileobj(chunks, output)
+        for group in groups:
+            entries.append(_row_group(columns, group, offset))
+            rows += group.rows
+            offset += sum(sizes.stored for sizes in group.columns)
+    footer[_ROW_COUNT] = I64, rows
+    footer[_ROW_GROUPS] = LIST, (STRUCT, entries)
+    footer[_CREATED_BY] = BINARY, f"backwalk version {version('backwalk')}".encode()
     size = output.write(thrift.packed(footer))
     output.write(size.to_bytes(4, "little") + _MAGIC)
     return rows

@@ -5,7 +5,10 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
+from functools import partial
+from io import BytesIO
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import BinaryIO, TypeVar
 
 from ...engine.client import Engine
@@ -20,6 +23,8 @@ from .batches import SCHEMA, batches_of, count_rows
 from .query import Piece, Query
 
 _Result = TypeVar("_Result")
+# The trace of a long interval can take gigabytes. The rest waits beside the output, with no name.
+_MOST_BYTES_OF_WAITING_PIECE = 32 << 20
 
 
 def _check_output(path: Path) -> None:
@@ -82,9 +87,12 @@ class Trace:
         self, path: str | os.PathLike[str], jobs: int | None = None, scheduler: str | None = None
     ) -> int:
         """Write a Parquet file, and return how many rows it has."""
-        files = self._results(parquet.encode_piece, jobs, scheduler)
-        with _replacing(Path(path)) as output, closing(files):
-            return parquet.join(files, output)
+        folder = Path(os.path.realpath(path)).parent
+        spooled = partial(SpooledTemporaryFile, _MOST_BYTES_OF_WAITING_PIECE, dir=folder)
+        job = partial(parquet.encode_piece, new_file=BytesIO if scheduler else spooled)
+        pieces = self._results(job, jobs, scheduler)
+        with _replacing(Path(path)) as output, closing(pieces):
+            return parquet.join(pieces, output)
 
     def _results(
         self, job: Callable[[Engine, Piece], _Result], jobs: int | None, scheduler: str | None

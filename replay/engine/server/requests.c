@@ -37,6 +37,7 @@
 #include "engine/passes/timing/timing.h"
 #include "engine/passes/trace/accesses.h"
 #include "engine/passes/trace/filter.h"
+#include "engine/passes/trace/row_group.h"
 #include "engine/passes/trace/trace.h"
 #include "engine/play/file/database.h"
 #include "engine/play/file/failure.h"
@@ -368,7 +369,7 @@ static void on_trace(const BwTraceRequest *request)
     uint64_t enough = bw_checked_up_to(request->enough_rows, 1 << 24);
 
     bw_filter_set(records, records_size);
-    bw_trace(until, MAX(enough, 1), request->with_columns, reply);
+    bw_trace(until, MAX(enough, 1), bw_checked_up_to(request->form, BW_TRACE_ROW_GROUP), reply);
 }
 
 static void on_races(const BwRacesRequest *request)

@@ -3,8 +3,8 @@
 #include "exec/helper-head.h.inc"
 #include "tcg/helper-info.h"
 #include "tcg/tcg-op.h"
-#include "tcg/tcg-temp-internal.h"
 
+#include "engine/machine/tcg/access_probes.h"
 #include "engine/machine/tcg/blocks.h"
 #include "engine/passes/code_bytes.h"
 #include "engine/passes/trace/accesses.h"
@@ -49,50 +49,23 @@ static uint32_t cflags_at(uint64_t pc)
     return wanted ? CF_PROBE_FETCHES : 0;
 }
 
-static TCGTemp *as_argument(BwSite site)
+static void probe_data(const BwAccessOp *access, BwSite site)
 {
-    return tcgv_i64_temp(tcg_constant_i64(site.bits));
-}
-
-/* The operation's arguments are `words` of the value, the address, and the kind of access. */
-static void probe_data(TCGOp *op, BwSite site, BwAccess access, unsigned words)
-{
-    MemOpIdx oi = op->args[words + 1];
-    TCGv_i64 address, wide;
-
-    if (!(probed >> access & 1)) {
-        return;
+    site.access = access->is_store ? BW_ACCESS_WRITE : BW_ACCESS_READ;
+    site.size = MIN(memop_size(get_memop(access->oi)), 8);
+    site.mmu_idx = get_mmuidx(access->oi);
+    site.swapped = get_memop(access->oi) & MO_BSWAP;
+    if (probed >> site.access & 1) {
+        bw_probe_access(access, access->words, &data_probe, site.bits, NULL);
     }
-    site.access = access;
-    site.size = MIN(memop_size(get_memop(oi)), 8);
-    site.mmu_idx = get_mmuidx(oi);
-    site.swapped = get_memop(oi) & MO_BSWAP;
-    address = tcg_temp_ebb_new_i64();
-    wide = tcg_temp_ebb_new_i64();
-    /* A load may overwrite its own address. */
-    tcg_ctx->emit_before_op = op;
-    tcg_gen_mov_i64(address, temp_tcgv_i64(arg_temp(op->args[words])));
-    tcg_ctx->emit_before_op = QTAILQ_NEXT(op, link);
-    for (unsigned i = 0; i < words; i++) {
-        TCGTemp *value = arg_temp(op->args[i]);
-
-        if (value->type == TCG_TYPE_I32) {
-            tcg_gen_extu_i32_i64(wide, temp_tcgv_i32(value));
-            value = tcgv_i64_temp(wide);
-        }
-        tcg_gen_addi_i64(address, address, 8 * i);
-        tcg_gen_call3(data_probe.func, &data_probe, NULL, tcgv_i64_temp(address), value,
-                      as_argument(site));
-    }
-    tcg_temp_free_i64(address);
-    tcg_temp_free_i64(wide);
 }
 
 static void probe_fetch(TCGOp *before, BwSite site)
 {
     if (tb_cflags(tcg_ctx->gen_tb) & CF_PROBE_FETCHES) {
         tcg_ctx->emit_before_op = before;
-        tcg_gen_call1(fetch_probe.func, &fetch_probe, NULL, as_argument(site));
+        tcg_gen_call1(fetch_probe.func, &fetch_probe, NULL,
+                      tcgv_i64_temp(tcg_constant_i64(site.bits)));
     }
 }
 
@@ -137,12 +110,12 @@ static void add_probes(TranslationBlock *block)
     if (!probed) {
         return;
     }
-    /* A temporary that is free by now may be in use where a probe goes. */
-    tcg_temp_ebb_reset_freed(tcg_ctx);
+    bw_prepare_access_probes();
     QTAILQ_FOREACH_SAFE(op, &tcg_ctx->ops, link, next)
     {
-        switch (op->opc) {
-        case INDEX_op_insn_start:
+        BwAccessOp access;
+
+        if (op->opc == INDEX_op_insn_start) {
             block_end = block_end ?: page_offset_of(op) + block->size;
             site = site_of(op, site.instructions_left - 1, block_end);
             site.locked = is_locked(block, site);
@@ -151,23 +124,11 @@ static void add_probes(TranslationBlock *block)
                 tcg_gen_call0(restart_probe.func, &restart_probe, NULL);
             }
             probe_fetch(next, site);
-            break;
-        case INDEX_op_qemu_ld_i32:
-        case INDEX_op_qemu_ld_i64:
-        case INDEX_op_qemu_ld_i128:
-            probe_data(op, site, BW_ACCESS_READ, op->opc == INDEX_op_qemu_ld_i128 ? 2 : 1);
-            break;
-        case INDEX_op_qemu_st8_i32:
-        case INDEX_op_qemu_st_i32:
-        case INDEX_op_qemu_st_i64:
-        case INDEX_op_qemu_st_i128:
-            probe_data(op, site, BW_ACCESS_WRITE, op->opc == INDEX_op_qemu_st_i128 ? 2 : 1);
-            break;
-        default:
+        } else if (bw_find_access(op, &access)) {
+            probe_data(&access, site);
+        } else if (block_end && bw_charges_step(op)) {
             /* Within an instruction, that begins a further iteration of a rep. */
-            if (block_end && bw_charges_step(op)) {
-                probe_fetch(next, site);
-            }
+            probe_fetch(next, site);
         }
     }
     tcg_ctx->emit_before_op = NULL;

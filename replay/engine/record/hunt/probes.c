@@ -1,13 +1,11 @@
 #include "engine/qemu.h"
 
 #include "exec/helper-head.h.inc"
-#include "exec/memopidx.h"
-#include "tcg/helper-info.h"
 #include "tcg/tcg-op.h"
-#include "tcg/tcg-temp-internal.h"
 
 #include "engine/machine/memory/jump_cache.h"
 #include "engine/machine/memory/ram.h"
+#include "engine/machine/tcg/access_probes.h"
 #include "engine/record/hunt/probes.h"
 #include "engine/record/hunt/sharing.h"
 
@@ -23,7 +21,7 @@ static TCGHelperInfo probe_info = {
     .name = "sharing_probe",
     .flags = TCG_CALL_NO_WG,
     .typemask =
-        dh_typemask(i64, 1) | dh_typemask(i32, 2) | dh_typemask(ptr, 3) | dh_typemask(i64, 4),
+        dh_typemask(i64, 1) | dh_typemask(i64, 2) | dh_typemask(ptr, 3) | dh_typemask(i64, 4),
 };
 
 /* Memory that held the boot's code may hold other code later, so the bytes count too. */
@@ -59,30 +57,6 @@ static BwHuntSite *site_at(uint64_t code)
     return site;
 }
 
-/* The operation's arguments are `value_words` of the value, the address, and the kind of access. */
-static void add_probe(TCGOp *op, unsigned value_words, BwHuntSite *site, BwHuntAccess access)
-{
-    TCGv_i64 address = tcg_temp_ebb_new_i64();
-    TCGv_i32 low = tcg_temp_ebb_new_i32();
-    TCGTemp *value = arg_temp(op->args[0]);
-
-    access.mmu_idx = get_mmuidx(op->args[value_words + 1]);
-    /* A load may overwrite its own address. */
-    tcg_ctx->emit_before_op = op;
-    tcg_gen_mov_i64(address, temp_tcgv_i64(arg_temp(op->args[value_words])));
-    tcg_ctx->emit_before_op = QTAILQ_NEXT(op, link);
-    if (value->type == TCG_TYPE_I32) {
-        tcg_gen_mov_i32(low, temp_tcgv_i32(value));
-    } else {
-        tcg_gen_extrl_i64_i32(low, temp_tcgv_i64(value));
-    }
-    tcg_gen_call4(probe_info.func, &probe_info, NULL, tcgv_i64_temp(address), tcgv_i32_temp(low),
-                  tcgv_ptr_temp(tcg_constant_ptr(site)),
-                  tcgv_i64_temp(tcg_constant_i64(access.bits)));
-    tcg_temp_free_i64(address);
-    tcg_temp_free_i32(low);
-}
-
 static void add_probes(TranslationBlock *block)
 {
     BwHuntAccess access = {0};
@@ -93,28 +67,25 @@ static void add_probes(TranslationBlock *block)
         return;
     }
     boot_code = boot_code ?: g_hash_table_new(NULL, NULL);
-    /* A temporary that is free by now may be in use where a probe goes. */
-    tcg_temp_ebb_reset_freed(tcg_ctx);
+    bw_prepare_access_probes();
     QTAILQ_FOREACH_SAFE(op, &tcg_ctx->ops, link, next)
     {
-        bool is_wide = op->opc == INDEX_op_qemu_ld_i128 || op->opc == INDEX_op_qemu_st_i128;
+        BwAccessOp found;
 
-        access.is_store = op->opc == INDEX_op_qemu_st_i128 || op->opc == INDEX_op_qemu_st_i64 ||
-                          op->opc == INDEX_op_qemu_st_i32 || op->opc == INDEX_op_qemu_st8_i32;
         if (op->opc == INDEX_op_insn_start) {
             code = BW_PAGE_OF(tb_page_addr0(block)) | BW_IN_PAGE(tcg_get_insn_start_param(op, 0));
             access.is_first_of_instruction = true;
-        } else if (access.is_store || is_wide || op->opc == INDEX_op_qemu_ld_i64 ||
-                   op->opc == INDEX_op_qemu_ld_i32) {
+        } else if (bw_find_access(op, &found)) {
+            access.is_store = found.is_store;
+            access.mmu_idx = get_mmuidx(found.oi);
             if (is_booting) {
                 g_hash_table_add(boot_code, identity_of(code));
             } else {
-                add_probe(op, is_wide ? 2 : 1, site_at(code), access);
+                bw_probe_access(&found, 1, &probe_info, (uintptr_t)site_at(code), &access.bits);
             }
             access.is_first_of_instruction = false;
         }
     }
-    tcg_ctx->emit_before_op = NULL;
 }
 
 static uint32_t cflags_at(uint64_t pc G_GNUC_UNUSED)

@@ -179,7 +179,7 @@ static void add_watch(Word *word, bool is_store, uint32_t candidate, const BwHun
     *list = watches->len;
 }
 
-void bw_sharing_note_access(uint64_t vaddr, uint32_t value, BwHuntSite *site, BwHuntAccess access)
+void bw_sharing_note_access(uint64_t vaddr, uint64_t value, BwHuntSite *site, BwHuntAccess access)
 {
     struct Cpu *cpu = &cpus[bw_vcpu->number];
     uint64_t thread = thread_of_control();
@@ -201,7 +201,7 @@ void bw_sharing_note_access(uint64_t vaddr, uint32_t value, BwHuntSite *site, Bw
         note_conflicts(&word->loads, thread, site);
         word->stored_ns = now_ns();
         word->stored_by = bw_vcpu->number;
-    } else if (site->is_atomic && !value) {
+    } else if (site->is_atomic && !(uint32_t)value) {
         /* A lock is 0 when it is free, and a count of references is not. */
         cpu->seen_ns[word->stored_by] =
             MAX(cpu->seen_ns[word->stored_by], (int64_t)word->stored_ns);

@@ -26,8 +26,8 @@ typedef union BwHuntAccess {
 /* Before each run. */
 void bw_sharing_begin(void);
 
-/* Generated code calls this after a load or a store, with the low part of its value. */
-void bw_sharing_note_access(uint64_t vaddr, uint32_t value, BwHuntSite *site, BwHuntAccess access);
+/* Generated code calls this after a load or a store, with the first word of its value. */
+void bw_sharing_note_access(uint64_t vaddr, uint64_t value, BwHuntSite *site, BwHuntAccess access);
 /* The running CPU is about to take an interrupt. */
 void bw_sharing_note_interrupt(void);
 /* The running CPU has reached a device, and so may have woken another. */

@@ -13,7 +13,7 @@ from ..engine.protocol import Purpose, RunEnd
 from ..errors import ArgumentError, Error
 from ..jobs.scheduling import NO_JOBS
 from ..recorder import drafts
-from ..recorder.arguments import Plan, plan, without_accelerators
+from ..recorder.arguments import Plan, plan, split_program, without_accelerators
 from ..recorder.ending import EndedBy, Texts
 from ..recorder.options import options_of
 from ..store import Store
@@ -48,9 +48,9 @@ def bookmark_of(stall_number: int) -> str:
 
 def _plan_in_software(qemu_arguments: Sequence[str]) -> Plan:
     """A hunt counts steps, so it runs in software whatever the arguments prefer."""
-    program = [word for word in qemu_arguments[:1] if Path(word).name.startswith(("qemu", "kvm"))]
-    options = without_accelerators(options_of(qemu_arguments[len(program) :]))
-    return plan([*program, *(word for option in options for word in option.words())], "tcg")
+    program, rest = split_program(qemu_arguments)
+    words = [word for option in without_accelerators(options_of(rest)) for word in option.words()]
+    return plan([program, *words] if program else words, "tcg")
 
 
 def _crew(settings: Settings, guest: Guest, here: Hunters, stack: ExitStack) -> Crew:

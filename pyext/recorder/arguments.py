@@ -96,13 +96,20 @@ def _check_guest(last: dict[str, Option]) -> None:
         )
 
 
+def split_program(arguments: Sequence[str]) -> tuple[str, Sequence[str]]:
+    """QEMU's own name, or "" if the command line does not start with it, and the other words."""
+    first = Path(arguments[0]).name if arguments else ""
+    if PROGRAM.fullmatch(first):
+        return first, arguments[1:]
+    if first.startswith("qemu-system-"):
+        raise ArgumentError(f"cannot record with {first}: Backwalk records x86 machines only")
+    return "", arguments
+
+
 def plan(arguments: Sequence[str], accel: str | None = None, needs_guest: bool = True) -> Plan:
     """Check a command line, which may start with QEMU's own name, and adapt it."""
-    first = Path(arguments[0]).name if arguments else ""
-    program = first if PROGRAM.fullmatch(first) else ""
-    if first.startswith("qemu-system-") and not program:
-        raise ArgumentError(f"cannot record with {first}: Backwalk records x86 machines only")
-    options = list(options_of(arguments[1:] if program else arguments))
+    program, rest = split_program(arguments)
+    options = list(options_of(rest))
     asked = _accelerator(options, accel)
     if accel and asked and accel != asked:
         raise ArgumentError(f"--accel is {accel}, but QEMU's arguments ask for {asked}")

@@ -22,7 +22,7 @@ from .engine.messages import CodePage
 from .engine.protocol import Entering, StopReason
 from .events import Event
 from .linux import anchors
-from .linux.kernel import Kernel
+from .linux.kernel import Kernel, Programs
 from .navigation import bisection, instructions, searches
 from .navigation.cursor import Cursor
 from .registers import Registers
@@ -169,7 +169,7 @@ class Machine:
     """
 
     def __init__(self, store: Store, kernel: Kernel, functions: FunctionQueries) -> None:
-        self._programs: dict[LoadedFile | None, drgn.Program] = {}
+        self._programs = Programs(kernel)
         self._kernel = kernel
         self._functions = functions
         self._engine = Engine(store.path)
@@ -424,11 +424,7 @@ class Machine:
         >>> machine.program["init_task"].comm
         (char [16])"swapper/0"
         """
-        images = self._kernel.files.images
-        load = images.main_at(self.time) if images.main else None
-        if load not in self._programs:
-            self._programs[load] = self._kernel.program_for(self)
-        return self._programs[load]
+        return self._programs.at_time_of(self)
 
     def backtrace(self) -> list[Location]:
         """List the next instruction and then each caller, for any guest with a symbol file.

@@ -10,7 +10,7 @@ from ..errors import ArgumentError
 from ..store import Store
 from ..symbols.efi.image import Image
 from ..symbols.efi.loads import ImageHistory
-from ..symbols.loaded import Definition
+from ..symbols.loaded import Definition, LoadedFile
 from ..symbols.table import Symbol, Symbols
 from . import program
 from .files import LoadedFiles
@@ -163,3 +163,18 @@ class Kernel:
         found, main = self.files.definitions(name), self.files.images.main
         own = [one for one in found if main and one.file.symbols.image == main.path]
         return own or found
+
+
+class Programs:
+    """One machine's `drgn.Program`s. Each load of an EFI program needs one of its own."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._made: dict[LoadedFile | None, drgn.Program] = {}
+
+    def at_time_of(self, machine: KernelReplay) -> "drgn.Program":
+        images = self._kernel.files.images
+        load = images.main_at(machine.time) if images.main else None
+        if load not in self._made:
+            self._made[load] = self._kernel.program_for(machine)
+        return self._made[load]

@@ -5,11 +5,14 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache, partial
 
 from ..engine.client import Engine
+from ..engine.pool import EnginePool
 from ..errors import ArgumentError, DroppedError, FileDamageError, ReplayError
 from ..jobs.following import pool_beside, rounds
 from ..jobs.scheduling import NO_FOLLOWING, Pool, batches, open_pool
+from ..jobs.stretches import Stretches
 from ..store import Store, process_events
 from ..store.disks import rows as disk_rows
 from ..store.tables.checksums import RECORDED
@@ -44,7 +47,7 @@ def verify_intervals(engine: Engine, spans: list[tuple[int, range]]) -> list[Ver
     return verdicts
 
 
-def _verdicts(store: Store, pool: Pool, intervals: range) -> Iterator[Verdict]:
+def _verdicts_in_batches(store: Store, pool: Pool, intervals: range) -> Iterator[Verdict]:
     waiting = deque(
         (batch, [(number, store.span_of(number)) for number in batch])
         for batch in batches(store, intervals, pool.batch_size)
@@ -57,6 +60,31 @@ def _verdicts(store: Store, pool: Pool, intervals: range) -> Iterator[Verdict]:
         yield from running.popleft().result()
 
 
+def _verdicts_in_stretches(
+    store: Store, pool: EnginePool, intervals: range, advance: Callable[[int], object]
+) -> Iterator[Verdict]:
+    """In order, although a later stretch is done at the same time as an earlier one."""
+    spans = {number: store.span_of(number) for number in intervals}
+    # A follower's newest intervals can wait, and a flight recorder's oldest ones cannot.
+    stretches = Stretches(intervals, pool.jobs, oldest_first=store.live)
+
+    def verify_next(engine: Engine) -> tuple[int, list[Verdict]]:
+        number = stretches.next_for(engine)
+        return number, verify_intervals(engine, [(number, spans[number])])
+
+    early: dict[int, list[Verdict]] = {}
+    running: deque[Future[tuple[int, list[Verdict]]]] = deque()
+    unsubmitted = len(intervals)
+    for due in intervals:
+        while due not in early:
+            while unsubmitted and len(running) < 16 * pool.jobs:
+                running.append(pool.submit(verify_next))
+                unsubmitted -= 1
+            number, early[number] = running.popleft().result()
+            advance(1)
+        yield from early.pop(due)
+
+
 def _all_verdicts(store: Store, pool: Pool, follow: bool) -> Generator[Verdict, None, None]:
     """In order."""
     done = 0
@@ -64,9 +92,12 @@ def _all_verdicts(store: Store, pool: Pool, follow: bool) -> Generator[Verdict, 
     with bar("Verifying", len(store.intervals)) as advance:
         for _ in rounds(store) if follow else [None]:
             new = range(max(done, store.intervals.start), store.intervals.stop)
-            for verdict in _verdicts(store, pool, new):
-                advance(1)
-                yield verdict
+            if isinstance(pool, EnginePool):
+                yield from _verdicts_in_stretches(store, pool, new, advance)
+            else:
+                for verdict in _verdicts_in_batches(store, pool, new):
+                    advance(1)
+                    yield verdict
             done = new.stop
         # A recording of no steps still has a checkpoint to check.
         if not store.intervals:
@@ -100,6 +131,7 @@ def verify(
     if follow and scheduler is not None:
         raise ArgumentError(NO_FOLLOWING)
     failures: dict[str, ReplayError] = {}
+    damage_outside_replays = cache(partial(_damage_outside_replays, store))
     with (
         pool_beside(store, jobs)
         if scheduler is None
@@ -113,6 +145,8 @@ def verify(
                 first = failures.setdefault(str(failure), failure)
                 since = first.affected.start if first.affected else verdict.start
                 first.affected = range(since, verdict.end)
+            if not store.live:
+                damage_outside_replays()  # once, and while the engines are at work
     # That check is one long read, during which a recorder's WAL would grow.
-    structure = None if store.live else _damage_outside_replays(store)
+    structure = None if store.live else damage_outside_replays()
     return [*failures.values(), *filter(None, [structure, store.damage])]

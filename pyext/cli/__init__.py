@@ -3,39 +3,33 @@
 import os
 import sys
 import warnings
-from typing import NoReturn
+from collections import UserDict
+from importlib import import_module
+from typing import Any, NoReturn
 
 import click
 
 from ..encryption import keyring
 from ..errors import Error, LabError
-from .calls import calls
-from .console import console
-from .core import core
-from .debugging import gdb, lldb, serve
-from .demo import demo
-from .disk import disk
-from .doctor import doctor
-from .drgn import drgn
-from .events import events
-from .hunt import hunt
-from .index import index
-from .info import info
-from .install_module import install_module
-from .lab import lab
-from .memory import diff, mappings, ps, space, working_set
 from .output import EXIT_INTERRUPTED, EXIT_REFUSED, quote, say
-from .pte import pte
-from .races import races
-from .record import record
-from .salvage import salvage
-from .screen import screen
-from .shell import shell
-from .stale import stale
-from .timeline import timeline
-from .trace import trace
-from .trim import trim
-from .verify import verify
+
+# Each has a module of its own name.
+_COMMANDS = """
+    calls console core demo disk doctor drgn events hunt index info install-module lab pte races
+    record salvage screen shell stale timeline trace trim verify
+""".split()
+_SHARED_MODULES = {
+    **dict.fromkeys(["gdb", "lldb", "serve"], "debugging"),
+    **dict.fromkeys(["diff", "mappings", "ps", "space", "working-set"], "memory"),
+}
+
+
+class _Imported(UserDict[str, Any]):
+    """Maps a command's name to its module's, and imports only the command that is asked for."""
+
+    def __getitem__(self, name: str) -> Any:
+        module = import_module(f".{self.data[name]}".replace("-", "_"), __name__)
+        return getattr(module, name.replace("-", "_"))
 
 
 class _Commands(click.Group):
@@ -51,11 +45,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[
-        *(demo, record, info, verify, salvage, trim, events, index, serve, gdb, lldb, lab, doctor),
-        *(pte, stale, ps, mappings, working_set, space, diff, timeline, drgn, shell, trace),
-        *(calls, hunt, races, console, screen, core, disk, install_module),
-    ],
+    commands=_Imported({name: name for name in _COMMANDS} | _SHARED_MODULES),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="backwalk")

@@ -5,14 +5,16 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from ..errors import ArgumentError
-from ..linux.user.programs import is_user_program
-from ..recording import Recording
 from ..text.notation import parse_address, parse_count, parse_time
+
+# Every command imports this file, and some need nothing of symbols, which are slow to import.
+if TYPE_CHECKING:
+    from ..recording import Recording
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
 _SYMBOLS = "backwalk.symbols"
@@ -104,8 +106,10 @@ sysroot_option = click.option(
 )
 
 
-def opened(path: str | Path, symbol_file: str | Path | None) -> Recording:
+def opened(path: str | Path, symbol_file: str | Path | None) -> "Recording":
     """With --modules and --sysroot, which every command has that takes a symbol file."""
+    from ..recording import Recording
+
     given = click.get_current_context().meta
     return Recording(
         path, symbol_file, given.get(_MODULES, ()), given.get(_SYSROOT), given.get(_PROGRAM)
@@ -126,6 +130,8 @@ def symbols_either_way(name: str) -> Callable[[_Command], _Command]:
         context.meta[_SYMBOLS] = path
 
     def either(context: click.Context, _one: click.Parameter, path: Path | None) -> Path | None:
+        from ..linux.user.programs import is_user_program
+
         named: Path | None = context.meta.get(_SYMBOLS)
         if path and named and is_user_program(path) != is_user_program(named):
             context.meta[_PROGRAM], kernel = sorted(
@@ -165,7 +171,7 @@ def check_is_no_file(text: str) -> str:
     return text
 
 
-def address_in(text: str, recording: Recording) -> int:
+def address_in(text: str, recording: "Recording") -> int:
     """Hex, or else a symbol."""
     try:
         return parse_address(text)
@@ -179,7 +185,7 @@ def address_in(text: str, recording: Recording) -> int:
         return machine.symbol(text).address
 
 
-def starting_time(at: str | None, recording: Recording) -> int:
+def starting_time(at: str | None, recording: "Recording") -> int:
     """A flight recorder would drop its start at once."""
     return parse_time(at or ("end" if recording.is_dropping else "start"), recording)
 

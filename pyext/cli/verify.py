@@ -1,14 +1,16 @@
 """`backwalk verify`."""
 
-import warnings
+from contextlib import closing
 from pathlib import Path
 
 import click
 
 from ..analysis.verify import Verdict
-from ..errors import DamageError, DamageWarning, ReplayError
+from ..analysis.verify import verify as verify_store
+from ..errors import DamageError, ReplayError
 from ..jobs.following import await_recording
-from ..recording import Recording
+from ..recorder import timing
+from ..store import Store
 from ..text.notation import printable
 from .options import (
     follow_option,
@@ -50,13 +52,13 @@ class _Tally:
 def verify(path: str, jobs: int | None, scheduler: str | None, follow: bool) -> int:
     """Replay a whole recording, and check that it does what the guest did."""
     failures: list[ReplayError]
-    warnings.simplefilter("ignore", DamageWarning)
     tally = _Tally()
     if follow:
         await_recording(Path(path))
     try:
-        with Recording(path) as recording:
-            failures = recording.verify(jobs, follow, tally.note, scheduler)
+        with closing(Store(path)) as store:
+            timing.catch_up(store)
+            failures = verify_store(store, jobs, follow, tally.note, scheduler)
             if not failures:
                 intervals = f"{tally.intervals} interval{'s' * (tally.intervals != 1)}"
                 print(f"ok: {tally.steps} steps in {intervals} replay as recorded")
@@ -64,7 +66,7 @@ def verify(path: str, jobs: int | None, scheduler: str | None, follow: bool) -> 
                 print(
                     f"{tally.dropped} steps were dropped by the flight recorder before their turn"
                 )
-            if (patched := recording.info().get("patched_bytes")) is not None:
+            if (patched := store.fact("patched_bytes")) is not None:
                 print(f"{patched} bytes of saved flags and FPU padding are patched at checkpoints")
     except DamageError as damage:
         failures = [damage]

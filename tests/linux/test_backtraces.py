@@ -15,6 +15,7 @@ from rig.tenants import recorded_tenants, recorded_tenants_on
 
 FRESH_PAGE = 0x5000_0000
 PUSH_AND_SET_RBP = bytes.fromhex("554889e5")
+NEAR_JUMP, SHORT_JUMP = 0xE9, 0xEB
 # What gdb shows for the entry code of an exception or an interrupt.
 ENTRY = "<signal handler called>"
 
@@ -256,6 +257,11 @@ def test_the_kernels_frames_are_those_that_drgn_finds(machine, cases):
     assert compared >= 16
 
 
+def follows_a_jump(machine, address):
+    code = machine.peek(address - 5, 5)
+    return code[0] == NEAR_JUMP or code[3] == SHORT_JUMP
+
+
 def test_gdb_has_whole_stacks(tenants, machine, cases, passages):
     machine.seek(cases["first instruction"].time)
     # Linux 6.4 renamed the routine that copies the result of uname.
@@ -278,7 +284,9 @@ def test_gdb_has_whole_stacks(tenants, machine, cases, passages):
     answers = apply_checks(checks, answers)
     for case, stack in zip(cases.values(), answers[1::2], strict=False):
         case.check(re.findall(rf"^#\d+ +(?:\w+ in )?({ENTRY}|\S+)", stack, re.MULTILINE))
-        assert {int(at, 16) for at in re.findall(r"#\d+ +(0x\w+) in", stack)} <= {*case.addresses}
+        shown = {int(at, 16) for at in re.findall(r"#\d+ +(0x\w+) in", stack)}
+        # Where the debug information proves a tail call, gdb makes up a frame for it.
+        assert all(follows_a_jump(machine, at) for at in shown - {*case.addresses}), stack
         assert "Backtrace stopped" not in stack
     _, _, _, from_within, _, _, from_start, instruction, _, returned = answers[2 * len(cases) :]
     assert time_in(from_within) == time_in(from_start) == machine.time

@@ -37,7 +37,7 @@ from .linux.user import choice
 from .linux.user.programs import HostFiles, is_user_program
 from .machine import Machine
 from .process import ProcessReplay
-from .recorder import timing
+from .recorder import completion
 from .store import Store
 from .store.bookmarks import Bookmarks
 from .store.copying import trim
@@ -83,7 +83,7 @@ class Recording:
         linked = None if symbols is None else Symbols(image.elf_path if image else Path(symbols))
         self._store = Store(path, key)
         try:
-            timing.catch_up(self._store)
+            completion.catch_up(self._store)
             if self.loss:
                 warnings.warn(self.loss, DamageWarning, stacklevel=3)
         except BaseException:

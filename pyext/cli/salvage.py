@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from ..errors import ArgumentError, Error
-from ..recorder import timing
+from ..recorder import completion
 from ..store import SIDE_FILES, Store, writing
 from ..store.copying.layout import copy_in_order
 from ..store.opening import recognise
@@ -36,7 +36,7 @@ def salvage(path: str, output: Path) -> None:
                 raise ArgumentError(f"{path} is still being recorded; `backwalk trim` copies it")
             salvage_file(file, draft := Path(work, "draft"))
             with closing(Store(draft)) as salvaged:
-                timing.catch_up(salvaged)
+                completion.catch_up(salvaged)
                 end = salvaged.end
             with writing(draft) as db:
                 if db.execute(

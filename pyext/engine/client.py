@@ -4,6 +4,7 @@ protocol.py defines the requests, and replay/engine/server/requests.c answers th
 """
 
 import struct
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,8 @@ from .protocol import (
 )
 
 _COLUMN_WIDTHS = [struct.calcsize(kind) for kind in protocol.TRACE_ROW.fields.values()]
+
+_PAGES_IN_A_REPLY = 4096
 
 
 def _pack(layout: struct.Struct, rows: Iterable[Sequence[Any]]) -> bytes:
@@ -505,7 +508,15 @@ class Engine:
 
     def time_interval(self, interval: int, waypoint_steps: int) -> TimedInterval:
         """Give the events of an interval that was recorded under KVM their times."""
-        reply = _Reply(self._ask(Request.TIME_INTERVAL, interval, waypoint_steps))
+        return self._timed(_Reply(self._ask(Request.TIME_INTERVAL, interval, waypoint_steps)))
+
+    def replay_tail(self, waypoint_steps: int) -> tuple[int, TimedInterval]:
+        """Go to the end of the last checkpoint's tail. Return its `elapsed_ns`, and its rows."""
+        reply = self._ask(Request.REPLAY_TAIL, waypoint_steps)
+        return NUMBER.unpack_from(reply)[0], self._timed(_Reply(reply[NUMBER.size :]))
+
+    @staticmethod
+    def _timed(reply: _Reply) -> TimedInterval:
         steps, events, patched, diverged, printed, seen, count = reply.row(protocol.TIMING)
         console = list(reply.rows(protocol.CONSOLE_ROW, printed))
         roots = list(reply.rows(protocol.ROOT_SEEN, seen))
@@ -515,11 +526,16 @@ class Engine:
             steps, events, patched, diverged, console, roots, summary, log, waypoints, contents
         )
 
-    def cut_checkpoint(self, time: int) -> CutCheckpoint:
-        cpu, tlb, memory_map, *parts = _sections(self._ask(Request.CUT_CHECKPOINT, time))
-        numbers = [int.from_bytes(number, "little") for number in parts[::3]]
-        pages = list(zip(numbers, parts[1::3], parts[2::3], strict=True))
-        return CutCheckpoint(cpu, tlb, memory_map, pages)
+    def cut_checkpoint(self) -> CutCheckpoint:
+        """The machine where the last request left it. It must stay there while `pages` is read."""
+        cpu, tlb, memory_map, listed = _sections(self._ask(Request.CUT_CHECKPOINT))
+        return CutCheckpoint(cpu, tlb, memory_map, self._cut_pages(array("I", listed)))
+
+    def _cut_pages(self, numbers: Sequence[int]) -> Iterator[tuple[int, bytes, bytes]]:
+        for first in range(0, len(numbers), _PAGES_IN_A_REPLY):
+            some = numbers[first : first + _PAGES_IN_A_REPLY]
+            parts = _sections(self._ask(Request.CUT_PAGES, records=_pack_numbers(some)))
+            yield from zip(some, parts[::2], parts[1::2], strict=True)
 
     def cut_log(self, span: range) -> tuple[int, bytes]:
         """The number of events in a span within one interval, and their packed log."""

@@ -1,6 +1,6 @@
 """The arguments and the results of `Engine`'s methods, where those are more than a number."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, NewType
 
 from ..registers import Registers
@@ -286,8 +286,8 @@ class CutCheckpoint(NamedTuple):
     tlb: bytes
     memory_map: bytes
     # The number, the hash and the data of each page that may differ from the checkpoint before.
-    # A page of zeros has no data.
-    pages: list[tuple[int, bytes, bytes]]
+    # A page of zeros has neither.
+    pages: Iterable[tuple[int, bytes, bytes]]
 
 
 class Racer(NamedTuple):

@@ -119,7 +119,10 @@ class Request(Enum):
     TRANSFERS = "at until most slot"  # then rows of JUMP_ENDS
 
     TIME_INTERVAL = "interval waypoint_steps"
-    CUT_CHECKPOINT = "at"
+    REPLAY_TAIL = "waypoint_steps"
+    # These two see the machine as the last request left it.
+    CUT_CHECKPOINT = ""
+    CUT_PAGES = ""  # then their numbers
     CUT_LOG = "start end"
 
     DISK_CONTENTS = "interval"  # then the numbers of reads and writes

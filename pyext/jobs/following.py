@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..engine.pool import EnginePool
 from ..errors import Error
-from ..recorder import timing
+from ..recorder import completion
 from ..store import Store
 from ..store.sqlite.files import RawFile
 
@@ -45,5 +45,5 @@ def rounds(store: Store) -> Iterator[None]:
         while store.live and store.end == end:
             time.sleep(_POLL_SECONDS)
             store.refresh()
-    timing.catch_up(store)
+    completion.catch_up(store)
     yield

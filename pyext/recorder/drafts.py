@@ -12,7 +12,7 @@ from typing import BinaryIO
 from .. import store
 from ..encryption.keys import Key
 from ..errors import ArgumentError, Error
-from ..store import disk_table, waypoints
+from ..store import disk_table, tail_table, waypoints
 from ..store.sqlite.connection import note_end
 from ..store.sqlite.files import check_overwrite, lock_as_recorder
 from .arguments import Plan
@@ -77,6 +77,7 @@ def create(
         store.create(_draft_of(output), facts, key)
         with store.writing(_draft_of(output)) as db:
             disk_table.add(db)
+            tail_table.add(db)
             if accel == "kvm":
                 waypoints.add_tables(db)
         return lock_as_recorder(_draft_of(output))

@@ -129,7 +129,7 @@ def record(
         is_published = drafts.is_named(lock, output)
         kept = "nothing was recorded" + f", and {output} is as it was" * output.exists()
         if is_published:
-            kept = f"{output} is valid up to its last checkpoint"
+            kept = f"{output} is valid up to its last commit"
         report, has_ended, failure = last_word.decode(errors="replace").partition("\n")
         if not has_ended:
             raise EngineError(f"the recorder {exit_description(engine.returncode)}; {kept}")

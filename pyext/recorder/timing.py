@@ -38,7 +38,7 @@ def _literals(blobs: list[bytes]) -> str:
     return ", ".join(f"x'{blob.hex()}'" for blob in blobs)
 
 
-def _parts(interval: int, timed: TimedInterval) -> Iterator[str]:
+def parts_of(interval: int, timed: TimedInterval) -> Iterator[str]:
     """SQL that stores the results. Each part may be committed by itself, and only the last shows.
 
     They do nothing if the interval has its time: another timing pass has stored the same.
@@ -118,7 +118,7 @@ def _time_intervals(
             ready = [running.popleft()]
             while running and _has_result(ready[0][1]) and _has_result(running[0][1]):
                 ready.append(running.popleft())
-            parts = (part for interval, job in ready for part in _parts(interval, job.result()))
+            parts = (part for interval, job in ready for part in parts_of(interval, job.result()))
             for script in _scripts(parts):
                 commit(script)
             advance(len(ready))
@@ -154,7 +154,7 @@ def _committing(store: Store) -> Iterator[Callable[[str], None]]:
         yield commit
 
 
-def catch_up(store: Store, jobs: int | None = None) -> None:
+def time_the_rest(store: Store, jobs: int | None = None) -> None:
     """Time whatever is not timed yet. Past a damaged interval, nothing can have a time."""
     if store.untimed:
         store.make_writable()

@@ -21,8 +21,8 @@ from .tables.checksums import RECORDED
 MOST_CHECKPOINTS = 2**24
 MOST_CPUS = 8
 LOGGED_TLB = 3
-# An interval ends after 100 ms. Hardware does tens of iterations of a `rep` in a nanosecond.
-MOST_STEPS = {"tcg": 2**32, "kvm": 2**36}
+# An interval ends after 100 s at most. Hardware does tens of iterations of a `rep` in a nanosecond.
+MOST_STEPS = {"tcg": 2**36, "kvm": 2**43}
 
 _TEXT_FACTS = "accel arguments created backwalk qemu ended_by processes_key".split()
 _NUMBER_FACTS = (

@@ -5,7 +5,7 @@
 #include "smp.h"
 
 #define ROUNDS 2
-/* More than the recorder lets a guest write in one interval. */
+/* More than the test lets the guest write in one interval. */
 #define BULK_PAGES 4500
 #define BULK(page) AT(uint32_t, 0x800000 + 4096 * (page))
 

@@ -6,7 +6,7 @@ import sqlite3
 from contextlib import closing
 
 from rig.command import BACKWALK, read_until, running, wait_until
-from rig.rewriter import SMALLEST_CACHE, check_rewriting, rewriter_machine
+from rig.rewriter import SETTINGS, check_rewriting, rewriter_machine
 
 STALL_SECONDS = 0.5
 
@@ -38,7 +38,7 @@ def test_pages_that_change_before_the_writer_reads_them_are_saved(tmp_path):
     path = tmp_path / "run.db"
     record = [BACKWALK, "record", "-o", path, "--timeout", 280, "--from-console", "go"]
     machine = rewriter_machine(tmp_path)
-    with running(*record, "--", *machine, env=os.environ | SMALLEST_CACHE) as process:
+    with running(*record, "--", *machine, env=os.environ | SETTINGS) as process:
         console = console_with_writer_held_back(process, path)
         assert process.wait() == 1, process.stderr.read()  # isa-debug-exit's status for 0
     check_rewriting(path, console)

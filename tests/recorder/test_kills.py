@@ -201,7 +201,7 @@ def test_a_disk_that_is_full_and_then_read_only(chatter, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE)
     print(done.stderr)
     assert done.returncode == 0, done.stderr
-    assert "the disk is full; disk/run.db is valid up to its last checkpoint" in done.stderr
+    assert "the disk is full; disk/run.db is valid up to its last commit" in done.stderr
     [verdict] = set(done.stdout.splitlines())
     assert verdict.startswith("ok")
     info = json.loads((tmp_path / "info").read_text())

@@ -161,7 +161,7 @@ def test_a_killed_recorder_leaves_a_shorter_recording(path, endings):
         wait_until(console_is_stored)
         os.kill(*children_of(process.pid), signal.SIGKILL)
         assert process.wait() == 2
-        assert b"valid up to its last checkpoint" in process.stderr.read()
+        assert b"valid up to its last commit" in process.stderr.read()
     assert sound_console(path, complete=False) == "ready\n"
 
 

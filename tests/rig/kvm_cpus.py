@@ -47,7 +47,8 @@ def check_counting(folder, name):
 def rivals_line(folder):
     """It records guests/rivals.c on three CPUs."""
     machine = [*small_machine(compiled("rivals", 4, folder)), "-nodefaults", "-smp", 3]
-    return record_line("rivals", machine, "--no-follow")
+    line = record_line("rivals", machine, "--no-follow")
+    return f"(export BACKWALK_CHECKPOINT_PAGES=4096; {line})"
 
 
 def check_rivals(folder):

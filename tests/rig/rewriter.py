@@ -7,8 +7,8 @@ import backwalk as api
 
 from .kernels import MACHINE, Run, compiled
 
-# The guest's pages then outgrow the room for saved ones.
-SMALLEST_CACHE = {"BACKWALK_CACHE_MB": "192"}
+# Each sweep then ends an interval, and the guest's pages outgrow the room for saved ones.
+SETTINGS = {"BACKWALK_CHECKPOINT_PAGES": "4096", "BACKWALK_CACHE_MB": "192"}
 BULK, BULK_PAGES = 0x800000, 4500
 # The generation of each sweep over the bulk. There is one before the reset.
 SWEEPS = (1, 2, 2, 1, 2)

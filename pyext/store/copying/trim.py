@@ -110,16 +110,13 @@ def _replace_checkpoint(
         "UPDATE checkpoints SET time = ?, cpu = ?, tlb = ?, memory_map = ? WHERE id = ?",
         (time, cpu, tlb, memory_map, number),
     )
-    for page, digest, data in pages:
-        if data:
-            db.execute(
-                "INSERT OR IGNORE INTO page_contents (hash, data) VALUES (?, ?)", (digest, data)
-            )
-        db.execute(
-            "INSERT OR REPLACE INTO page_versions "
-            "SELECT ?, ?, coalesce(max(id), 0), 0 FROM page_contents WHERE hash = ?",
-            (page, number, digest),
-        )
+    versions.add_unsealed(db, number, versions.add_contents(db, pages))
+
+
+def _state_at(engine: Engine, time: int) -> CutCheckpoint:
+    engine.seek(time)
+    state = engine.cut_checkpoint()
+    return state._replace(pages=list(state.pages))
 
 
 def _cut_edges(path: Path, start: int | None, end: int) -> None:
@@ -127,7 +124,7 @@ def _cut_edges(path: Path, start: int | None, end: int) -> None:
         start = copy.start if start is None else start
         first, last = copy.intervals.start, copy.intervals.stop
         states = {
-            number: (time, engine.cut_checkpoint(time))
+            number: (time, _state_at(engine, time))
             for number, time, has in ((first, start, copy.start), (last, end, copy.end))
             if time != has
         }

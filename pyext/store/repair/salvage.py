@@ -15,7 +15,7 @@ from ...engine.client import Engine
 from ...errors import Error, FileDamageError, ReplayError
 from ...events import EventKind
 from ...host.installed import SCHEMA
-from .. import disk_table, waypoints
+from .. import disk_table, tail_table, waypoints
 from ..sqlite.connection import create, writing
 from ..sqlite.files import RawFile
 from ..tables import checksums, versions
@@ -40,6 +40,7 @@ _SHAPES: dict[str, tuple[Any, ...]] = {
     "waypoints": (NoneType, int, int, bytes, bytes, bytes, bytes, bytes),
     "waypoint_contents": (int, int, bytes),
     "disks": (NoneType, int, int, int, int, bytes),
+    "tail": (int, int, bytes, (bytes, NoneType)),
     "facts": (str, (int, str, bytes)),
     "page_versions": (int, int, int, int),
     "sqlite_autoindex_checkpoints_1": (_NUMBER_OR_NULL, int),
@@ -110,6 +111,7 @@ class _Salvage:
         self._copy_rows()
         self._copy_waypoints()
         self._copy_disks()
+        self._copy_tail()
         self._rebuild_checkpoints()
         self._trim()
         self._untime()
@@ -151,6 +153,11 @@ class _Salvage:
         if self.version > 1 and "disks" in self._roots:
             disk_table.add(self._db)
             self._insert("disks", self._rows("disks"))
+
+    def _copy_tail(self) -> None:
+        if self.version > 1 and "tail" in self._roots:
+            tail_table.add(self._db)
+            self._insert("tail", self._rows("tail"))
 
     def _drop_what_fails_its_checksum(self, broken: set[str]) -> None:
         """The console can be made again from the log. Only the first roots seen affect answers."""

@@ -60,7 +60,9 @@ def derived_tables() -> set[str]:
 
 def _fault_in(listing: Iterable[tuple[object, ...]], version: int) -> str | None:
     recorded = _made_by(recording_script(version))
-    ours = recorded | _made_by(_scripts("index", "processes", "bookmarks", "waypoints", "disks"))
+    ours = recorded | _made_by(
+        _scripts("index", "processes", "bookmarks", "waypoints", "disks", "tail")
+    )
     if version < FORMAT_VERSION:
         ours |= _made_by(_scripts(f"migrations/format-{version}-index"))
     missing = set(recorded)

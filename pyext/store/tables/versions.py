@@ -46,8 +46,27 @@ def reseal(db: sqlite3.Connection) -> None:
     """Compute all seals anew, and so accept the table as it is."""
     db.execute(
         f"UPDATE page_versions SET seal = due FROM ({_DUE_SEALS}) "
-        "WHERE (page, checkpoint) = (its_page, its_checkpoint)"
+        "WHERE (page, checkpoint) = (its_page, its_checkpoint) AND stored IS NOT due"
     )
+
+
+def add_contents(
+    db: sqlite3.Connection, pages: Iterable[tuple[int, bytes, bytes]]
+) -> list[tuple[int, int]]:
+    """From the number, hash and data of some pages, return the number and content of each."""
+    listed = []
+    for page, digest, data in pages:
+        content = 0
+        if data:
+            add = "INSERT OR IGNORE INTO page_contents (hash, data) VALUES (?, ?)"
+            db.execute(add, (digest, data))
+            [(content,)] = db.execute("SELECT id FROM page_contents WHERE hash = ?", (digest,))
+        listed.append((page, content))
+    return listed
+
+
+def add_unsealed(db: sqlite3.Connection, checkpoint: int, listed: list[tuple[int, int]]) -> None:
+    db.executemany(f"REPLACE INTO page_versions VALUES (?, {checkpoint}, ?, 0)", sorted(listed))
 
 
 def check_all(rows: Rows, version: int = 2) -> None:

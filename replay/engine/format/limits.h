@@ -12,6 +12,7 @@
 #define BW_LARGEST_TLB ((int64_t)128 << 20)
 #define BW_LARGEST_SUMMARY ((int64_t)64 << 20)
 
-/* An interval ends at 4 MiB of log, but a single step's DMA can fill all of RAM. */
+/* An interval ends by 128 MiB of log, but a single step's DMA can fill all of RAM. */
 #define BW_LARGEST_LOG(ram_size) MIN((uint64_t)(ram_size) + ((int64_t)256 << 20), (uint64_t)3 << 30)
 #define BW_MOST_EVENTS (1 << 22)
+#define BW_MOST_SOFTWARE_STEPS ((uint64_t)1 << 36)

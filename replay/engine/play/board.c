@@ -2,6 +2,7 @@
 
 #include "hw/boards.h"
 
+#include "engine/machine/memory/footprint.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/tcg/state.h"
 #include "engine/machine/vcpu.h"
@@ -25,8 +26,9 @@ void bw_board_add_ram(uint64_t size)
 
     BQL_LOCK_GUARD();
     make_ram(&ram, "ram", size);
-    /* Pages are loaded one by one, far apart. A huge page for each would be zeroed for nothing. */
-    qemu_madvise(memory_region_get_ram_ptr(&ram), size, QEMU_MADV_NOHUGEPAGE);
+    /* A seek loads pages one by one, far apart. A huge page for each would be zeroed for nothing.
+     */
+    bw_footprint_init(size, 0, false);
     g_assert(memory_region_get_ram_addr(&ram) == 0);
     bw_ram_init(size);
 }

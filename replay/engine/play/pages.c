@@ -187,6 +187,19 @@ BwOverlay *bw_pages_capture(void)
     return overlay;
 }
 
+const GArray *bw_pages_changed(void)
+{
+    const GArray *written = bw_ram_written();
+
+    g_array_append_vals(g_array_set_size(listed, 0), written->data, written->len);
+    for (unsigned i = 0; i < overlaid->len; i++) {
+        if (!bw_ram_is_written(PAGE_AT(overlaid, i))) {
+            g_array_append_val(listed, PAGE_AT(overlaid, i));
+        }
+    }
+    return listed;
+}
+
 BwOverlay *bw_overlay_of_waypoint(const GArray *stored)
 {
     BwOverlay *overlay = g_malloc(sizeof(*overlay) + stored->len * sizeof(Copy *));

@@ -19,6 +19,9 @@ void bw_pages_need(uint64_t offset);
 /* The same content without loading it, valid until the next call. NULL stands for zeros. */
 const uint8_t *bw_pages_peek(uint64_t offset);
 
+/* The uint32_t numbers of those that may differ from the checkpoint, until the next call here. */
+const GArray *bw_pages_changed(void);
+
 /* Copies only the pages written since the last call, and shares the rest. */
 BwOverlay *bw_pages_capture(void);
 /* The overlay of a waypoint, from its BwWaypointPage. Each is read when it is first needed. */

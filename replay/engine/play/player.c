@@ -81,7 +81,7 @@ static bool observer_is_done(void)
     return bw_observer.is_done && bw_observer.is_done();
 }
 
-static void advance_in_interval(uint64_t time)
+void bw_player_advance_in_interval(uint64_t time)
 {
     while (bw_now() < time && !observer_is_done()) {
         uint64_t start = bw_now(), own_step = bw_timed_next_own_step();
@@ -113,7 +113,7 @@ void bw_player_advance(uint64_t time)
     while (bw_now() < time && !observer_is_done()) {
         uint32_t next = bw_checkpoint_before(bw_now()) + 1;
 
-        advance_in_interval(MIN(time, bw_checkpoint_time(next)));
+        bw_player_advance_in_interval(MIN(time, bw_checkpoint_time(next)));
         if (bw_now() == bw_checkpoint_time(next)) {
             bw_snapshot_reach_checkpoint(next, NULL);
             bw_watchdog_begin_work();

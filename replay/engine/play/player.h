@@ -10,7 +10,10 @@ void bw_player_seek(uint64_t time);
 
 /* Replays up to a time, or until the observer is done. It leaves no snapshots. */
 void bw_player_advance(uint64_t time);
-/* The same with this observer, which is removed afterwards. Every pass replays in this way. */
+/* The same within one interval, with no look at the checkpoint that ends it. */
+void bw_player_advance_in_interval(uint64_t time);
+/* Like bw_player_advance with this observer, which is removed afterwards. Every pass replays in
+ * this way. */
 void bw_player_observe(const BwObserver *observer, uint64_t until);
 
 /* Without snapshots and waypoints, every way back starts at a checkpoint. No result may depend on

@@ -326,7 +326,7 @@ uint64_t bw_timed_next_own_step(void)
     while ((event = event_at(own_position)) && !event->own_step) {
         own_position++;
     }
-    return event ? event->time : bw_checkpoint_time(current + 1);
+    return event ? event->time : bw_interval_end(current);
 }
 
 void bw_timed_play_own_step(void)

@@ -8,6 +8,7 @@
 #include "engine/format/hunt.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/peek.h"
+#include "engine/machine/memory/ram.h"
 #include "engine/machine/mmu/walk.h"
 #include "engine/machine/tcg/blocks.h"
 #include "engine/machine/tcg/cpus.h"
@@ -34,6 +35,8 @@
 #include "engine/passes/stale/first_uses.h"
 #include "engine/passes/stale/listing.h"
 #include "engine/passes/stale/verdicts.h"
+#include "engine/passes/timing/report.h"
+#include "engine/passes/timing/tail_replay.h"
 #include "engine/passes/timing/timing.h"
 #include "engine/passes/trace/accesses.h"
 #include "engine/passes/trace/filter.h"
@@ -416,9 +419,22 @@ static void on_time_interval(const BwTimeIntervalRequest *request)
                      CLAMP(request->waypoint_steps, 1, (uint64_t)1 << 40), reply);
 }
 
+static void on_replay_tail(const BwReplayTailRequest *request)
+{
+    bw_replay_tail(CLAMP(request->waypoint_steps, 1, (uint64_t)1 << 40), reply);
+}
+
 static void on_cut_checkpoint(void)
 {
     bw_cut_checkpoint(reply);
+}
+
+static void on_cut_pages(void)
+{
+    for (size_t at = 0; at + sizeof(uint64_t) <= records_size; at += sizeof(uint64_t)) {
+        bw_cut_page(bw_checked_up_to(ldq_le_p(records + at), (bw_ram_size() >> BW_PAGE_BITS) - 1),
+                    reply);
+    }
 }
 
 static void on_cut_log(const BwCutLogRequest *request)

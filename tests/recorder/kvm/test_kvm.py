@@ -31,9 +31,13 @@ UNFLUSHED = [("unflushed", 1), ("unflushed", 4)]
 def amd(tmp_path_factory):
     folder = tmp_path_factory.mktemp("amd")
     sleeper = small_machine(compiled("endings", 2, folder))
+    chatter = small_machine(compiled("chatter", 2, folder))
     killed = [
         f"{record_command('killed', sleeper, '--no-follow')} &",
         "until [ -s killed.txt ]; do sleep 0.2; done; sleep 1",
+        "kill -9 $(cat /proc/$!/task/$!/children); wait $! || [ $? = 2 ]",
+        f"BACKWALK_CHECKPOINT_PAGES={2**40} {record_command('tail', chatter, '--no-follow')} &",
+        "until grep -qs 'line=0*20' tail.txt; do kill -0 $!; sleep 0.2; done; sleep 1.5",
         "kill -9 $(cat /proc/$!/task/$!/children); wait $! || [ $? = 2 ]",
     ]
     (folder / "disk").mkdir()
@@ -155,6 +159,16 @@ def test_the_first_open_times_what_a_killed_recorder_left(amd):
     with api.open(path) as recording:
         assert not recording.info()["complete"]
         assert recording.console()
+
+
+def test_the_first_open_replays_a_log_that_no_checkpoint_follows(amd):
+    path = amd["firmware"].path.with_name("tail.db")
+    with api.open(path) as recording:
+        assert len(recording.checkpoints) == 2
+        assert recording.verify() == []
+        kept, printed = recording.console(), path.with_suffix(".txt").read_bytes()
+    assert kept.count(b"line") >= 0x20
+    assert kept[: len(printed)] == printed[: len(kept)]
 
 
 def test_a_late_start_a_disk_and_a_triple_fault(amd):

@@ -4,7 +4,7 @@ import pytest
 
 from rig.kvm import record_command
 from rig.lab import in_emulated_lab, output_on_success
-from rig.rewriter import SMALLEST_CACHE, check_rewriting, rewriter_machine
+from rig.rewriter import SETTINGS, check_rewriting, rewriter_machine
 
 LONG = pytest.mark.long
 # The lab has one CPU, so a writer of the lowest priority runs mostly when the guest waits for it.
@@ -32,7 +32,7 @@ def test_the_module_saves_pages_before_they_change(tmp_path, kernel, setup):
     machine = [*rewriter_machine(tmp_path), "-name", "debug-threads=on"]
     script = SCRIPT.format(
         setup=setup,
-        settings=" ".join(f"{name}={value}" for name, value in SMALLEST_CACHE.items()),
+        settings=" ".join(f"{name}={value}" for name, value in SETTINGS.items()),
         record=record_command("run", machine, "--no-follow", "--from-console", "go"),
     )
     output_on_success(in_emulated_lab(script, tmp_path, "--kernel", kernel))

@@ -1,6 +1,7 @@
 #include "engine/qemu.h"
 
 #include "engine/machine/driver.h"
+#include "engine/machine/memory/footprint.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/memory/usage.h"
 #include "engine/machine/vcpu.h"
@@ -45,6 +46,7 @@ void bw_on_first_write(uint64_t offset)
     if (offset < ram_size && !test_and_set_bit(page, is_written)) {
         /* It has room for every page. Under KVM, this runs for each in a checkpoint's pause. */
         g_array_index(written, uint32_t, written->len++) = page;
+        bw_footprint_note(page);
     }
 }
 

@@ -8,9 +8,11 @@
 #include "engine/machine/memory/usage.h"
 
 /* Holds what Linux touches in an interval, and still fits the host's second-level cache. */
-#define RECENT_BITS 13
+#define FEWEST_NOTE_BITS 13
 /* Each of these takes QEMU's slow path. After them, the whole page counts as written. */
 #define MOST_STORES_NOTED 48
+/* Once an interval has written so many pages, each store counts for its whole page. */
+#define MOST_PAGES_NOTED_BY_LINE 8192
 #define ALL_LINES UINT64_MAX
 #define NO_FRAME UINT32_MAX
 
@@ -19,22 +21,27 @@ typedef struct Frame {
     uint64_t written_lines, writes;
 } Frame;
 
-/* The lines of a use are complete only once the frame's are added. */
+/* The lines of a use are complete only once the frame's are added. No key is 0. */
 typedef struct Note {
     BwUsedPage used;
+    uint64_t target;
     uint32_t frame;
 } Note;
 
 static bool gathering;
-static uint32_t intervals;
+static uint32_t intervals, maps;
 static BwSummary gathered;
 static Frame *frames;
-static GArray *notes;
-/* Spares most repeats: the note that a key and a target were last given, counted from 1. */
-static struct Recent {
-    uint64_t key;
-    uint32_t target, note;
-} recent[1 << RECENT_BITS];
+/* A hash table with linear probing, which has one note for each key and target. */
+static struct {
+    Note *slots;
+    unsigned bits;
+    size_t count;
+} notes;
+
+#define FOR_EACH_NOTE(note)                                                                        \
+    for (Note *note = notes.slots; note < notes.slots + BIT(notes.bits); note++)                   \
+        if (note->used.key)
 
 static Frame *frame_at(uint64_t offset)
 {
@@ -44,20 +51,33 @@ static Frame *frame_at(uint64_t offset)
     return &frames[offset >> BW_PAGE_BITS];
 }
 
-static void forget_repeats(void)
+/* The next interval will probably need as many as the last. */
+static void forget_notes(void)
 {
-    memset(recent, 0, sizeof(recent));
+    unsigned bits = MAX(FEWEST_NOTE_BITS, ctz64(pow2ceil(2 * notes.count + 1)));
+
+    if (bits == notes.bits) {
+        memset(notes.slots, 0, sizeof(Note) << bits);
+    } else {
+        g_free(notes.slots);
+        notes.slots = g_new0(Note, BIT(notes.bits = bits));
+    }
+    notes.count = 0;
     bw_jumps_note_again();
+}
+
+static void start_summary(void)
+{
+    g_clear_pointer(&gathered.pages, g_array_unref);
+    gathered = (BwSummary){.pages = g_array_new(false, false, sizeof(BwUsedPage))};
+    intervals++;
 }
 
 void bw_usage_start(void)
 {
-    g_clear_pointer(&gathered.pages, g_array_unref);
-    gathered = (BwSummary){.pages = g_array_new(false, false, sizeof(BwUsedPage))};
-    notes = notes ? g_array_set_size(notes, 0) : g_array_new(false, false, sizeof(Note));
-    forget_repeats();
+    start_summary();
+    forget_notes();
     gathering = true;
-    intervals++;
 }
 
 void bw_usage_stop(void)
@@ -66,18 +86,48 @@ void bw_usage_stop(void)
     gathering = false;
 }
 
-/* A new note has no lines and no frame. */
-static inline Note *note_for(uint64_t key, uint32_t target)
+/* Eight neighbouring pages get neighbouring slots, which spares a sweep most misses of the cache.
+ */
+static inline Note *slot_for(uint64_t key, uint64_t target)
 {
-    struct Recent *slot = &recent[(key + target * 5ull) * 0x9e3779b97f4a7c15 >> (64 - RECENT_BITS)];
+    uint64_t page = key >> BW_PAGE_BITS, group = (page >> 3) + (key << 61) + (target - page) * 5;
+    uint64_t at = (group * 0x9e3779b97f4a7c15 >> (64 - notes.bits)) + page % 8;
 
-    if (slot->key != key || slot->target != target) {
-        Note note = {{key, 0}, NO_FRAME};
+    for (;; at++) {
+        Note *slot = &notes.slots[at & (BIT(notes.bits) - 1)];
 
-        g_array_append_val(notes, note);
-        *slot = (struct Recent){key, target, notes->len};
+        if (!slot->used.key || (slot->used.key == key && slot->target == target)) {
+            return slot;
+        }
     }
-    return &g_array_index(notes, Note, slot->note - 1);
+}
+
+static void grow_notes(void)
+{
+    g_autofree Note *old = notes.slots;
+    size_t size = BIT(notes.bits);
+
+    notes.slots = g_new0(Note, BIT(++notes.bits));
+    for (const Note *note = old; note < old + size; note++) {
+        if (note->used.key) {
+            *slot_for(note->used.key, note->target) = *note;
+        }
+    }
+}
+
+/* A new note has no lines and no frame. */
+static inline Note *note_for(uint64_t key, uint64_t target)
+{
+    Note *slot = slot_for(key, target);
+
+    if (!slot->used.key) {
+        if (++notes.count > BIT(notes.bits - 1)) {
+            grow_notes();
+            slot = slot_for(key, target);
+        }
+        *slot = (Note){{key, 0}, target, NO_FRAME};
+    }
+    return slot;
 }
 
 void bw_usage_note_code(uint64_t pc, const TranslationBlock *block)
@@ -101,8 +151,10 @@ void bw_usage_note_mapping(uint64_t vaddr, uint64_t paddr, bool may_store)
     if (!gathering) {
         return;
     }
-    note = note_for(BW_PAGE_OF(vaddr) | (may_store ? BW_STORED : BW_LOADED),
-                    may_store ? paddr >> BW_PAGE_BITS : 0);
+    /* Under another map, the same physical page may be another frame. */
+    note = may_store ? note_for(BW_PAGE_OF(vaddr) | BW_STORED,
+                                (uint64_t)maps << 40 | paddr >> BW_PAGE_BITS)
+                     : note_for(BW_PAGE_OF(vaddr) | BW_LOADED, vaddr >> BW_PAGE_BITS);
     if (!note->used.lines && note->frame == NO_FRAME) {
         const BwMapRange *range = may_store ? bw_map_find(paddr) : NULL;
 
@@ -117,13 +169,15 @@ void bw_usage_note_mapping(uint64_t vaddr, uint64_t paddr, bool may_store)
 bool bw_usage_note_write(uint64_t offset, uint64_t size)
 {
     Frame *frame;
+    bool by_line;
 
     if (!gathering) {
         return false;
     }
     frame = frame_at(offset);
-    frame->written_lines |=
-        ++frame->writes < MOST_STORES_NOTED ? bw_lines_of(offset, size) : ALL_LINES;
+    by_line =
+        ++frame->writes < MOST_STORES_NOTED && bw_ram_written()->len <= MOST_PAGES_NOTED_BY_LINE;
+    frame->written_lines |= by_line ? bw_lines_of(offset, size) : ALL_LINES;
     return frame->written_lines != ALL_LINES;
 }
 
@@ -145,7 +199,8 @@ void bw_usage_note_event(const BwEvent *event)
 void bw_usage_note_new_map(void)
 {
     if (gathering) {
-        forget_repeats();
+        maps++;
+        bw_jumps_note_again();
     }
 }
 
@@ -180,12 +235,10 @@ void bw_usage_settle(void)
     if (!gathering) {
         return;
     }
-    for (unsigned i = 0; i < notes->len; i++) {
-        settle(&g_array_index(notes, Note, i));
+    FOR_EACH_NOTE (note) {
+        settle(note);
     }
-    for (unsigned i = 0; i < notes->len; i++) {
-        const Note *note = &g_array_index(notes, Note, i);
-
+    FOR_EACH_NOTE (note) {
         if (BW_IN_PAGE(note->used.key) == BW_RAN && note->frame != NO_FRAME) {
             bw_chains_cut_if_due(note->frame, intervals);
         }
@@ -197,13 +250,12 @@ void bw_usage_settle(void)
         add(offset | BW_RAM_WRITTEN, frame->written_lines);
         frame->written_lines = frame->writes = 0;
     }
-    g_array_set_size(notes, 0);
-    forget_repeats();
+    forget_notes();
 }
 
 size_t bw_usage_count(void)
 {
-    return notes->len;
+    return notes.count;
 }
 
 BwSummary bw_usage_take(void)
@@ -213,6 +265,6 @@ BwSummary bw_usage_take(void)
     bw_usage_settle();
     summary = gathered;
     gathered.pages = NULL;
-    bw_usage_start();
+    start_summary();
     return summary;
 }

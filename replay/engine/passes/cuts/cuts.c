@@ -1,36 +1,43 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/memory/map.h"
+#include "engine/machine/tcg/cpus.h"
 #include "engine/passes/cuts/cuts.h"
 #include "engine/passes/sections.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
 #include "engine/play/pages.h"
-#include "engine/play/snapshots.h"
 #include "engine/play/timed_events.h"
 
-static void add_page(uint32_t page, const uint8_t *bytes, void *out)
+static void add_packed(GByteArray *out, GBytes *bytes)
 {
-    BwHash hash = bw_hash(bytes, BW_PAGE_SIZE);
-
-    bw_add_section(out, &page, sizeof(page));
-    bw_add_section(out, &hash, sizeof(hash));
-    if (buffer_is_zero(bytes, BW_PAGE_SIZE)) {
-        bw_add_section(out, NULL, 0);
-    } else {
-        bw_add_packed_section(out, bytes, BW_PAGE_SIZE);
-    }
+    bw_add_packed_section(out, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes));
+    g_bytes_unref(bytes);
 }
 
 void bw_cut_checkpoint(GByteArray *out)
 {
-    BwSnapshot now = bw_snapshot_capture();
-    BW_DEFER(bw_snapshot_clear, &now);
-    GBytes *parts[] = {now.state.cpu, now.state.tlb, now.state.map};
+    const GArray *pages = bw_pages_changed();
 
-    for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
-        bw_add_packed_section(out, g_bytes_get_data(parts[i], NULL), g_bytes_get_size(parts[i]));
+    add_packed(out, bw_cpus_save_states());
+    add_packed(out, bw_cpus_save_tlbs());
+    add_packed(out, g_bytes_ref(bw_map_latest()));
+    bw_add_section(out, pages->data, pages->len * sizeof(uint32_t));
+}
+
+void bw_cut_page(uint32_t page, GByteArray *out)
+{
+    const uint8_t *bytes = bw_pages_peek((uint64_t)page * BW_PAGE_SIZE);
+    BwHash hash;
+
+    if (!bytes || buffer_is_zero(bytes, BW_PAGE_SIZE)) {
+        bw_add_section(out, NULL, 0);
+        bw_add_section(out, NULL, 0);
+    } else {
+        hash = bw_hash(bytes, BW_PAGE_SIZE);
+        bw_add_section(out, &hash, sizeof(hash));
+        bw_add_packed_section(out, bytes, BW_PAGE_SIZE);
     }
-    bw_overlay_visit(now.overlay, add_page, out);
 }
 
 void bw_cut_log(uint64_t start, uint64_t end, GByteArray *out)

@@ -5,10 +5,13 @@
 #pragma once
 
 /*
- * The packed CPU, TLB and memory map as they are now. Then, for each page that may differ from the
- * checkpoint before: its 32-bit number, its hash, and its packed content, which is empty for zeros.
+ * The packed CPU, TLB and memory map as they are now, and the 32-bit numbers of the pages that may
+ * differ from the checkpoint before.
  */
 void bw_cut_checkpoint(GByteArray *out);
+
+/* A page's hash and its packed content. Both are empty for zeros. */
+void bw_cut_page(uint32_t page, GByteArray *out);
 
 /* For a span within one interval: how many events it has, in 64 bits, and their packed log. */
 void bw_cut_log(uint64_t start, uint64_t end, GByteArray *out);

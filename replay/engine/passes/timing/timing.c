@@ -9,9 +9,10 @@
 #include "engine/machine/mmu/tlb.h"
 #include "engine/machine/tcg/hardware.h"
 #include "engine/machine/tcg/steps.h"
-#include "engine/passes/sections.h"
 #include "engine/passes/timing/mark_search.h"
 #include "engine/passes/timing/patches.h"
+#include "engine/passes/timing/report.h"
+#include "engine/passes/timing/tail_replay.h"
 #include "engine/passes/timing/timing.h"
 #include "engine/passes/timing/untimed_events.h"
 #include "engine/passes/timing/waypoint_maker.h"
@@ -153,7 +154,11 @@ static void time_all_events(void *number)
     BW_FOR_EACH_CPU {
         control_write();
     }
-    bw_patch_up_to_checkpoint(interval + 1, roots_seen);
+    if (bw_tail_of(interval)) {
+        bw_reach_end_of_tail(bw_tail_of(interval));
+    } else {
+        bw_patch_up_to_checkpoint(interval + 1, roots_seen);
+    }
 }
 
 static char *explain_failure(void)
@@ -213,62 +218,19 @@ static uint64_t cut_short(const char *message)
     return end.time + 1;
 }
 
-#define PUT(out, row) g_byte_array_append(out, (uint8_t *)&(row), sizeof(row))
-
-static void put_root(gpointer key, gpointer value G_GNUC_UNUSED, gpointer out)
-{
-    const BwRootSeen *seen = key;
-    BwRootRow row = {seen->root.table, seen->root.paging, seen->exit_page};
-
-    PUT(out, row);
-}
-
-static GBytes *packed_summary(void)
-{
-    GBytes *summary = bw_summary_encode(bw_waypoint_maker_whole_summary());
-    BW_DEFER(g_bytes_unref, summary);
-
-    return bw_pack(g_bytes_get_data(summary, NULL), g_bytes_get_size(summary));
-}
-
 static void report(uint64_t steps, bool diverged, GByteArray *out)
 {
-    GByteArray *log = g_byte_array_new();
-    BW_DEFER(g_byte_array_unref, log);
-    GByteArray *console = g_byte_array_new();
-    BW_DEFER(g_byte_array_unref, console);
-    GBytes *summary;
     const GArray *timed = bw_timed_so_far();
-    BwEventCodec codec = {0};
-    uint64_t patched = 0;
 
-    for (unsigned i = 0; i < timed->len; i++) {
-        const BwEvent *event = &g_array_index(timed, BwEvent, i);
-
-        bw_event_encode(&codec, event, log);
-        bw_usage_note_event(event);
-        patched += event->kind == BW_PATCH ? event->size : 0;
-        if (event->kind == BW_CONSOLE) {
-            PUT(console, ((BwConsoleRow){event->time, event->value}));
-        }
-    }
-    summary = diverged ? g_bytes_new(NULL, 0) : packed_summary();
-    BW_DEFER(g_bytes_unref, summary);
-    bw_usage_stop();
-    PUT(out, ((BwTiming){
-                 .steps = steps,
-                 .events = timed->len,
-                 .patched = patched,
-                 .diverged = diverged,
-                 .console_rows = console->len / sizeof(BwConsoleRow),
-                 .roots = g_hash_table_size(roots_seen),
-                 .waypoints = bw_waypoints_made(),
-             }));
-    g_byte_array_append(out, console->data, console->len);
-    g_hash_table_foreach(roots_seen, put_root, out);
-    bw_add_section(out, g_bytes_get_data(summary, NULL), g_bytes_get_size(summary));
-    bw_add_packed_section(out, log->data, log->len);
-    bw_waypoint_maker_report(out);
+    bw_report_interval(
+        &(BwFindings){
+            .events = (const BwEvent *)timed->data,
+            .event_count = timed->len,
+            .steps = steps,
+            .roots_seen = roots_seen,
+            .take_summary = diverged ? NULL : bw_waypoint_maker_whole_summary,
+        },
+        out);
 }
 
 void bw_time_interval(uint32_t interval, uint64_t waypoint_steps, GByteArray *out)
@@ -293,7 +255,7 @@ void bw_time_interval(uint32_t interval, uint64_t waypoint_steps, GByteArray *ou
     bw_player_distrust_state();
     if (!failed) {
         report(bw_now(), false, out);
-    } else if (bw_failure.status == BW_DIVERGED) {
+    } else if (bw_failure.status == BW_DIVERGED && !bw_tail_of(interval)) {
         char *message = explain_failure();
         BW_DEFER(g_free, message);
 

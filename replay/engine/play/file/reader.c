@@ -6,6 +6,7 @@
 #include "engine/play/file/database.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
+#include "engine/play/file/tail.h"
 
 typedef enum {
     FACT,
@@ -251,6 +252,12 @@ uint64_t bw_checkpoint_time(uint32_t checkpoint)
     return g_array_index(times, uint64_t, CLAMP(checkpoint, first, bw_last_checkpoint()) - first);
 }
 
+uint64_t bw_interval_end(uint32_t interval)
+{
+    return bw_tail_of(interval) ? bw_tail_of(interval)->reach.time
+                                : bw_checkpoint_time(interval + 1);
+}
+
 uint32_t bw_checkpoint_before(uint64_t time)
 {
     uint32_t low = first, high = bw_last_checkpoint();
@@ -306,9 +313,14 @@ static uint64_t read_log(Query table, uint32_t interval, GByteArray *log)
 {
     uint64_t start = bw_checkpoint_time(interval), promised = 0;
     sqlite3_stmt *rows = query(table, interval, 0);
+    const BwTail *tail = bw_tail_of(interval);
     int64_t parts = 0;
 
     g_byte_array_set_size(log, 0);
+    if (tail) {
+        g_byte_array_append(log, tail->log->data, tail->log->len);
+        return tail->reach.events;
+    }
     while (bw_database_next_row(rows) && sqlite3_column_int64(rows, 2) == parts) {
         size_t room = BW_LARGEST_LOG(bw_ram_size()) - log->len;
 
@@ -331,6 +343,7 @@ void bw_read_events(uint32_t interval, bool timed, GByteArray *log, GArray *even
 {
     BW_READING(interval);
     uint64_t start = bw_checkpoint_time(interval);
+    uint64_t end = bw_interval_end(interval);
     uint64_t promised = read_log(timed ? LOG : UNTIMED_LOG, interval, log);
     BwEventCodec codec = {.time = timed ? start : 0};
     BwEvent event;
@@ -341,8 +354,7 @@ void bw_read_events(uint32_t interval, bool timed, GByteArray *log, GArray *even
     for (const uint8_t *cursor = log->data; cursor != log->data + log->len;) {
         if (events->len == promised ||
             !bw_event_decode(&codec, &cursor, log->data + log->len, &event) ||
-            (timed && (bw_event_is_only_untimed(event.kind) ||
-                       event.time >= bw_checkpoint_time(interval + 1)))) {
+            (timed && (bw_event_is_only_untimed(event.kind) || event.time >= end))) {
             bw_fail(BW_DAMAGED, start, "event %u after this time is malformed", events->len);
         }
         g_array_append_val(events, event);

@@ -53,6 +53,8 @@ const char *bw_reader_host_name(void);
 uint32_t bw_first_checkpoint(void);
 uint32_t bw_last_checkpoint(void);
 uint64_t bw_checkpoint_time(uint32_t checkpoint);
+/* The time of the next checkpoint, or where a tail that is loaded ends. */
+uint64_t bw_interval_end(uint32_t interval);
 /* The last checkpoint at or before a time. */
 uint32_t bw_checkpoint_before(uint64_t time);
 

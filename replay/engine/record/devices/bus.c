@@ -7,6 +7,7 @@
 #include "engine/machine/clock.h"
 #include "engine/machine/landmark.h"
 #include "engine/machine/memory/card.h"
+#include "engine/machine/memory/footprint.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/mmu/tlb.h"
@@ -18,11 +19,15 @@
 #include "engine/record/devices/graphics.h"
 #include "engine/record/devices/hooks.h"
 #include "engine/record/devices/hotplug.h"
+#include "engine/record/devices/initial_pages.h"
 #include "engine/record/devices/schedule.h"
 #include "engine/record/devices/screen_texts.h"
 #include "engine/record/devices/sectors_in_ram.h"
 #include "engine/record/file/log.h"
 #include "engine/record/file/page_copies.h"
+
+/* A guest may have this much in huge pages, however little it writes. */
+#define FREE_HUGE_PAGES (64 * MiB)
 
 #define LARGEST_DMA_EVENT MiB
 
@@ -410,15 +415,6 @@ static void on_reset(void *opaque G_GNUC_UNUSED)
     memset(&uart, 0, sizeof(uart));
 }
 
-static void note_initial_pages(const RAMBlock *block)
-{
-    for (uint64_t at = 0; at < block->used_length; at += BW_PAGE_SIZE) {
-        if (!buffer_is_zero(block->host + at, BW_PAGE_SIZE)) {
-            bw_on_first_write(block->offset + at);
-        }
-    }
-}
-
 void bw_bus_start(void)
 {
     static MemoryListener listener = {
@@ -442,9 +438,10 @@ void bw_bus_start(void)
         }
     }
     bw_ram_init(size);
+    bw_footprint_init(size, FREE_HUGE_PAGES, bw_on_hardware);
     RAMBLOCK_FOREACH (block) {
         if (g_hash_table_contains(recorded_ram, block->mr)) {
-            note_initial_pages(block);
+            bw_note_initial_pages(block);
         }
     }
     bw_graphics_start();

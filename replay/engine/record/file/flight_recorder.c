@@ -5,6 +5,7 @@
 #include "engine/record/file/disk_rows.h"
 #include "engine/record/file/flight_recorder.h"
 #include "engine/record/file/version_rows.h"
+#include "engine/record/file/writer.h"
 
 typedef enum {
     IS_KEEPING,
@@ -99,8 +100,6 @@ void bw_flight_recorder_open(void)
 {
     if (run(bw_sql_begin(texts[IS_KEEPING]), NULL)) {
         holders = holders ?: g_hash_table_new(NULL, NULL);
-        /* Debian's SQLite would write zeros over each freed page. */
-        bw_sql_execute("PRAGMA secure_delete = FAST");
         bw_sql_begin("SELECT value FROM facts WHERE name = 'keep_bytes'");
         bw_disk_rows_keep_within(bw_sql_run());
     }
@@ -142,6 +141,10 @@ static void drop_oldest(void)
     for (unsigned i = 0; i < successors->len; i++) {
         bw_version_rows_start_at(g_array_index(successors, int64_t, i) - 1, first + 1);
     }
+    for (Statement which = bw_on_hardware ? WAYPOINTS : CONSOLE; which <= FIRST; which++) {
+        run(bound(which, first, 0), NULL);
+    }
+    first++;
     /* A content that goes releases its base in turn. */
     for (unsigned i = 0; i < released->len; i++) {
         int64_t content = g_array_index(released, int64_t, i);
@@ -149,11 +152,10 @@ static void drop_oldest(void)
         if (!count_holder(content, -1)) {
             run(bound(CONTENT, content, 0), released);
         }
+        if (bw_writer_wants_a_break()) {
+            bw_writer_take_a_break();
+        }
     }
-    for (Statement which = bw_on_hardware ? WAYPOINTS : CONSOLE; which <= FIRST; which++) {
-        run(bound(which, first, 0), NULL);
-    }
-    first++;
 }
 
 void bw_flight_recorder_move(int64_t latest)

@@ -27,6 +27,6 @@ typedef struct BwJob {
     GHashTable *roots_seen;
     /* Under KVM it has no pages, and the timing pass makes it. */
     BwSummary summary;
-    /* How much of the writer's queue it takes. */
-    unsigned places;
+    /* What it costs the writer: see pacing.h. */
+    uint64_t work;
 } BwJob;

@@ -1,31 +1,33 @@
 #include "engine/qemu.h"
 
+#include "engine/format/limits.h"
 #include "engine/machine/clock.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/memory/usage.h"
 #include "engine/machine/tcg/cpus.h"
 #include "engine/record/file/log.h"
+#include "engine/record/file/pacing.h"
 #include "engine/record/file/page_copies.h"
 #include "engine/record/file/writer.h"
 
-/* A seek replays up to one interval, so this is about the longest that it takes. */
-#define MOST_RUNNING_NS (100 * SCALE_MS)
-/* Under KVM a checkpoint costs an exit for each page in use, and waypoints shorten the seeks. */
-#define MOST_RUNNING_NS_ON_HARDWARE (400 * SCALE_MS)
-/* What a killed recorder loses of a guest that mostly sleeps. */
-#define MOST_WALL_NS (500 * SCALE_MS)
-/* The writer needs about as long for these as the guest runs in an interval. */
-#define MOST_WRITTEN_PAGES 4096
-#define MOST_SUMMARY_NOTES (1 << 17)
-#define MOST_LOG_BYTES (4 * MiB)
+/* How often the log commits while its checkpoint is put off. */
+#define PIECE_NS (300 * SCALE_MS)
 
 static const BwCheckpointHooks *hooks;
 static BwJob *job;
 static bool beginning_is_due, checkpoint_is_due;
 static BwEventCodec codec;
 static uint64_t interval_steps, last_time;
+/* The number of the current interval. The empty one that checkpoint 0 ends is -1. */
+static int64_t interval = -2;
 static int64_t started_ns, last_ns, running_ns;
+/* Where the last piece of the log ended. */
+static struct {
+    uint64_t time;
+    size_t bytes;
+    int64_t wall_ns, running_ns;
+} handed;
 
 static void open_interval(void)
 {
@@ -36,6 +38,33 @@ static void open_interval(void)
     codec = (BwEventCodec){.time = last_time};
     running_ns = 0;
     checkpoint_is_due = false;
+    handed = (typeof(handed)){.time = last_time, .wall_ns = last_ns};
+    interval++;
+}
+
+/* It holds the rest of the log, and neither that nor the CPUs' states yet. */
+static BwPiece cut_piece(void)
+{
+    BwPiece piece = {
+        .reach = {interval, job->event_count, bw_now(), get_clock() - started_ns},
+        .start = handed.bytes,
+        .running_ns = running_ns - handed.running_ns,
+    };
+
+    handed = (typeof(handed)){bw_now(), job->log->len, get_clock(), running_ns};
+    return piece;
+}
+
+static void commit_without_checkpoint(void)
+{
+    BwPiece piece = cut_piece();
+
+    /* Under KVM, the log's last mark has the registers. */
+    piece.cpu = bw_on_hardware ? NULL : bw_cpus_save_states();
+    piece.log = g_byte_array_append(g_byte_array_new(), job->log->data + piece.start,
+                                    job->log->len - piece.start);
+    piece.start = 0;
+    bw_writer_submit_piece(&piece);
 }
 
 static void close_interval(void)
@@ -53,6 +82,7 @@ static void close_interval(void)
     job->time = last_time = bw_now();
     last_ns = get_clock();
     job->elapsed_ns = last_ns - started_ns;
+    job->work = bw_pacing_take_work();
     job->cpu_count = bw_vcpu_count;
     job->cpu = bw_cpus_save_states();
     job->tlb = bw_cpus_save_unsorted_tlbs();
@@ -64,6 +94,13 @@ static void close_interval(void)
         job->summary = bw_usage_take();
     }
     bw_ram_forget_writes();
+    if (interval >= 0) {
+        BwPiece last = cut_piece();
+
+        last.cpu = g_bytes_ref(job->cpu);
+        last.log = g_byte_array_ref(job->log);
+        bw_tail_add(&last);
+    }
     bw_writer_submit(job, paused_since_ns);
     bw_page_copies_complete(copies);
     open_interval();
@@ -71,8 +108,9 @@ static void close_interval(void)
 
 void bw_log_prepare(uint64_t most_steps, const BwCheckpointHooks *checkpoint_hooks)
 {
+    bw_pacing_start();
     hooks = checkpoint_hooks;
-    interval_steps = most_steps;
+    interval_steps = MIN(most_steps ?: UINT64_MAX, BW_MOST_SOFTWARE_STEPS);
 }
 
 void bw_log_begin(void)
@@ -122,19 +160,14 @@ void bw_log_note_root(void)
 
 uint64_t bw_log_limit(void)
 {
-    return job && interval_steps ? last_time + interval_steps : UINT64_MAX;
-}
-
-static bool interval_is_full(int64_t ran_ns)
-{
-    return running_ns >= (bw_on_hardware ? MOST_RUNNING_NS_ON_HARDWARE : MOST_RUNNING_NS) ||
-           bw_ram_written()->len >= MOST_WRITTEN_PAGES || job->log->len >= MOST_LOG_BYTES ||
-           (!bw_on_hardware && bw_usage_count() >= MOST_SUMMARY_NOTES) ||
-           (!ran_ns && get_clock() - last_ns >= MOST_WALL_NS);
+    return job ? last_time + interval_steps : UINT64_MAX;
 }
 
 void bw_log_tick(int64_t ran_ns)
 {
+    BwProgress progress;
+    int64_t now_ns;
+
     if (!job) {
         if (beginning_is_due) {
             bw_log_begin();
@@ -142,7 +175,23 @@ void bw_log_tick(int64_t ran_ns)
         return;
     }
     running_ns += ran_ns;
-    checkpoint_is_due |= bw_now() > last_time && interval_is_full(ran_ns);
+    if (bw_now() == last_time) {
+        return;
+    }
+    progress = (BwProgress){running_ns, 0, job->log->len, job->event_count};
+    checkpoint_is_due |= bw_pacing_is_full(&progress);
+    /* A guest may come here after every few steps, so it seldom pays for a look at the clock. */
+    if (!checkpoint_is_due && (!ran_ns || bw_pacing_is_due(&progress, false))) {
+        now_ns = get_clock();
+        progress.wall_ns = now_ns - last_ns;
+        if (bw_pacing_is_due(&progress, !ran_ns)) {
+            checkpoint_is_due = bw_pacing_can_afford(&progress);
+            if (!checkpoint_is_due && bw_now() > handed.time &&
+                now_ns - handed.wall_ns >= PIECE_NS) {
+                commit_without_checkpoint();
+            }
+        }
+    }
     if (bw_now() >= bw_log_limit() || (checkpoint_is_due && (!hooks || hooks->is_ready()))) {
         bw_log_checkpoint();
     }

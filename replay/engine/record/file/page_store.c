@@ -9,6 +9,7 @@
 #include "engine/record/file/page_copies.h"
 #include "engine/record/file/page_store.h"
 #include "engine/record/file/version_rows.h"
+#include "engine/record/file/writer.h"
 
 #define WORDS (BW_PAGE_SIZE / 8)
 
@@ -119,6 +120,9 @@ GBytes *bw_store_pages(const BwJob *job, int64_t checkpoint)
         bases[page] = content.base;
         g_array_append_vals(list, (&(BwListedPage){page, content.id}), 1);
         bw_flight_recorder_hold(content.id);
+        if (bw_writer_wants_a_break()) {
+            bw_writer_take_a_break();
+        }
     }
     packed = bw_list_pack(list);
     bw_version_rows_add(list, checkpoint);

@@ -1,5 +1,6 @@
 #include "engine/qemu.h"
 
+#include "engine/format/limits.h"
 #include "engine/machine/hardware/host_cpu.h"
 #include "engine/machine/memory/card.h"
 #include "engine/machine/mmu/tlb.h"
@@ -77,11 +78,8 @@ void bw_store_checkpoint(const BwJob *job, int64_t checkpoint)
     bw_sql_run();
 }
 
-void bw_store_interval(BwJob *job, int64_t interval)
+void bw_store_log(const BwJob *job, int64_t interval)
 {
-    const BwRootSeen *seen;
-    GHashTableIter roots_seen;
-
     for (int64_t start = 0; !start || start < job->log->len; start += CHUNK_SIZE) {
         bw_sql_begin(bw_on_hardware ? "INSERT INTO untimed_chunks VALUES (?, ?, ?, ?)"
                                     : "INSERT INTO event_chunks VALUES (?, ?, ?, ?)");
@@ -97,6 +95,13 @@ void bw_store_interval(BwJob *job, int64_t interval)
         bw_sql_put_number(g_array_index(job->console, BwConsoleByte, i).byte);
         bw_sql_run();
     }
+}
+
+void bw_store_interval(BwJob *job, int64_t interval)
+{
+    const BwRootSeen *seen;
+    GHashTableIter roots_seen;
+
     g_hash_table_iter_init(&roots_seen, job->roots_seen);
     while (g_hash_table_iter_next(&roots_seen, (void **)&seen, NULL)) {
         bw_sql_begin("INSERT INTO root_sightings VALUES (?, ?, ?, ?)");
@@ -110,9 +115,11 @@ void bw_store_interval(BwJob *job, int64_t interval)
         g_autoptr(GBytes) summary = bw_summary_encode(job->summary);
 
         job->summary.pages = NULL;
-        bw_sql_begin("INSERT INTO summaries VALUES (?1, ?2, ?1)");
-        bw_sql_put_number(interval);
-        bw_sql_put_packed_bytes(summary);
-        bw_sql_run();
+        if (g_bytes_get_size(summary) <= BW_LARGEST_SUMMARY) {
+            bw_sql_begin("INSERT INTO summaries VALUES (?1, ?2, ?1)");
+            bw_sql_put_number(interval);
+            bw_sql_put_packed_bytes(summary);
+            bw_sql_run();
+        }
     }
 }

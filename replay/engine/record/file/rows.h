@@ -5,5 +5,7 @@
 
 void bw_store_facts(uint64_t ram_size, GBytes *cpu_model);
 void bw_store_checkpoint(const BwJob *job, int64_t checkpoint);
-/* This takes the job's summary over. */
+/* With the console. */
+void bw_store_log(const BwJob *job, int64_t interval);
+/* The rest. This takes the job's summary over. */
 void bw_store_interval(BwJob *job, int64_t interval);

@@ -3,6 +3,7 @@
 #include "engine/format/page_versions.h"
 #include "engine/record/file/connection.h"
 #include "engine/record/file/version_rows.h"
+#include "engine/record/file/writer.h"
 
 #define NO_PAGE UINT64_MAX
 
@@ -90,6 +91,10 @@ void bw_version_rows_add(GArray *list, int64_t checkpoint)
         last_rows[listed->page] = (LastRow){listed->content, checkpoint, link};
         set_bit(listed->page, has_rows);
         unwritten = listed->page;
+        if (bw_writer_wants_a_break()) {
+            insert_unwritten();
+            bw_writer_take_a_break();
+        }
     }
     insert_unwritten();
 }

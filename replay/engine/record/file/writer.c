@@ -10,19 +10,19 @@
 #include "engine/record/file/flight_recorder.h"
 #include "engine/record/file/inbox.h"
 #include "engine/record/file/layout.h"
+#include "engine/record/file/pacing.h"
 #include "engine/record/file/page_copies.h"
 #include "engine/record/file/page_store.h"
 #include "engine/record/file/rows.h"
 #include "engine/record/file/wal.h"
 #include "engine/record/file/writer.h"
 
-/*
- * The queue's places bound the logs that wait to be written, and what a killed recorder loses. A
- * job takes three. A burst of writes makes brief intervals with small logs, and those take one.
- */
-#define PLACES 18
-#define BRIEF_NS (50 * SCALE_MS)
-#define SMALL_LOG MiB
+/* These bound the memory of the jobs that wait. A job takes a place, and one for each such log. */
+#define PLACES 24
+#define LOG_FOR_A_PLACE (2 * MiB)
+#define WORK_BETWEEN_BREAKS_NS (200 * SCALE_MS)
+/* A job's time counts up to this many times its processor time, since the host may be suspended. */
+#define MOST_SLOWDOWN 4
 #define INBOX_POLL_US (20 * 1000)
 
 static const char *final_path;
@@ -34,8 +34,17 @@ static QemuSemaphore room, published;
 static QemuThread thread;
 static BwJob no_more_jobs, wakeup;
 static int64_t checkpoint;
-/* The checkpoint with which the draft takes its name. An old file outlives one with no step. */
-static int64_t first_published;
+static bool replaces_a_file, is_published;
+/* Whether a piece may wait that no checkpoint is about to follow. */
+static bool has_lone_piece;
+static int64_t last_commit_ns;
+/* What the current job has spent on other things than its checkpoint. */
+static int64_t other_work_ns;
+
+static unsigned places_of(const BwJob *job)
+{
+    return MIN(1 + job->log->len / LOG_FOR_A_PLACE, PLACES / 2);
+}
 
 static void free_job(BwJob *job)
 {
@@ -54,6 +63,8 @@ static void open_file(const char *path, const char *journal_mode)
 {
     db = bw_sql_open(path, journal_mode);
     bw_sql_execute(bw_checksum_triggers);
+    /* Debian's SQLite would write zeros over each freed page. */
+    bw_sql_execute("PRAGMA secure_delete = FAST");
     bw_flight_recorder_open();
 }
 
@@ -81,10 +92,22 @@ static void publish(void)
     bw_wal_open(db, final_path);
 }
 
+/* An old file outlives a recording with no step. */
+static void publish_if_due(void)
+{
+    if (!is_published && (!replaces_a_file || checkpoint > 1 || bw_tail_was_used())) {
+        publish();
+        is_published = true;
+        qemu_sem_post(&published);
+    }
+}
+
 static void commit(void)
 {
     bw_wal_before_commit();
     bw_sql_execute("COMMIT");
+    bw_tail_note_commit();
+    last_commit_ns = get_clock();
 }
 
 /* A change that SQLite refuses is its sender's failure, unless the disk is the cause. */
@@ -110,6 +133,13 @@ static BwJob *next_job(void)
 
     do {
         bw_inbox_serve(apply_change);
+        if (g_async_queue_length(jobs) <= 0 && qatomic_xchg(&has_lone_piece, false) &&
+            bw_tail_has_pieces()) {
+            bw_sql_execute("BEGIN IMMEDIATE");
+            bw_tail_store_pieces();
+            commit();
+            publish_if_due();
+        }
         job = g_async_queue_timeout_pop(jobs, INBOX_POLL_US);
         /* After the job is taken, so that it follows each row that came before it. */
         bw_disk_rows_serve(commit);
@@ -122,6 +152,34 @@ static void wake(void)
     g_async_queue_push_front(jobs, &wakeup);
 }
 
+bool bw_writer_wants_a_break(void)
+{
+    return checkpoint && get_clock() - last_commit_ns >= WORK_BETWEEN_BREAKS_NS;
+}
+
+void bw_writer_take_a_break(void)
+{
+    int64_t since_ns = get_clock();
+
+    bw_tail_store_pieces();
+    other_work_ns += get_clock() - since_ns;
+    commit();
+    since_ns = get_clock();
+    publish_if_due();
+    bw_disk_rows_serve(commit);
+    bw_inbox_serve(apply_change);
+    other_work_ns += get_clock() - since_ns;
+    bw_sql_execute("BEGIN IMMEDIATE");
+}
+
+static int64_t processor_ns(void)
+{
+    struct timespec used;
+
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return used.tv_sec * NANOSECONDS_PER_SECOND + used.tv_nsec;
+}
+
 static void check_limits(const BwJob *job)
 {
     if (job->log->len > BW_LARGEST_LOG(bw_ram_size()) || job->event_count > BW_MOST_EVENTS ||
@@ -130,26 +188,38 @@ static void check_limits(const BwJob *job)
     }
 }
 
+static void write_job(BwJob *job)
+{
+    int64_t since_ns = last_commit_ns = get_clock(), used_ns = processor_ns();
+
+    other_work_ns = 0;
+    check_limits(job);
+    bw_sql_execute("BEGIN IMMEDIATE");
+    bw_store_checkpoint(job, checkpoint);
+    bw_page_copies_release(job->copies);
+    if (checkpoint) {
+        other_work_ns -= get_clock();
+        bw_store_log(job, checkpoint - 1);
+        other_work_ns += get_clock();
+        bw_store_interval(job, checkpoint - 1);
+        bw_tail_drop(checkpoint - 1);
+    }
+    bw_sql_execute(bw_layout_script(checkpoint));
+    bw_flight_recorder_move(checkpoint);
+    commit();
+    bw_pacing_note_done(job->work, MIN(get_clock() - since_ns - other_work_ns,
+                                       MOST_SLOWDOWN * (processor_ns() - used_ns)));
+}
+
 static void *write_jobs(void *opaque G_GNUC_UNUSED)
 {
     BwJob *job;
 
     while ((job = next_job()) != &no_more_jobs) {
-        check_limits(job);
-        bw_sql_execute("BEGIN IMMEDIATE");
-        bw_store_checkpoint(job, checkpoint);
-        bw_page_copies_release(job->copies);
-        if (checkpoint) {
-            bw_store_interval(job, checkpoint - 1);
-        }
-        bw_sql_execute(bw_layout_script(checkpoint));
-        bw_flight_recorder_move(checkpoint);
-        commit();
-        if (checkpoint++ == first_published) {
-            publish();
-            qemu_sem_post(&published);
-        }
-        while (job->places--) {
+        write_job(job);
+        checkpoint++;
+        publish_if_due();
+        for (unsigned i = 0; i < places_of(job); i++) {
             qemu_sem_post(&room);
         }
         free_job(job);
@@ -162,7 +232,7 @@ void bw_writer_start(const char *path, uint64_t ram_size, GBytes *cpu_model)
     /* Past a limit on the size of files, a write then fails as on a full disk. */
     signal(SIGXFSZ, SIG_IGN);
     final_path = path;
-    first_published = !access(path, F_OK);
+    replaces_a_file = !access(path, F_OK);
     draft_path = g_strconcat(path, "-draft", NULL);
     open_file(draft_path, "MEMORY");
     bw_store_facts(ram_size, cpu_model);
@@ -194,19 +264,23 @@ static void keep_writer_off_this_core(void)
 void bw_writer_submit(BwJob *job, int64_t paused_since_ns)
 {
     static int64_t submitted;
-    static int64_t resumed_ns;
 
-    job->places = paused_since_ns - resumed_ns < BRIEF_NS && job->log->len < SMALL_LOG ? 1 : 3;
-    for (unsigned i = 0; i < job->places; i++) {
+    for (unsigned i = 0; i < places_of(job); i++) {
         qemu_sem_wait(&room);
     }
     keep_writer_off_this_core();
-    resumed_ns = get_clock();
-    job->pause_ns = resumed_ns - paused_since_ns;
+    job->pause_ns = get_clock() - paused_since_ns;
     g_async_queue_push(jobs, job);
-    if (submitted++ == first_published) {
+    if (!submitted++ && !replaces_a_file) {
         qemu_sem_wait(&published);
     }
+}
+
+void bw_writer_submit_piece(const BwPiece *piece)
+{
+    bw_tail_add(piece);
+    qatomic_set(&has_lone_piece, true);
+    wake();
 }
 
 void bw_writer_finish(void)

@@ -1,0 +1,24 @@
+/*
+ * Decides when an interval ends. A checkpoint is due at a regular pace, so that seeks are short,
+ * but it is put off while it would take more than a fixed share of the time.
+ */
+#pragma once
+
+/* What the current interval has gathered. */
+typedef struct BwProgress {
+    int64_t running_ns, wall_ns;
+    uint64_t log_bytes, events;
+} BwProgress;
+
+void bw_pacing_start(void);
+
+bool bw_pacing_is_due(const BwProgress *progress, bool is_idle);
+bool bw_pacing_can_afford(const BwProgress *progress);
+/* Whether the interval nears a limit of the format, and must end at any cost. */
+bool bw_pacing_is_full(const BwProgress *progress);
+
+/* Ends the interval. Returns the work of its checkpoint, counted in pages. */
+uint64_t bw_pacing_take_work(void);
+
+/* For the writer's thread, when it has done that work. */
+void bw_pacing_note_done(uint64_t work, int64_t spent_ns);

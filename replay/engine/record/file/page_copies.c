@@ -233,12 +233,13 @@ const uint8_t *bw_page_copies_take(BwPageCopies *copies)
 
 void bw_page_copies_release(BwPageCopies *copies)
 {
-    GSList *link = g_slist_prepend(NULL, copies);
+    GSList *link = g_slist_prepend(NULL, copies), *head;
 
     while (copies->taken < copies->pages->len) {
         bw_page_copies_take(copies);
     }
+    /* Once the link is on the list, the other thread may free it. */
     do {
-        link->next = qatomic_read(&released);
-    } while (qatomic_cmpxchg(&released, link->next, link) != link->next);
+        link->next = head = qatomic_read(&released);
+    } while (qatomic_cmpxchg(&released, head, link) != head);
 }

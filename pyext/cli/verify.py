@@ -9,7 +9,7 @@ from ..analysis.verify import Verdict
 from ..analysis.verify import verify as verify_store
 from ..errors import DamageError, ReplayError
 from ..jobs.following import await_recording
-from ..recorder import timing
+from ..recorder import completion
 from ..store import Store
 from ..text.notation import printable
 from .options import (
@@ -57,7 +57,7 @@ def verify(path: str, jobs: int | None, scheduler: str | None, follow: bool) -> 
         await_recording(Path(path))
     try:
         with closing(Store(path)) as store:
-            timing.catch_up(store)
+            completion.catch_up(store)
             failures = verify_store(store, jobs, follow, tally.note, scheduler)
             if not failures:
                 intervals = f"{tally.intervals} interval{'s' * (tally.intervals != 1)}"

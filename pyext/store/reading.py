@@ -15,7 +15,7 @@ from . import waypoints
 from .opening import RecordingFile
 from .sqlite.connection import uri
 from .sqlite.reader import Reader
-from .tables import schema, versions
+from .tables import checkpoint_times, schema, versions
 from .tables.checksums import RECORDED
 
 MOST_CHECKPOINTS = 2**24
@@ -36,9 +36,9 @@ _TIMES = (
     "SELECT id, time, (SELECT value FROM facts WHERE name = 'first_checkpoint') FROM checkpoints"
 )
 
-# Damaged page versions are an error in any file. Up to this size, an open looks for them, so that
-# it can mend them at once. That takes 0.25 s a gigabyte.
-_LARGEST_MENDED = 1 << 30
+# Damaged page versions are an error in any file. Up to this size, an open looks at all of them, so
+# that it can mend them at once. That takes up to a millisecond for each megabyte of the file.
+_LARGEST_MENDED = 1 << 22
 _READS_SUMMED_TABLE = re.compile(rf"\b(?:FROM|JOIN)\s+({'|'.join(RECORDED.tables)})\b")
 
 
@@ -73,8 +73,10 @@ class Store(RecordingFile):
         self._reader.open(path)
         schema.check(self.rows(schema.LISTING), self.name)
         self.read_checkpoints()
-        if path == self.original and not self.live and self._file.size <= _LARGEST_MENDED:
-            self.check_structure("page_versions")
+        if path == self.original and not self.live:
+            versions.check_root(self.rows)
+            if self._file.size <= _LARGEST_MENDED:
+                self.check_structure("page_versions")
 
     def check_once(self, what: str, check: Callable[[], None]) -> None:
         """Run a check unless it has passed. If another has written the file since, run it again."""
@@ -114,24 +116,25 @@ class Store(RecordingFile):
     def read_checkpoints(self) -> None:
         """Read the checkpoints that have a time, and count those that have none yet."""
         self._reader.measure()
-        found = self.rows(f"{_TIMES} ORDER BY time LIMIT ?", MOST_CHECKPOINTS + 1)
-        if len(found) > MOST_CHECKPOINTS:
+        found = checkpoint_times.read(self.rows, MOST_CHECKPOINTS + 1)
+        if found.untimed + len(found.times) > MOST_CHECKPOINTS:
             raise FormatError(f"{self.name} is past the limit of {MOST_CHECKPOINTS} checkpoints")
-        timed = [(number, time) for number, time, _first in found if time is not None]
-        first = found[0][2] if found else None
-        start = 0 if first is None or not timed else timed[0][1]
-        if timed[:1] != [(first or 0, start)] or type(start) is not int or not 0 <= start < 2**58:
-            raise FileDamageError(f"checkpoint {first if type(first) is int else 0} is missing")
+        found.check_start()
         most_steps = MOST_STEPS.get(self.fact("accel"))
         if not most_steps:
             raise FileDamageError("the fact 'accel' is missing or malformed")
+        if not found.is_regular(most_steps):
+            self._refuse_first_irregular(found, most_steps)
+        self.untimed = found.untimed
+        self._known = _Checkpoints(found.numbers[0], found.times)
+
+    def _refuse_first_irregular(self, found: checkpoint_times.Listing, most_steps: int) -> None:
+        timed = zip(found.numbers, found.times, strict=True)
         for (number, since), (following, until) in pairwise(timed):
             if following != number + 1 or type(until) is not int or until <= since:
                 raise FileDamageError(f"checkpoint {number + 1} is missing or out of order")
             if until - since > most_steps:
                 self._refuse_interval(number, until, most_steps)
-        self.untimed = len(found) - len(timed)
-        self._known = _Checkpoints(timed[0][0], [time for _number, time in timed])
 
     def refresh(self) -> None:
         """See what the recorder has added and dropped since."""

@@ -208,6 +208,35 @@ def test_page_versions_that_have_vanished_are_mended_at_once(original, path):
         assert original.times_that_replay(recording) == list(original.states)
 
 
+def bytes_read_to_open(path):
+    def so_far():
+        return int(re.search(r"rchar: (\d+)", Path("/proc/thread-self/io").read_text())[1])
+
+    before = so_far()
+    with api.open(path):
+        return so_far() - before
+
+
+def test_a_large_file_opens_with_a_look_at_the_root_of_its_page_versions(original, path):
+    numbers = "WITH RECURSIVE n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n WHERE i < 400000)"
+    execute(path, f"{numbers} INSERT INTO page_versions SELECT 5, 1000 + i, 0, 0 FROM n")
+    bytes_read_to_open(path)  # which imports the package
+    assert bytes_read_to_open(path) < 20 * FILE_PAGE < path.stat().st_size / 20
+    [(root,)] = execute(path, "SELECT rootpage FROM sqlite_master WHERE name = 'page_versions'")
+    overwrite(path, (root - 1) * FILE_PAGE, bytes(FILE_PAGE))
+    with api.open(path) as recording:
+        assert "still reaches its end" in recording.loss
+        assert original.times_that_replay(recording) == list(original.states)
+
+
+@pytest.mark.parametrize("time", ["time + 777777", "time + 0.5", "9e999", "'1,2'", "x'00'", "NULL"])
+def test_a_checkpoint_with_a_wrong_time_is_found_at_once(original, path, time):
+    execute(path, f"UPDATE checkpoints SET time = {time} WHERE id = 9")
+    with api.open(path) as recording:
+        assert recording.loss
+        assert 0 in original.times_that_replay(recording)
+
+
 def test_damage_that_stops_the_timing_leaves_the_times_before_it(tmp_path):
     path = unpacked("kvm", tmp_path)
     execute(path, "UPDATE untimed_chunks SET data = x'00'")

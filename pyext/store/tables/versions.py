@@ -77,6 +77,14 @@ def check_all(rows: Rows, version: int = 2) -> None:
         )
 
 
+def check_root(rows: Rows) -> None:
+    """Have SQLite check the pages from the table's root to its two ends, which every replay needs.
+
+    Damage to any other page breaks a seal, and costs only the reads that come to it.
+    """
+    rows(f"{_ROWS} {_UP} UNION ALL {_ROWS} {_DOWN}")
+
+
 def _is_sealed_to(row: tuple[int, ...], after: tuple[int, ...]) -> bool:
     (*_, seal, own_part, _link), link = row, after[-1]
     return seal == (own_part + link) % _MODULUS

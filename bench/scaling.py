@@ -1,4 +1,8 @@
-"""What a recording ten times as long costs, and one with ten times the RAM. It prints Markdown."""
+"""What a recording a hundred times as long costs, and one with ten times the RAM.
+
+The guest repeats one round of work. The short recording is a hundredth of the long one, cut from
+the start of the first process, so both have the same kind of intervals. It prints Markdown.
+"""
 
 import argparse
 import os
@@ -26,15 +30,17 @@ from measuring import (
 import backwalk
 from backwalk.symbols.table import Symbols
 
-JOBS = "story=1 jobs=hash:1,fork:100,mmap:50,age:50"
+JOBS = "story=1 jobs=fork:100,mmap:50,age:50"
+# Linux writes it just before it starts the first process, and next when it powers off.
+VARIABLE = "system_state"
 STORY_PAGE = 0x200000000
-SEEKS = 40
+SEEKS = 100
 STEPS = 1000
 TIMES = {
     "open": "opening",
     "seek": "a seek, median",
     "step": "a reverse step, median",
-    "last_write": "`last_write` of `saved_command_line`",
+    "last_write": f"`last_write` of `{VARIABLE}`",
     "pte_history": "`pte_history` of one page",
     "pause": "a checkpoint's pause, 99th percentile",
 }
@@ -48,9 +54,23 @@ def recording_costs(path: Path, machine: list[str]) -> Found:
     with closing(sqlite3.connect(path)) as db:
         pauses = [ns / 1e9 for (ns,) in db.execute("SELECT pause_ns FROM checkpoints WHERE id")]
     yield "pause", percentile_99(pauses)
+
+
+def work_in(path: Path, variable: int) -> range:
+    """From the last checkpoint before the variable is set to the end of the last round."""
+    with backwalk.open(path) as recording, recording.replay() as machine:
+        console, times = recording.console(), recording.console_times()
+        machine.seek(times[console.index(b"@boot")])
+        write = machine.last_write(variable, 4)
+        assert write
+        start = max(time for time in recording.checkpoints if time <= write.time)
+        return range(start, times[console.rindex(b"@age")])
+
+
+def cut(path: Path, span: range, steps: int, output: Path) -> range:
     with backwalk.open(path) as recording:
-        recording.build_index()
-        yield "steps", recording.end
+        recording.trim(output, span.start, span[:steps].stop)
+    return span[:steps]
 
 
 def open_and_look(path: Path) -> int:
@@ -58,56 +78,65 @@ def open_and_look(path: Path) -> int:
         return machine.regs.rip
 
 
-def replay_costs(path: Path, variable: int) -> Found:
+def seconds_to_seek(machine: backwalk.Machine, time: int) -> float:
+    """With no snapshot of an earlier seek, which only a short recording would often find."""
+    machine.take_shortcuts(True)
+    return seconds_for(partial(machine.seek, time))
+
+
+def replay_costs(path: Path, span: range, variable: int) -> Found:
     yield "open", statistics.median(seconds_for(lambda: open_and_look(path)) for _ in range(9))
     with backwalk.open(path) as recording, recording.replay() as machine:
-        machine.seek(recording.end)
-        yield "last_write", seconds_for(lambda: machine.last_write(variable, 8))
+        yield "steps", recording.end - recording.start
+        yield "checkpoints", len(recording.checkpoints)
+        machine.seek(span.stop)
+        yield "last_write", seconds_for(lambda: machine.last_write(variable, 4))
         back = partial(machine.step, -1)
         yield "step", statistics.median(seconds_for(back) for _ in range(STEPS))
-        times = random.Random(0).choices(range(recording.end), k=SEEKS)
-        yield "seek", statistics.median(seconds_for(partial(machine.seek, at)) for at in times)
+        times = random.Random(0).choices(span, k=SEEKS)
+        yield "seek", statistics.median(seconds_to_seek(machine, time) for time in times)
         yield "replay", max(map(peak_megabytes, engines_of(os.getpid())))
         space = recording.pte_history(STORY_PAGE)[0].cr3
         history = partial(recording.pte_history, STORY_PAGE, space)
         yield "pte_history", statistics.median(seconds_for(history) for _ in range(9))
 
 
-def steps_of(path: Path) -> int:
-    with backwalk.open(path) as recording:
-        return recording.end
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--times", type=int, default=100, help="how much longer the long one is")
+    options = parser.parse_args()
     samples, report = Samples(), partial(print, file=sys.stderr)
 
     def add(which: str, found: Found) -> None:
         samples.add(((f"{which} {name}", value) for name, value in found), report)
 
     with tempfile.TemporaryDirectory() as name:
-        guest, path = Guest(Path(name)), {w: Path(name, w) for w in ("boot", "base", "long", "big")}
-        phases_of(*record(path["boot"]), *guest.machine())
-        add("base", recording_costs(path["base"], guest.machine(JOBS)))
-        boot, base = steps_of(path["boot"]), steps_of(path["base"])
-        repeats = round((10 * base - boot) / (base - boot))
-        add("long", recording_costs(path["long"], guest.machine(f"{JOBS} rounds={repeats}")))
-        add("big", recording_costs(path["big"], guest.machine(JOBS, megabytes=2560)))
-        variable = Symbols(guest.symbols).address_of("saved_command_line")
-        for _ in range(rounds):
-            for which in ("base", "long", "big"):
-                add(which, replay_costs(path[which], variable))
+        guest, path = Guest(Path(name)), {w: Path(name, w) for w in ("base", "long", "big")}
+        variable, whole = Symbols(guest.symbols).address_of(VARIABLE), Path(name, "whole")
+        add("base", recording_costs(whole, guest.machine(f"{JOBS} rounds=2")))
+        add("long", recording_costs(path["long"], guest.machine(f"{JOBS} rounds={options.times}")))
+        add("big", recording_costs(whole, guest.machine(f"{JOBS} rounds=2", megabytes=2560)))
+        span = {"long": work_in(path["long"], variable)}
+        steps = len(span["long"]) // options.times
+        span["base"] = cut(path["long"], span["long"], steps, path["base"])
+        span["big"] = cut(whole, work_in(whole, variable), steps, path["big"])
+        for which in path:
+            with backwalk.open(path[which]) as recording:
+                recording.build_index()
+        for _ in range(options.rounds):
+            for which in path:
+                add(which, replay_costs(path[which], span[which], variable))
 
     def row(name: str, title: str, unit: str, scale: float) -> list[str]:
         ratios = (samples.ratio(f"{which} {name}", f"base {name}") for which in ("long", "big"))
         return [title, samples.of(f"base {name}", unit, scale), *ratios]
 
     print_table(
-        ["", "256 MiB", "ten times as long", "ten times the RAM"],
+        ["", "256 MiB", f"{options.times} times as long", "ten times the RAM"],
         [
             row("steps", "steps", " million", 1e-6),
+            row("checkpoints", "checkpoints", "", 1),
             *(row(name, title, " ms", 1e3) for name, title in TIMES.items()),
             *(row(name, title, " MB", 1) for name, title in SIZES.items()),
         ],

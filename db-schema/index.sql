@@ -9,6 +9,7 @@ DROP TABLE IF EXISTS root_changes;
 DROP TABLE IF EXISTS link_changes;
 DROP TABLE IF EXISTS table_births;
 DROP TABLE IF EXISTS table_links;
+DROP TABLE IF EXISTS written_bytes;
 DROP TABLE IF EXISTS index_gaps;
 DROP TABLE IF EXISTS idle_roots;
 DROP TABLE IF EXISTS last_births;
@@ -95,6 +96,16 @@ CREATE TABLE table_links (
     PRIMARY KEY (address, scale, since, paging, level, parent)
 ) WITHOUT ROWID;
 CREATE INDEX table_links_by_slot ON table_links (paging, level, parent & 4095, until);
+
+-- Which bytes were written in the 16^level intervals from number * 16^level on. README.md
+-- describes the blobs. Each checks itself, and a search takes whatever is missing as written.
+CREATE TABLE written_bytes (
+    level     INTEGER NOT NULL,
+    number    INTEGER NOT NULL,
+    first_key INTEGER NOT NULL,
+    data      BLOB NOT NULL,
+    PRIMARY KEY (level, number, first_key)
+);
 
 -- The intervals that do not replay. The changes from `since` until before `until` are unknown.
 CREATE TABLE index_gaps (

@@ -248,7 +248,7 @@ class Recording:
         return verify(self._fresh, jobs, follow, each, scheduler)
 
     def follow_index(self, jobs: int | None = None) -> Iterator[int]:
-        """Build the PTE index beside a running recorder, until the recorder ends.
+        """Build the index beside a running recorder, until the recorder ends.
 
         Whenever the index has grown, this yields the time that it now reaches.
         """
@@ -352,12 +352,16 @@ class Recording:
         return self._functions.calls(function, start, end, pid, jobs)
 
     def build_index(self, jobs: int | None = None, scheduler: str | None = None) -> None:
-        """Build the PTE index now, unless the file has it. Otherwise the first query builds it."""
+        """Build the index now, unless the file has it.
+
+        Otherwise the first question about page tables builds it. `last_write`, `dataflow` and
+        watchpoints never wait for it, and are much quicker once it is there.
+        """
         self._store.refresh()
         self._indexer.finish(jobs, scheduler)
 
     def index_in_background(self) -> None:
-        """Start to build the PTE index at a low priority, and return at once.
+        """Start to build the index at a low priority, and return at once.
 
         A query that needs the index waits for it. `close` abandons the work.
         """

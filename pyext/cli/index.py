@@ -22,7 +22,7 @@ from .output import say
 @scheduler_option
 @follow_option
 def index(path: str, jobs: int | None, scheduler: str | None, follow: bool) -> None:
-    """Build the PTE index now, and not at the first query."""
+    """Build the index of written bytes and of page tables now."""
     if follow and scheduler is not None:
         raise click.UsageError(NO_FOLLOWING)
     if follow:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from ..analysis.index.beside_recorder import indexing
 from ..recorder import run
 from ..recorder.ending import NothingRecordedError, Texts
 from ..recording import Recording
@@ -40,6 +41,11 @@ class HintsAtDashes(click.Command):
     "--no-follow",
     is_flag=True,
     help="Under KVM, leave the timing pass until the recording is first opened.",
+)
+@click.option(
+    "--index",
+    is_flag=True,
+    help="Build the index while the guest runs, on spare processor time, and finish it afterwards.",
 )
 @click.option(
     "--timeout",
@@ -84,6 +90,7 @@ def record(
     output: Path,
     accel: str | None,
     no_follow: bool,
+    index: bool,
     timeout: float | None,
     from_console: str | None,
     until_console: str | None,
@@ -116,11 +123,15 @@ def record(
             texts=Texts(from_console, until_console, passes, fails),
             keep=keep,
             encrypt=encrypt,
+            followers=[indexing] * index,
         )
     except NothingRecordedError as error:
         say(str(error))
         return error.status or EXIT_REFUSED
     say(ending.message)
+    if index:
+        with Recording(output) as recording:
+            recording.build_index()
     _summarize(output, no_follow)
     return ending.status
 

@@ -41,6 +41,8 @@ from .messages import (
     TriggerSpec,
     VerdictQuestion,
     Verdicts,
+    WriteKey,
+    blobs_by_key,
 )
 from .process import EngineProcess
 from .protocol import (
@@ -111,6 +113,10 @@ def _sections(payload: bytes | memoryview) -> list[bytes]:
     while reply.rest:
         parts.append(bytes(reply.take(*reply.row(NUMBER))))
     return parts
+
+
+def _joined(sections: Iterable[bytes]) -> bytes:
+    return b"".join(part for section in sections for part in (NUMBER.pack(len(section)), section))
 
 
 def _numbered(parts: list[bytes], width: int) -> list[tuple[int, list[bytes]]]:
@@ -301,12 +307,24 @@ class Engine:
         reply = self._ask(Request.WATCHED_FRAMES, time, records=triggers)
         return [frame for (frame,) in NUMBER.iter_unpack(reply)]
 
+    def write_keys(self, time: int, triggers: Triggers) -> list[WriteKey]:
+        """What to look for in the index of written bytes, for a run that starts then."""
+        reply = self._ask(Request.WRITE_KEYS, time, records=triggers)
+        return list(map(WriteKey._make, protocol.WRITE_KEY.iter_unpack(reply)))
+
     def stop_candidates(
-        self, start: int, limit: int, most: int, frames: list[int], triggers: Triggers
+        self,
+        start: int,
+        limit: int,
+        most: int,
+        frames: list[int],
+        triggers: Triggers,
+        writes_may_hit: bool = True,
     ) -> list[tuple[int, int]]:
         """The start and the limit of the first `most` parts of a run that can hold a hit."""
         records = _pack_numbers(frames) + triggers
-        reply = self._ask(Request.STOP_CANDIDATES, start, limit, most, len(frames), records=records)
+        arguments = start, limit, most, writes_may_hit, len(frames)
+        reply = self._ask(Request.STOP_CANDIDATES, *arguments, records=records)
         return list(protocol.SPAN.iter_unpack(reply))
 
     def begin_search(
@@ -357,7 +375,7 @@ class Engine:
     def keep_snapshots(self, keep: bool) -> None:
         self._ask(Request.KEEP_SNAPSHOTS, keep)
 
-    # The PTE index. See replay/engine/passes/index/.
+    # The index. See replay/engine/passes/index/.
 
     def survey(
         self, interval: int, idle: Iterable[tuple[int, ...]], replay: bool = True
@@ -372,6 +390,11 @@ class Engine:
         """The last stores to tables before their births, as rows of `protocol.ORIGIN`."""
         reply = self._ask(Request.ORIGINS, interval, records=_pack(protocol.BIRTH, births))
         return list(protocol.ORIGIN.iter_unpack(reply))
+
+    def unite_writes(self, span: range, keys: range, blobs: list[bytes]) -> list[tuple[int, bytes]]:
+        """Blobs of written bytes with all that these have of the keys. None if one is damaged."""
+        arguments = span.start, span.stop, keys.start, keys.stop
+        return blobs_by_key(self._ask(Request.UNITE_WRITES, *arguments, records=_joined(blobs)))
 
     def touches(self, span: range) -> Iterator[tuple[int, ...]]:
         """A row of `protocol.TOUCH` for each 4 KiB page that the span uses, in each root."""
@@ -549,5 +572,4 @@ class Engine:
         return self._ask(Request.DISK_CONTENTS, interval, records=_pack_numbers(numbers))
 
     def convert_blobs(self, work: BlobWork, blobs: Iterable[bytes]) -> list[bytes]:
-        records = b"".join(part for blob in blobs for part in (NUMBER.pack(len(blob)), blob))
-        return _sections(self._ask(Request.CONVERT_BLOBS, work, records=records))
+        return _sections(self._ask(Request.CONVERT_BLOBS, work, records=_joined(blobs)))

@@ -1,5 +1,6 @@
 """The arguments and the results of `Engine`'s methods, where those are more than a number."""
 
+import struct
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, NewType
 
@@ -77,6 +78,24 @@ class MapRange(NamedTuple):
 IdleRoots = frozenset[tuple[int, ...]]
 
 
+class WriteKey(NamedTuple):
+    """Some bytes of a page, as the index of written bytes names them."""
+
+    key: int
+    first: int
+    size: int
+
+
+def blobs_by_key(packed: bytes) -> list[tuple[int, bytes]]:
+    """Blobs of written bytes, each with its first key. See format/written_bytes.h."""
+    found, at = [], 0
+    while at < len(packed):
+        first_key, size = struct.unpack_from("<2Q", packed, at)
+        at += 16 + size
+        found.append((first_key, packed[at - size : at]))
+    return found
+
+
 class TableSurvey(NamedTuple):
     """What happened to the page tables in one interval. See passes/index/survey.h.
 
@@ -85,7 +104,7 @@ class TableSurvey(NamedTuple):
 
     idle_at_start: IdleRoots
     idle_at_end: IdleRoots
-    packed: tuple[bytes, ...] = (b"",) * 4
+    packed: tuple[bytes, ...] = (b"",) * 5
 
     def changes(self) -> Iterator[tuple[Any, ...]]:
         return protocol.CHANGE.iter_unpack(self.packed[0])
@@ -98,6 +117,9 @@ class TableSurvey(NamedTuple):
 
     def births(self) -> Iterator[tuple[Any, ...]]:
         return protocol.BIRTH.iter_unpack(self.packed[3])
+
+    def written_bytes(self) -> list[tuple[int, bytes]]:
+        return blobs_by_key(self.packed[4])
 
 
 def _word_of_suspect(field: str) -> property:

@@ -2,20 +2,31 @@
 
 import os
 import select
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
+from typing import Protocol
 
 from .client import Engine
-from .messages import Outcome, Triggers
+from .messages import Outcome, Triggers, WriteKey
 from .protocol import StopReason
 
 # Each helper is a replay with a cache of its own, and most runs end within a few intervals.
 _MOST_HELPERS = 3
 
 
+class Writes(Protocol):
+    """The index of written bytes."""
+
+    def stretches(self, keys: list[WriteKey], start: int, limit: int) -> Iterator[tuple[int, int]]:
+        """The start and the limit of each part of a run that may write one of these bytes."""
+
+
 class Searcher:
     """It starts helpers when a run first needs them, and keeps them for the next."""
 
-    def __init__(self, path: Path, engine: Engine) -> None:
+    def __init__(self, path: Path, engine: Engine, writes: Writes) -> None:
+        self._writes = writes
         self._path = path
         self._engines = [engine]
         self._most_at_once = min(len(os.sched_getaffinity(0)), 1 + _MOST_HELPERS)
@@ -30,7 +41,8 @@ class Searcher:
         frames = engine.watched_frames(origin, triggers)
         # The first stretch holds the hit so often that helpers would only be in the way.
         reached, at_once = origin, 1
-        while spans := engine.stop_candidates(reached, limit, at_once, frames, triggers):
+        candidates = self._candidates(origin, limit, frames, triggers)
+        while spans := list(islice(candidates, at_once)):
             if stop_on is not None and select.select([stop_on], [], [], 0)[0]:
                 return Outcome(reached, StopReason.INTERRUPTED)
             outcome = self._search(spans, origin, frames, triggers, stop_on)
@@ -38,6 +50,26 @@ class Searcher:
                 return outcome
             reached, at_once = outcome.time, self._most_at_once
         return Outcome(limit, StopReason.LIMIT)
+
+    def _parts(
+        self, origin: int, limit: int, triggers: Triggers
+    ) -> Iterator[tuple[int, int, bool]]:
+        """The run in parts, each with whether a write in it may hit."""
+        keys = self._engines[0].write_keys(origin, triggers)
+        for start, end in self._writes.stretches(keys, origin, limit) if keys else ():
+            yield origin, start, False
+            yield start, (origin := end), True
+        yield origin, limit, False
+
+    def _candidates(
+        self, origin: int, limit: int, frames: list[int], triggers: Triggers
+    ) -> Iterator[tuple[int, int]]:
+        ask = self._engines[0].stop_candidates
+        for start, end, is_written in self._parts(origin, limit, triggers):
+            reached = start
+            while reached != end and (found := ask(reached, end, 1, frames, triggers, is_written)):
+                yield found[0]
+                reached = found[0][1]
 
     def _search(
         self,

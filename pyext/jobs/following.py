@@ -28,12 +28,14 @@ def await_recording(path: Path) -> None:
         time.sleep(_POLL_SECONDS)
 
 
-def pool_beside(store: Store, jobs: int | None) -> EnginePool:
-    """While the recorder runs, it leaves the guest a core, and gives way to all else."""
-    if not store.live:
-        return EnginePool(store.path, jobs)
+def spare_pool(path: Path, jobs: int | None = None) -> EnginePool:
+    """It leaves the guest a core, and gives way to all else."""
     spare = max(len(os.sched_getaffinity(0)) - 1, 1)
-    return EnginePool(store.path, spare if jobs is None else jobs, _LOWEST_PRIORITY)
+    return EnginePool(path, spare if jobs is None else jobs, _LOWEST_PRIORITY)
+
+
+def pool_beside(store: Store, jobs: int | None) -> EnginePool:
+    return spare_pool(store.path, jobs) if store.live else EnginePool(store.path, jobs)
 
 
 def rounds(store: Store) -> Iterator[None]:

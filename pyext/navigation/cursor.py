@@ -9,6 +9,7 @@ from ..engine.search import Searcher
 from ..errors import ArgumentError
 from ..events import Event, EventKind
 from ..store import Store
+from ..store.written_bytes import WrittenBytes
 from ..text.ranges import checked_span, checked_time
 from ..triggers import Stop, Trigger, checked_cpu, shared_times
 from .reading import CpuReader
@@ -38,7 +39,8 @@ class Cursor(CpuReader):
         self.engine = engine
         self.time = store.start
         self._place = place
-        self._searcher = Searcher(store.path, engine)
+        self._writes = WrittenBytes(store)
+        self._searcher = Searcher(store.path, engine, self._writes)
         self._takes_shortcuts = True
         self._waypoint_steps = store.waypoint_steps if store.fact("accel") == "kvm" else None
         self._roster: tuple[int, Roster] | None = None
@@ -46,6 +48,7 @@ class Cursor(CpuReader):
 
     def close(self) -> None:
         self._searcher.close()
+        self._writes.close()
 
     def take_shortcuts(self, take: bool) -> None:
         self.engine.keep_snapshots(bool(take))

@@ -11,7 +11,7 @@ import sys
 import termios
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -60,11 +60,13 @@ def record(
     keep: str | None = None,
     encrypt: bool = False,
     takeover: Takeover | None = None,
+    followers: Sequence[Callable[[Path], AbstractContextManager[None]]] = (),
 ) -> Ending:
     """Record until the guest or the user ends it. Call it from the main thread.
 
     An old file stays until the new recording holds a step. If that never happens, this raises
-    NothingRecordedError or another error. With -daemonize, only a forked child returns.
+    NothingRecordedError or another error. With -daemonize, only a forked child returns. Each of
+    the `followers` is entered once the file has its name, and left when the recorder has ended.
     """
     planned = takeover.plan if takeover else plan(qemu_arguments, accel)
     limits = {} if keep is None else keep_facts(keep)
@@ -116,11 +118,10 @@ def record(
             daemon.detach(engine)
         with suppress(BrokenPipeError):
             control.send(b"G")
-        starts_timing = follow and planned.accel == "kvm"
+        waiting = [timing.beside_recorder] * (follow and planned.accel == "kvm") + [*followers]
         for _ in _relay_messages(engine.stderr, control, timeout, notify, takeover):
-            if starts_timing and drafts.is_named(lock, output):
-                stack.enter_context(timing.beside_recorder(output))
-                starts_timing = False
+            while waiting and drafts.is_named(lock, output):
+                stack.enter_context(waiting.pop(0)(output))
         last_word = b""
         with suppress(ConnectionResetError):  # it died before it had read the go-ahead
             last_word = control.recv(1 << 16)

@@ -220,6 +220,12 @@ class Store(RecordingFile):
     def cached_index(self) -> Path:
         return self.cache_folder() / "index.db"
 
+    def reader_of(self, index: Path) -> Reader:
+        """A further connection, to an index in the cache. The caller closes it."""
+        reader = Reader(self._file)
+        reader.open(index)
+        return reader
+
     def read_index_from(self, index: Path | None) -> bool:
         """Read the index from a file in the cache, or with None from the recording itself.
 

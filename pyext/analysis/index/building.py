@@ -1,4 +1,4 @@
-"""Builds the PTE index by replaying, in two passes, or goes on from where it ends.
+"""Builds the index by replaying, in two passes, or goes on from where it ends.
 
 An index that was built in the cache moves into the recording once the recorder has ended.
 """
@@ -19,6 +19,7 @@ from ...store.sqlite.connection import connect, create_database, run_script, tra
 from ...store.tables.checksums import INDEX
 from ...store.tables.schema import columns_of
 from ...text.progress import ProgressBar, no_progress_bar
+from . import unions
 from .location import belongs_in_file, is_ready, is_sound, reach, reaches_end
 from .origins import Birth, Search
 from .partial import PartialResults
@@ -133,6 +134,9 @@ class _Builder:
                 if survey.failure and survey.is_last and store.live:
                     raise survey.failure
                 self._stage_survey(range(span.start, until), survey)
+                self._stage(
+                    "writes", ((0, interval, *row) for row in survey.tables.written_bytes())
+                )
                 if survey.is_last:
                     break
                 advance(1)
@@ -182,6 +186,10 @@ class _Builder:
     def _commit(self, until: int, progress_bar: ProgressBar) -> bool:
         """Add what is staged, unless the index no longer ends where it did."""
         self._stage_origins(progress_bar)
+        new = range(self._reach or self._store.start, until)
+        tables = ["writes"] + ["written_bytes"] * (self._reach is not None)
+        for rows in unions.completed_in(new, self._store, self._pool, self._db, tables):
+            self._stage("writes", rows)
         self._db.executemany("INSERT INTO idle VALUES (?, ?, ?)", self._idle)
         db = self._db
         with transaction(db):

@@ -80,7 +80,7 @@ def _table_with_malformed_row(store: Store) -> str | None:
         faults = []
         for _number, name, kind, *_rest in store.rows(f"PRAGMA table_info({table})"):
             faults.append(f"typeof({name}) != '{kind.lower()}'")
-            if name in _RANGES:
+            if name in _RANGES and table != "written_bytes":
                 faults.append("{} NOT BETWEEN {} AND {}".format(name, *_RANGES[name]))
         if faults and store.rows(f"SELECT 1 FROM {table} WHERE {' OR '.join(faults)} LIMIT 1"):
             return table

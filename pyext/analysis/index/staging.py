@@ -8,6 +8,7 @@ STAGES = {
     "roots": "(address, paging, time, live)",
     "links": "(entry, level, paging, time, child)",
     "births": "(address, paging, level, time, page, filled)",
+    "writes": "(level, number, first_key, data, PRIMARY KEY (level, number, first_key))",
     "gaps": "(since PRIMARY KEY, until, time, detail, damaged)",
     "origins": f"(born, {_CHANGE}, PRIMARY KEY (entry, born)) WITHOUT ROWID",
     "idle": "(address, paging, exit_page)",
@@ -49,6 +50,7 @@ LOADING = f"""
         FROM births ORDER BY address, time, level DESC;
     INSERT INTO table_links SELECT address, {_SCALE}, time, paging, level, parent, until
         FROM ({_LINKS_SINCE}) WHERE address >= 0 ORDER BY 1, 2, 3;
+    INSERT OR REPLACE INTO written_bytes SELECT * FROM writes ORDER BY 1, 2, 3;
     INSERT INTO index_gaps SELECT * FROM gaps;
     INSERT OR REPLACE INTO last_births
         SELECT address, paging, level, max(time) FROM births GROUP BY 1, 2, 3;

@@ -66,6 +66,6 @@ INDEX = Ledger(
     "index_checksums",
     (
         *("pte_changes", "root_changes", "link_changes", "table_births", "table_links"),
-        *("index_gaps", "idle_roots", "last_births", "index_reach"),
+        *("index_gaps", "idle_roots", "last_births", "index_reach", "written_bytes"),
     ),
 )

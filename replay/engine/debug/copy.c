@@ -5,6 +5,7 @@
 #include "engine/machine/memory/jump_cache.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/ram.h"
+#include "engine/machine/memory/store_marks.h"
 #include "engine/machine/mmu/pdptes.h"
 #include "engine/machine/mmu/tlb.h"
 #include "engine/machine/observer.h"
@@ -199,6 +200,7 @@ void bw_copy_begin(uint64_t tsc, uint64_t scratch, uint64_t scratch_size)
         bw_tlb_model = BW_TLB_PAGES_ONLY;
         tb_flush(bw_cpu);
     }
+    bw_marks_remove_from_code();
     map_scratch(scratch, scratch_size);
 }
 

@@ -159,7 +159,7 @@ BwHit bw_skip_to_stop(uint64_t limit)
 
 void bw_list_stop_candidates(uint64_t from, uint64_t limit, uint64_t most, GByteArray *out)
 {
-    while (from != limit && most) {
+    while (from != limit && most && bw_stops_may_hit()) {
         BwSpan part = next_part(from, limit);
 
         if (may_hit_in(part)) {

@@ -2,6 +2,7 @@
 
 #include "engine/debug/conditions.h"
 #include "engine/debug/stops.h"
+#include "engine/format/written_bytes.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/peek.h"
 #include "engine/machine/memory/ram.h"
@@ -36,7 +37,7 @@ static uint64_t *breakpoints;
 static size_t breakpoint_count;
 static Watch *watches;
 static size_t watch_count;
-static bool watches_offsets;
+static bool watches_offsets, writes_are_ruled_out;
 
 static bool awaits_mode_change;
 /* The CPU that was running before the steps that are under way, and its mode then. */
@@ -283,6 +284,60 @@ static bool has_one_offset(const Watch *watch, uint64_t *offset)
     return is_by_offset(watch) || bw_map_is_fixed(watch->paddr, offset);
 }
 
+static void add_key(GByteArray *out, uint64_t key, const Watch *watch)
+{
+    BwWriteKey row = {key, BW_IN_PAGE(watch->address), watch->size};
+
+    g_byte_array_append(out, (uint8_t *)&row, sizeof(row));
+}
+
+void bw_stops_write_keys(GByteArray *out)
+{
+    for (const Watch *watch = watches; watch < watches + watch_count; watch++) {
+        uint64_t offset = watch->address - BW_BY_OFFSET, paddr;
+
+        if (watch->kind == BW_STOP_READ) {
+            continue;
+        }
+        if (is_by_offset(watch)) {
+            bw_map_fixed_address(offset, &paddr);
+            add_key(out, BW_KEY(BW_KEY_OFFSET, offset), watch);
+            add_key(out, BW_KEY(BW_KEY_PHYSICAL, paddr), watch);
+        } else if (watch->physical) {
+            add_key(out, BW_KEY(BW_KEY_PHYSICAL, watch->address), watch);
+        } else {
+            /* The index knows the mappings of live roots only, and a trigger may name any. */
+            bool has_root = watch->trigger->root != BW_ANY_ROOT;
+
+            add_key(out, BW_KEY(BW_KEY_VIRTUAL, watch->address), watch);
+            add_key(out, has_root ? BW_KEY_ALL_OUTSIDE : BW_KEY_UNPLACED, watch);
+            if (!has_root && watch->paddr != UNMAPPED) {
+                add_key(out, BW_KEY(BW_KEY_OUTSIDE, watch->paddr), watch);
+            }
+        }
+    }
+}
+
+void bw_stops_rule_out_writes(void)
+{
+    writes_are_ruled_out = true;
+}
+
+static bool is_ruled_out(const Watch *watch)
+{
+    return writes_are_ruled_out && watch->kind == BW_STOP_WRITE;
+}
+
+bool bw_stops_may_hit(void)
+{
+    bool possible = breakpoint_count || awaits_mode_change;
+
+    for (size_t i = 0; i < watch_count; i++) {
+        possible |= !is_ruled_out(&watches[i]);
+    }
+    return possible;
+}
+
 /* Checkpoints tell this in one lookup for any number of intervals. */
 static bool frame_is_left_alone(Watch *watch, uint32_t interval)
 {
@@ -303,6 +358,9 @@ static bool may_be_hit(const Watch *watch, const BwSummary *summary)
     uint64_t first = BW_IN_PAGE(watch->address) / 8, offset;
     uint64_t end = (BW_IN_PAGE(watch->address) + watch->size + 7) / 8;
 
+    if (is_ruled_out(watch)) {
+        return false;
+    }
     if (watch->physical) {
         return watch->kind != BW_STOP_WRITE || !has_one_offset(watch, &offset) ||
                bw_summary_has(summary, BW_RAM_WRITTEN, offset, watch->size);
@@ -311,7 +369,7 @@ static bool may_be_hit(const Watch *watch, const BwSummary *summary)
         bw_summary_has(summary, BW_LOADED, watch->address, watch->size)) {
         return true;
     }
-    return flags_of(watch) & BP_MEM_WRITE &&
+    return flags_of(watch) & BP_MEM_WRITE && !writes_are_ruled_out &&
            (bw_summary_has(summary, BW_STORED, watch->address, watch->size) ||
             find_next_bit(summary->outside_words, end, first) < end);
 }
@@ -327,7 +385,7 @@ bool bw_stops_may_hit_in_leg(uint64_t time)
         return true;
     }
     for (size_t i = 0; i < watch_count && !possible; i++) {
-        possible = !frame_is_left_alone(&watches[i], interval);
+        possible = !is_ruled_out(&watches[i]) && !frame_is_left_alone(&watches[i], interval);
     }
     if (!possible || !(summary = bw_read_leg_summary(time))) {
         return possible;
@@ -516,7 +574,7 @@ void bw_stops_set(const uint8_t *records, size_t size, const uint64_t *frames, s
     triggers_size = size;
     breakpoints = g_renew(uint64_t, breakpoints, size / sizeof(*trigger) + 1);
     breakpoint_count = watch_count = 0;
-    awaits_mode_change = false;
+    awaits_mode_change = writes_are_ruled_out = false;
     bw_stops_track_context(NULL, false);
     for (size_t offset = 0; (trigger = next_trigger(&offset));) {
         if (trigger->kind == BW_STOP_BREAKPOINT) {

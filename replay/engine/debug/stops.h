@@ -67,7 +67,19 @@ typedef struct BwHit {
 void bw_stops_set(const uint8_t *records, size_t size, const uint64_t *frames, size_t frame_count);
 void bw_stops_frames(GByteArray *out);
 
-/* False only if the leg at this time is sure to hold no hit. It replays nothing. */
+/* Some bytes of a page in the index of written bytes. */
+typedef struct BwWriteKey {
+    uint64_t key, first, size;
+} BwWriteKey;
+
+/* Appends such rows. A write can hit a watchpoint only where that index has one of their bytes. */
+void bw_stops_write_keys(GByteArray *out);
+
+/* Lets the next two functions assume that no write hits, until the stops are set again. */
+void bw_stops_rule_out_writes(void);
+
+/* False only if there is sure to be no hit: at all, or in the leg at this time. */
+bool bw_stops_may_hit(void);
 bool bw_stops_may_hit_in_leg(uint64_t time);
 
 bool bw_stops_any(void);

@@ -6,6 +6,7 @@
 
 static GHashTable *frames;
 static GPtrArray *released;
+static unsigned births;
 static const BwTableObserver *observer;
 
 static void free_siblings(gpointer frame G_GNUC_UNUSED, gpointer first, gpointer data G_GNUC_UNUSED)
@@ -26,6 +27,7 @@ void bw_tables_reset(void)
     g_hash_table_remove_all(frames);
     g_ptr_array_set_size(released, 0);
     observer = NULL;
+    births = 0;
 }
 
 void bw_tables_observe(const BwTableObserver *with)
@@ -92,7 +94,7 @@ static BwTable *hold(uint64_t address, BwPaging paging, unsigned level)
         return NULL;
     }
     table = g_malloc0(sizeof(*table) + child_count(paging, level) * sizeof(BwTable *));
-    *table = (BwTable){address, paging, level, 1, first};
+    *table = (BwTable){address, paging, level, 1, births++, first};
     g_hash_table_insert(frames, key_of(address), table);
     if (observer) {
         observer->born(table);

@@ -14,6 +14,8 @@ struct BwTable {
     BwPaging paging;
     unsigned level;
     unsigned references;
+    /* Tables count from 0 in the order of their births. */
+    unsigned number;
     /* The next table in the same frame. */
     BwTable *sibling;
     /* One for each entry, above level 1. */

@@ -6,6 +6,7 @@
 #include "engine/play/player.h"
 
 #define WORDS (BW_PAGE_SIZE / 8)
+#define PASS_ON(callback, ...) (other.callback ? other.callback(__VA_ARGS__) : (void)0)
 
 /* The words from `first` up to `end` of a frame that the current step writes. */
 typedef struct Pending {
@@ -17,6 +18,7 @@ typedef struct Pending {
 } Pending;
 
 static const BwStoreWatcher *watcher;
+static BwObserver other;
 static BwChange step;
 static Pending *pending;
 static size_t pending_count, pending_room;
@@ -95,13 +97,13 @@ static bool watches(uint64_t paddr)
     return watcher->watches(BW_PAGE_OF(paddr)) && bw_map_find(paddr);
 }
 
-static int watch_flags(uint64_t vaddr G_GNUC_UNUSED, uint64_t paddr)
+static int watch_flags(uint64_t vaddr, uint64_t paddr)
 {
-    return watches(paddr) ? BP_MEM_WRITE : 0;
+    return (watches(paddr) ? BP_MEM_WRITE : 0) |
+           (other.watch_flags ? other.watch_flags(vaddr, paddr) : 0);
 }
 
-static void watched_access(uint64_t vaddr G_GNUC_UNUSED, uint64_t paddr, unsigned size, int flags,
-                           uintptr_t ra)
+static void watched_access(uint64_t vaddr, uint64_t paddr, unsigned size, int flags, uintptr_t ra)
 {
     if (flags & BP_MEM_WRITE && watches(paddr)) {
         if (watcher->is_urgent && watcher->is_urgent(BW_PAGE_OF(paddr))) {
@@ -113,14 +115,16 @@ static void watched_access(uint64_t vaddr G_GNUC_UNUSED, uint64_t paddr, unsigne
         }
         cpu_has_stored = true;
     }
+    PASS_ON(watched_access, vaddr, paddr, size, flags, ra);
 }
 
 /* The frames of the write in progress, by index. One RAM page can have several addresses. */
 static size_t written[8], written_count;
 
-static void before_write(const BwEvent *event, uint64_t paddr, const uint8_t *bytes G_GNUC_UNUSED,
-                         size_t size, uintptr_t ra G_GNUC_UNUSED)
+static void before_write(const BwEvent *event, uint64_t paddr, const uint8_t *bytes, size_t size,
+                         uintptr_t ra)
 {
+    PASS_ON(before_write, event, paddr, bytes, size, ra);
     if (watches(paddr) && written_count < ARRAY_SIZE(written)) {
         Pending *frame = note(paddr, size, (BwPosition){event->time, event->rip});
 
@@ -137,6 +141,7 @@ static void after_write(const BwEvent *event)
     while (written_count) {
         report(&pending[written[--written_count]], bw_event_writer(event));
     }
+    PASS_ON(after_write, event);
 }
 
 static void control_write(void)
@@ -145,17 +150,19 @@ static void control_write(void)
     bw_request_attention();
 }
 
-static void after_steps(uint64_t start G_GNUC_UNUSED)
+static void after_steps(uint64_t start)
 {
     end_step();
     if (watcher->after_step) {
         watcher->after_step();
     }
+    PASS_ON(after_steps, start);
 }
 
 void bw_watch_stores(const BwStoreWatcher *with, BwObserver observer, uint64_t until)
 {
     watcher = with;
+    other = observer;
     pending_count = written_count = 0;
     cpu_has_stored = false;
     observer.watch_flags = watch_flags;

@@ -35,7 +35,8 @@ typedef struct BwStoreWatcher {
     void (*storing)(uint64_t paddr, BwPosition here);
 } BwStoreWatcher;
 
-/* Replays from now up to a time. `observer` has any callbacks that are not about stores. */
+/* Replays from now up to a time. `observer` is called as if it were alone, but for control_write.
+ */
 void bw_watch_stores(const BwStoreWatcher *watcher, BwObserver observer, uint64_t until);
 
 /* The entries that a change to a word changes, in a table of this format. Returns 0 to 2. */

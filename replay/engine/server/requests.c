@@ -26,6 +26,7 @@
 #include "engine/passes/index/origins.h"
 #include "engine/passes/index/survey.h"
 #include "engine/passes/index/touches.h"
+#include "engine/passes/index/writes.h"
 #include "engine/passes/races/pairs.h"
 #include "engine/passes/races/races.h"
 #include "engine/passes/screen/changes.h"
@@ -272,6 +273,12 @@ static void on_watched_frames(void)
     bw_stops_frames(reply);
 }
 
+static void on_write_keys(void)
+{
+    bw_stops_set(records, records_size, NULL, 0);
+    bw_stops_write_keys(reply);
+}
+
 static void set_stops_with_frames(uint64_t frame_count)
 {
     size_t skipped = 8 * bw_checked_up_to(frame_count, records_size / 8);
@@ -282,6 +289,9 @@ static void set_stops_with_frames(uint64_t frame_count)
 static void on_stop_candidates(const BwStopCandidatesRequest *request)
 {
     set_stops_with_frames(request->frame_count);
+    if (!request->writes_may_hit) {
+        bw_stops_rule_out_writes();
+    }
     bw_list_stop_candidates(bw_checked_limit(request->start), bw_checked_limit(request->limit),
                             request->most, reply);
 }
@@ -333,6 +343,13 @@ static void on_survey(const BwSurveyRequest *request)
 static void on_origins(const BwOriginsRequest *request)
 {
     bw_find_origins(bw_checked_interval(request->interval), RECORDS(BwBirth), reply);
+}
+
+static void on_unite_writes(const BwUniteWritesRequest *request)
+{
+    BwWritesScope scope = {request->since, request->until, request->first_key, request->end_key};
+
+    bw_unite_writes(&scope, records, records_size, reply);
 }
 
 static void on_touches(const BwTouchesRequest *request)

@@ -214,6 +214,16 @@ bool bw_map_is_fixed(uint64_t paddr, uint64_t *offset)
     return true;
 }
 
+bool bw_map_fixed_address(uint64_t offset, uint64_t *paddr)
+{
+    const BwMapRange *high = bw_map_find(4 * GiB);
+    uint64_t found;
+
+    *paddr = high && offset - high->offset < high->size ? high->address + (offset - high->offset)
+                                                        : offset;
+    return bw_map_is_fixed(*paddr, &found) && found == offset;
+}
+
 static uint8_t *host_in(const BwMapRange *range, uint64_t paddr)
 {
     uint64_t offset;

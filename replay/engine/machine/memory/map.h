@@ -39,6 +39,9 @@ bool bw_map_is_flash(uint64_t paddr);
 /* Whether an address is main memory, which has one RAM offset at all times. It needs a map. */
 bool bw_map_is_fixed(uint64_t paddr, uint64_t *offset);
 
+/* The reverse: whether a RAM offset is main memory, and its address if so. */
+bool bw_map_fixed_address(uint64_t offset, uint64_t *paddr);
+
 /* The byte at a physical address, valid to the end of its page. NULL for MMIO. */
 uint8_t *bw_map_host(uint64_t paddr);
 

@@ -2,7 +2,9 @@
 
 #include "engine/machine/clock.h"
 #include "engine/machine/memory/map.h"
+#include "engine/passes/index/aliases.h"
 #include "engine/passes/index/survey.h"
+#include "engine/passes/index/writes.h"
 #include "engine/passes/live_tables.h"
 #include "engine/passes/store_watcher.h"
 #include "engine/play/file/reader.h"
@@ -18,7 +20,7 @@ typedef struct Root {
     BwWalk guard;
 } Root;
 
-enum { IDLE_AT_START, IDLE_AT_END, CHANGES, ROOT_CHANGES, LINK_CHANGES, BIRTHS, SECTIONS };
+enum { IDLE_AT_START, IDLE_AT_END, CHANGES, ROOT_CHANGES, LINK_CHANGES, BIRTHS, WRITES, SECTIONS };
 
 static GByteArray *sections[SECTIONS];
 /* The live roots by address and format, and the one in each CPU's CR3. */
@@ -33,6 +35,14 @@ static bool guard_touched, table_born;
 /* A bit for each CPU whose root may have changed, and the page of the code that it ran then. */
 static uint32_t control_written;
 static uint64_t control_page[BW_MOST_CPUS];
+
+/* Whether tables and links that appear are news. Those at the interval's start are not. */
+static bool emits_tables;
+
+/* The last step in which anything but the MMU wrote to a table. */
+static uint64_t last_rewrite;
+/* The memory map at the start, until a table may have changed unseen. Then it is NULL. */
+static GBytes *steady_map;
 
 #define EMIT(section, row) g_byte_array_append(sections[section], (uint8_t *)&(row), sizeof(row))
 
@@ -194,6 +204,9 @@ static void after_step(void)
         g_hash_table_foreach_remove(roots, retire_if_dead, NULL);
     }
     bw_tables_settle();
+    if (steady_map != bw_map_latest()) {
+        g_clear_pointer(&steady_map, g_bytes_unref);
+    }
     if (table_born) {
         bw_flush_soft_tlbs();
     }
@@ -223,9 +236,14 @@ static void changed(const BwChange *word)
     BwChange entries[2];
 
     for (const BwTable *table = bw_tables_in(word->entry); table; table = table->sibling) {
-        if (bw_table_covers(table, word->entry) &&
-            (!highest || table->level * 8 + table->paging > highest->level * 8 + highest->paging)) {
+        if (!bw_table_covers(table, word->entry)) {
+            continue;
+        }
+        if (!highest || table->level * 8 + table->paging > highest->level * 8 + highest->paging) {
             highest = table;
+        }
+        if (word->writer != BW_BY_MMU) {
+            bw_aliases_note_word(table, word->entry, word->new);
         }
     }
     if (!highest) {
@@ -237,6 +255,7 @@ static void changed(const BwChange *word)
         EMIT(CHANGES, entries[i]);
     }
     if (word->writer != BW_BY_MMU) {
+        last_rewrite = word->writer == BW_BY_CPU ? last_rewrite : word->time;
         if (highest->level > 1) {
             g_array_append_val(rewritten_words, word->entry);
         }
@@ -250,7 +269,18 @@ static void control_write(void)
     control_page[bw_vcpu->number] = BW_PAGE_OF(bw_linear(bw_env->eip));
 }
 
-static void born(const BwTable *table)
+static void storing(uint64_t paddr G_GNUC_UNUSED, BwPosition here)
+{
+    last_rewrite = here.time;
+}
+
+/* Tables come and go only at the end of a step. */
+static bool aliases_hold(uint64_t time)
+{
+    return steady_map && !control_written && last_rewrite != time;
+}
+
+static void emit_birth(const BwTable *table)
 {
     unsigned size = bw_entry_size(table->paging);
     const uint8_t *entries = bw_map_host(table->address);
@@ -269,12 +299,31 @@ static void born(const BwTable *table)
     table_born = true;
 }
 
+static void born(const BwTable *table)
+{
+    uint64_t offset;
+
+    bw_aliases_note_table(table);
+    /* Other memory can have a second address, which is not watched. */
+    if (!bw_map_is_fixed(table->address, &offset)) {
+        g_clear_pointer(&steady_map, g_bytes_unref);
+    }
+    if (emits_tables) {
+        emit_birth(table);
+    }
+}
+
 static void linked(const BwTable *parent, uint64_t entry, const BwTable *child)
 {
     BwLinkChange row = {entry, parent->level, parent->paging, bw_now(),
                         child ? child->address : UINT64_MAX};
 
-    EMIT(LINK_CHANGES, row);
+    if (child) {
+        bw_aliases_note_link(parent, entry, child);
+    }
+    if (emits_tables) {
+        EMIT(LINK_CHANGES, row);
+    }
 }
 
 static void emit_if_idle(gpointer key G_GNUC_UNUSED, gpointer value, gpointer section)
@@ -308,7 +357,11 @@ static void reset(void)
     memset(active, 0, sizeof(active));
     guard_touched = table_born = false;
     control_written = 0;
+    last_rewrite = UINT64_MAX;
+    g_bytes_unref(steady_map);
+    steady_map = g_bytes_ref(bw_map_latest());
     bw_tables_reset();
+    bw_aliases_reset();
 }
 
 static void adopt(const BwIdleRoot *guess, size_t count)
@@ -341,13 +394,14 @@ static void begin(uint32_t interval, const BwIdleRoot *guess, size_t count)
 
     bw_player_seek(bw_checkpoint_time(interval));
     reset();
-    bw_tables_observe(is_first ? &observer : NULL);
+    emits_tables = is_first;
+    bw_tables_observe(&observer);
     adopt(guess, count);
     if (is_first) {
         g_hash_table_foreach(roots, emit_as_live, NULL);
     }
     g_hash_table_foreach(roots, emit_if_idle, GINT_TO_POINTER(IDLE_AT_START));
-    bw_tables_observe(&observer);
+    emits_tables = true;
 }
 
 static void finish(GByteArray *out)
@@ -367,10 +421,11 @@ void bw_survey(uint32_t interval, const BwIdleRoot *guess, size_t count, GByteAr
                                            .changed = changed,
                                            .is_urgent = is_urgent,
                                            .after_step = after_step,
-                                           .control_write = control_write};
+                                           .control_write = control_write,
+                                           .storing = storing};
 
     begin(interval, guess, count);
-    bw_watch_stores(&watcher, (BwObserver){0}, bw_checkpoint_time(interval + 1));
+    bw_note_writes(interval, &watcher, aliases_hold, sections[WRITES]);
     finish(out);
 }
 

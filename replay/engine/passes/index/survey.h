@@ -13,7 +13,6 @@ typedef struct BwIdleRoot {
     uint64_t address, paging, exit_page;
 } BwIdleRoot;
 
-/* A frame becomes a page table. */
 typedef struct BwRootChange {
     uint64_t address, paging, time, live;
 } BwRootChange;
@@ -23,6 +22,7 @@ typedef struct BwLinkChange {
     uint64_t entry, level, paging, time, child;
 } BwLinkChange;
 
+/* A frame becomes a page table. */
 typedef struct BwBirth {
     uint64_t address, paging, level;
     /* The first time at which it is a table. */
@@ -34,9 +34,9 @@ typedef struct BwBirth {
 } BwBirth;
 
 /*
- * `guess` is the idle roots at the interval's start. Appends six sections to `out`, each after its
- * size in 64 bits: the part of the guess that was possible, the idle roots at the end, BwChange
- * rows, BwRootChange rows, BwLinkChange rows, and BwBirth rows.
+ * `guess` is the idle roots at the interval's start. Appends seven sections to `out`, each after
+ * its size in 64 bits: the part of the guess that was possible, the idle roots at the end, BwChange
+ * rows, BwRootChange rows, BwLinkChange rows, BwBirth rows, and the blobs of writes.h.
  */
 void bw_survey(uint32_t interval, const BwIdleRoot *guess, size_t count, GByteArray *out);
 

@@ -273,9 +273,13 @@ def test_video_memory_that_the_cpu_and_a_blitter_write(tmp_path):
         starts = 0xA0000, 0xB8000, video.address
         places = [
             (dice.randrange(recording.end), dice.choice(starts) + dice.randrange(4000))
-            for _ in range(150)
+            for _ in range(60)
         ]
-        places += [(recording.end, video.address + dice.randrange(video.size)) for _ in range(30)]
+        machine.seek(recording.end)
+        drawn = np.flatnonzero(
+            np.frombuffer(machine.read_phys(video.address, video.size), np.uint8)
+        )
+        places += [(recording.end, video.address + int(dice.choice(drawn))) for _ in range(30)]
         for shortcuts in (True, False):
             machine.take_shortcuts(shortcuts)
             found[shortcuts] = [

@@ -16,6 +16,8 @@ typedef struct Watched {
     GArray *cells;
     /* No match is longer. */
     int reach;
+    /* Whether the text has a cell with this lowest byte. */
+    bool has[256];
 } Watched;
 
 struct BwTerminal {
@@ -65,6 +67,7 @@ void bw_terminal_watch(BwTerminal *t, const char *text)
         cell = valid ? cell : RAW_BYTE + (gunichar)(uint8_t)*text;
         text = valid ? g_utf8_next_char(text) : text + 1;
         g_array_append_val(watched.cells, cell);
+        watched.has[(uint8_t)cell] = true;
         watched.reach += cell == ' ' ? MOST_BLANKS : 1;
     }
     t->longest_reach = MAX(t->longest_reach, watched.reach);
@@ -87,12 +90,26 @@ static int match_at(const BwTerminal *t, const GArray *text, int at)
     return at;
 }
 
+/* A match that covers the cell at `start` has only the text's own cells, up to and with that one.
+ */
+static int earliest_match(const BwTerminal *t, const Watched *watched, int start)
+{
+    int at = start, limit = MAX(0, start - watched->reach);
+
+    if (start < LENGTH(t) && watched->has[(uint8_t)CELL(t->cells, start)]) {
+        while (at > limit && watched->has[(uint8_t)CELL(t->cells, at - 1)]) {
+            at--;
+        }
+    }
+    return at;
+}
+
 static void look_around(BwTerminal *t, int start, int end)
 {
     for (unsigned i = 0; i < t->watched->len; i++) {
         const Watched *watched = &g_array_index(t->watched, Watched, i);
 
-        for (int at = MAX(0, start - watched->reach); at < end; at++) {
+        for (int at = earliest_match(t, watched, start); at < end; at++) {
             if (match_at(t, watched->cells, at) > start) {
                 t->on_shown(i);
                 break;
@@ -104,13 +121,16 @@ static void look_around(BwTerminal *t, int start, int end)
 /* Puts `count` of this cell in the place of those from `start` to `end`. */
 static void replace(BwTerminal *t, int start, int end, gunichar cell, int count)
 {
-    g_autofree gunichar *cells = g_new(gunichar, count);
+    int kept = LENGTH(t) - end;
 
-    for (int i = 0; i < count; i++) {
-        cells[i] = cell;
+    g_array_set_size(t->cells, MAX(LENGTH(t), start + count + kept));
+    if (kept) {
+        memmove(&CELL(t->cells, start + count), &CELL(t->cells, end), kept * sizeof(cell));
     }
-    g_array_remove_range(t->cells, start, end - start);
-    g_array_insert_vals(t->cells, start, cells, count);
+    for (int i = 0; i < count; i++) {
+        CELL(t->cells, start + i) = cell;
+    }
+    g_array_set_size(t->cells, start + count + kept);
     if (count || start < end) {
         look_around(t, start, start + count);
     }

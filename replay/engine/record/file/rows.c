@@ -6,6 +6,7 @@
 #include "engine/machine/mmu/tlb.h"
 #include "engine/machine/tcg/cpus.h"
 #include "engine/machine/vcpu.h"
+#include "engine/record/file/checksums.h"
 #include "engine/record/file/connection.h"
 #include "engine/record/file/page_store.h"
 #include "engine/record/file/rows.h"
@@ -89,11 +90,8 @@ void bw_store_log(const BwJob *job, int64_t interval)
         bw_sql_put_packed(job->log->data + start, MIN(CHUNK_SIZE, job->log->len - start));
         bw_sql_run();
     }
-    for (unsigned i = 0; !bw_on_hardware && i < job->console->len; i++) {
-        bw_sql_begin("INSERT INTO console VALUES (?, ?)");
-        bw_sql_put_number(g_array_index(job->console, BwConsoleByte, i).time);
-        bw_sql_put_number(g_array_index(job->console, BwConsoleByte, i).byte);
-        bw_sql_run();
+    if (!bw_on_hardware) {
+        bw_store_console(job->console);
     }
 }
 

@@ -18,6 +18,7 @@
 #include "engine/record/file/log.h"
 #include "engine/record/file/page_copies.h"
 #include "engine/record/file/writer.h"
+#include "engine/record/handover.h"
 #include "engine/record/hooks.h"
 #include "engine/record/kvm/grace.h"
 #include "engine/record/kvm/run.h"
@@ -59,6 +60,7 @@ int bw_recorder_prepare(char **arguments)
     next += settings.text_count;
     bw_watchdog_start(settings.control_fd, ORPHAN_SECONDS);
     qemu_cond_init(&stopped_running);
+    bw_handover_init();
     bw_driver = &bw_bus_driver;
     return next - arguments;
 }
@@ -175,8 +177,12 @@ void bw_recorder_thread(void)
         bw_do_queued_work();
         if (may_run()) {
             running = true;
+            bw_handover_enter_guest();
             bql_unlock();
             run_guest();
+            if (!bw_on_hardware) {
+                bw_handover_leave_guest(&parked);
+            }
             bql_lock();
             running = false;
             qemu_cond_signal(&stopped_running);
@@ -260,7 +266,7 @@ void bw_before_poll(void)
     if (settings.path) {
         end_parking();
         bw_run_control_answer();
-        parked = false;
+        qatomic_set(&parked, false);
         unparked_ns = get_clock();
         if (may_run()) {
             qemu_cond_broadcast(bw_cpu->halt_cond);
@@ -303,7 +309,9 @@ static void wait_for_vcpu(void)
         cpu_exit(cpu);
     }
     if (!bw_on_hardware) {
-        qemu_cond_wait_bql(&stopped_running);
+        bql_unlock();
+        bw_handover_wait();
+        bql_lock();
         return;
     }
     bw_kvm_ask_to_leave();
@@ -322,8 +330,8 @@ void bw_after_poll(void)
         if (bw_on_hardware) {
             let_guest_run_a_while();
         }
-        parked = true;
-        while (running) {
+        qatomic_set(&parked, true);
+        if (running) {
             wait_for_vcpu();
         }
         bw_bus_begin_outside();

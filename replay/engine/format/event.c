@@ -97,7 +97,9 @@ static uint8_t *put_difference(uint8_t *out, uint64_t *last, uint64_t number)
 
 void bw_event_encode(BwEventCodec *codec, const BwEvent *event, GByteArray *log)
 {
-    uint8_t header[LONGEST_HEADER], *out = header;
+    size_t start = log->len;
+    uint8_t *header = g_byte_array_set_size(log, start + LONGEST_HEADER)->data + start;
+    uint8_t *out = header;
 
     *out++ = event->kind | (event->own_step ? OWN_STEP : 0);
     if (event->cpu != codec->cpu) {
@@ -111,14 +113,18 @@ void bw_event_encode(BwEventCodec *codec, const BwEvent *event, GByteArray *log)
     out = put_difference(out, &codec->last[event->kind].address, event->address);
     out = put_difference(out, &codec->last[event->kind].value, event->value);
     out = put_number(out, event->size);
-    g_byte_array_append(log, header, out - header);
+    log->len = out - log->data;
     if (bw_event_has_data(event->kind)) {
         g_byte_array_append(log, event->data, event->size);
     }
 }
 
-static bool get_number(const uint8_t **cursor, const uint8_t *end, uint64_t *number)
+static inline bool get_number(const uint8_t **cursor, const uint8_t *end, uint64_t *number)
 {
+    if (*cursor < end && **cursor < 0x80) {
+        *number = *(*cursor)++;
+        return true;
+    }
     *number = 0;
     for (unsigned shift = 0; shift < 64 && *cursor < end; shift += 7) {
         uint8_t byte = *(*cursor)++;

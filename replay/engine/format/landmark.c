@@ -3,7 +3,7 @@
 #define PRIME 65521
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15
 
-uint32_t bw_landmark(const uint64_t *regs, uint64_t ignored)
+static inline uint32_t landmark_without(const uint64_t *regs, uint64_t ignored)
 {
     uint32_t plain = 0, weighted = 0;
 
@@ -14,6 +14,12 @@ uint32_t bw_landmark(const uint64_t *regs, uint64_t ignored)
         weighted += plain;
     }
     return plain % PRIME | weighted % PRIME << 16;
+}
+
+uint32_t bw_landmark(const uint64_t *regs, uint64_t ignored)
+{
+    /* Every event has one, so the usual case gets code of its own. */
+    return ignored ? landmark_without(regs, ignored) : landmark_without(regs, 0);
 }
 
 uint32_t bw_untimed_landmark(const uint64_t *regs)

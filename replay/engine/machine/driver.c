@@ -7,7 +7,7 @@
 bool bw_active, bw_on_hardware;
 const BwDriver *bw_driver;
 
-BwEvent bw_input(BwEventKind kind, uint64_t address, unsigned size, uintptr_t ra)
+uint64_t bw_input(BwEventKind kind, uint64_t address, unsigned size, uintptr_t ra)
 {
     BwEvent event = bw_event_here(kind, ra);
 
@@ -17,7 +17,7 @@ BwEvent bw_input(BwEventKind kind, uint64_t address, unsigned size, uintptr_t ra
     event.address = address;
     event.size = size;
     bw_driver->input(&event);
-    return event;
+    return event.value;
 }
 
 void bw_output(BwEventKind kind, uint64_t address, unsigned size, uint64_t value, uintptr_t ra)

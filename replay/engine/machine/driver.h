@@ -45,5 +45,5 @@ typedef struct BwDriver {
 extern const BwDriver *bw_driver;
 
 /* Each passes an access of the current step to the driver. */
-BwEvent bw_input(BwEventKind kind, uint64_t address, unsigned size, uintptr_t ra);
+uint64_t bw_input(BwEventKind kind, uint64_t address, unsigned size, uintptr_t ra);
 void bw_output(BwEventKind kind, uint64_t address, unsigned size, uint64_t value, uintptr_t ra);

@@ -21,8 +21,16 @@ typedef struct BwTlbTable {
     uint64_t sizes[2];
 } BwTlbTable;
 
+/* The rest of the next function. Most lookups are in a table that has no size that they want. */
+const BwTranslation *bw_tlb_table_search(const BwTlbTable *table, uint64_t vaddr, uint64_t sizes);
+
 /* The entry that maps the least around the address, of those whose size has a bit in `sizes`. */
-const BwTranslation *bw_tlb_table_find(const BwTlbTable *table, uint64_t vaddr, uint64_t sizes);
+static inline const BwTranslation *bw_tlb_table_find(const BwTlbTable *table, uint64_t vaddr,
+                                                     uint64_t sizes)
+{
+    sizes &= table->sizes[vaddr >> 63];
+    return sizes ? bw_tlb_table_search(table, vaddr, sizes) : NULL;
+}
 
 /* The table must have no entry for that page. */
 void bw_tlb_table_insert(BwTlbTable *table, const BwTranslation *translation);

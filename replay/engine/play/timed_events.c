@@ -30,7 +30,7 @@ const BwEvent *bw_timed_events(uint32_t interval, size_t *count)
         bw_read_events(interval, true, log_bytes, events);
         loaded = interval;
         has_results = false;
-        for (unsigned i = 0; i < events->len; i++) {
+        for (unsigned i = 0; bw_on_hardware && i < events->len; i++) {
             has_results |= g_array_index(events, BwEvent, i).kind == BW_RESULT;
         }
     }
@@ -66,12 +66,14 @@ size_t bw_timed_position_at(uint64_t time)
     return low;
 }
 
-static const BwEvent *event_at(size_t index)
+static inline const BwEvent *event_at(size_t index)
 {
     size_t count;
-    const BwEvent *all = bw_timed_events(current, &count);
 
-    return index < count ? &all[index] : NULL;
+    if (unlikely(loaded != current)) {
+        bw_timed_events(current, &count);
+    }
+    return index < events->len ? &g_array_index(events, BwEvent, index) : NULL;
 }
 
 static void check_landmark(const BwEvent *logged, const BwEvent *here)
@@ -162,10 +164,24 @@ static void play_side_effects(const BwEvent *access)
     }
 }
 
+/* Whether check_next would pass, and the size is the same. */
+static inline bool is_same_access(const BwEvent *logged, const BwEvent *made)
+{
+    return logged->time == made->time && logged->kind == made->kind && !logged->own_step &&
+           logged->address == made->address && logged->cpu == made->cpu &&
+           logged->rip == made->rip && logged->landmark == made->landmark &&
+           logged->size == made->size;
+}
+
 static void input(BwEvent *event)
 {
-    const BwEvent *logged;
+    const BwEvent *logged = event_at(position);
 
+    if (likely(logged && is_same_access(logged, event) && event->kind != BW_MSR_WRITE)) {
+        position++;
+        *event = *logged;
+        return;
+    }
     play_side_effects(event);
     logged = expect(event);
     if (event->kind == BW_MSR_WRITE) {

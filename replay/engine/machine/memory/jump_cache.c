@@ -3,6 +3,7 @@
 #include "qemu/memalign.h"
 
 #include "engine/machine/memory/jump_cache.h"
+#include "engine/machine/memory/jump_cache_hooks.h"
 #include "engine/machine/memory/soft_tlb.h"
 #include "engine/machine/memory/usage.h"
 #include "engine/machine/vcpu.h"
@@ -14,6 +15,8 @@ uint64_t bw_jump_epoch = 1;
 
 /* Entries from before these have lost their blocks, and are missing from the summary. */
 static uint64_t oldest_epoch = 1, summary_epoch;
+/* The blocks of entries from before this one may have been invalidated. */
+static uint64_t sound_epoch = 1;
 /* The last epoch with an entry on a page, since most pages that the guest invalidates hold data. */
 static uint32_t page_epochs[PAGE_SLOTS];
 
@@ -44,9 +47,14 @@ void bw_jumps_doubt_page(uint64_t address)
     }
 }
 
+void bw_jumps_doubt_blocks(void)
+{
+    sound_epoch = ++bw_jump_epoch;
+}
+
 void bw_jumps_forget(void)
 {
-    oldest_epoch = ++bw_jump_epoch;
+    oldest_epoch = sound_epoch = ++bw_jump_epoch;
 }
 
 void bw_jumps_note_again(void)
@@ -60,9 +68,39 @@ static void trust(BwJump *jump)
     *epoch_of_page(jump->pc) = bw_jump_epoch;
 }
 
-TranslationBlock *bw_jump_block(uint64_t pc)
+/* An entry that loses its slot moves to the one beside it, where only a closer look finds it. */
+static BwJump *neighbour_of(const BwJump *jump)
+{
+    return &bw_jumps[(jump - bw_jumps) ^ 1];
+}
+
+static BwJump *slot_with(uint64_t pc)
 {
     BwJump *jump = bw_jump_for(pc);
+
+    return jump->pc == pc ? jump : neighbour_of(jump);
+}
+
+const void *bw_jump_code_in_doubt(uint64_t pc, uint32_t flags)
+{
+    BwJump *jump = slot_with(pc);
+
+    if (jump->pc != pc || jump->flags != flags) {
+        return NULL;
+    }
+    if (jump->epoch != bw_jump_epoch) {
+        if (jump->epoch < MAX(sound_epoch, summary_epoch) || !jump->host ||
+            jump->host != bw_soft_tlb_code_at(pc)) {
+            return NULL;
+        }
+        trust(jump);
+    }
+    return jump->code;
+}
+
+TranslationBlock *bw_jump_block(uint64_t pc)
+{
+    BwJump *jump = slot_with(pc);
 
     if (jump->pc != pc || jump->epoch < oldest_epoch) {
         return NULL;
@@ -85,6 +123,9 @@ void bw_jumps_add(uint64_t pc, TranslationBlock *block)
     bool is_plain = !block->cs_base && tb_cflags(block) == (bw_cpu->tcg_cflags | CF_USE_ICOUNT);
     BwJump *jump = bw_jump_for(pc);
 
+    if (jump->pc != pc) {
+        *neighbour_of(jump) = *jump;
+    }
     *jump = (BwJump){
         .pc = pc,
         .code = block->tc.ptr,

@@ -6,8 +6,8 @@
  */
 #pragma once
 
-/* Linux enters about 10,000 blocks in a fork and an exec. */
-#define BW_JUMP_BITS 15
+/* Linux enters about 10,000 blocks in a fork and an exec, and two in one slot evict each other. */
+#define BW_JUMP_BITS 16
 /* No block has these. */
 #define BW_NO_FLAGS UINT32_MAX
 
@@ -19,7 +19,7 @@ typedef struct BwJump {
     TranslationBlock *block;
     /* Where its first byte is in the host, or 0 if it lies on two pages. */
     uintptr_t host;
-} BwJump;
+} QEMU_ALIGNED(64) BwJump;
 
 extern BwJump *bw_jumps;
 extern uint64_t bw_jump_epoch;
@@ -39,6 +39,9 @@ static inline const void *bw_jump_code(uint64_t pc, uint32_t flags)
     return jump->pc == pc && jump->epoch == bw_jump_epoch && jump->flags == flags ? jump->code
                                                                                   : NULL;
 }
+
+/* The same for a doubted entry, if that can be settled without reading its block. */
+const void *bw_jump_code_in_doubt(uint64_t pc, uint32_t flags);
 
 /* The caller still checks the block's flags. It never fills the soft TLB. */
 TranslationBlock *bw_jump_block(uint64_t pc);

@@ -15,6 +15,8 @@ static GBytes *staged, *in_effect;
 static bool commit_due;
 static const BwMapRange *ranges;
 static size_t range_count;
+/* The largest range, where most searches end. */
+static const BwMapRange nowhere, *main_memory = &nowhere;
 
 /* All CPUs share it. */
 MemoryRegion *bw_cpu_memory(void)
@@ -142,6 +144,10 @@ static void show_staged_map(void)
     in_effect = g_bytes_ref(staged);
     ranges = g_bytes_get_data(in_effect, &size);
     range_count = size / sizeof(BwMapRange);
+    main_memory = &nowhere;
+    for (size_t i = 0; i < range_count; i++) {
+        main_memory = ranges[i].size > main_memory->size ? &ranges[i] : main_memory;
+    }
     memory_region_transaction_begin();
     if (shown) {
         memory_region_del_subregion(&root, shown);
@@ -169,9 +175,11 @@ const BwMapRange *bw_map_ranges(size_t *count)
     return ranges;
 }
 
-static const BwMapRange *range_at(uint64_t paddr)
+static inline const BwMapRange *range_at(uint64_t paddr)
 {
-    /* Main memory comes after the small ranges of the first megabyte. */
+    if (likely(paddr - main_memory->address < main_memory->size)) {
+        return main_memory;
+    }
     for (size_t i = range_count; i--;) {
         if (paddr >= ranges[i].address) {
             return paddr - ranges[i].address < ranges[i].size ? &ranges[i] : NULL;

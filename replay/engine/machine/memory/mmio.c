@@ -24,7 +24,10 @@ static uint64_t fetch_from_mmio(uint64_t address, unsigned size)
     }
     g_assert(bw_vcpu->mmio_fetches.count < ARRAY_SIZE(bw_vcpu->mmio_fetches.reads));
     bw_vcpu->mmio_fetches.reads[bw_vcpu->mmio_fetches.count] =
-        bw_input(BW_MMIO_READ, address, size, 0);
+        (BwEvent){.time = bw_now(),
+                  .address = address,
+                  .size = size,
+                  .value = bw_input(BW_MMIO_READ, address, size, 0)};
     return bw_vcpu->mmio_fetches.reads[bw_vcpu->mmio_fetches.count++].value;
 }
 
@@ -66,7 +69,7 @@ static uint64_t mmio_read(void *opaque G_GNUC_UNUSED, hwaddr address, unsigned s
                                    : access_vga(BW_MMIO_READ, address, size, 0);
     }
     return bw_is_translating() ? fetch_from_mmio(address, size)
-                               : bw_input(BW_MMIO_READ, address, size, bw_cpu->mem_io_pc).value;
+                               : bw_input(BW_MMIO_READ, address, size, bw_cpu->mem_io_pc);
 }
 
 static void mmio_write(void *opaque G_GNUC_UNUSED, hwaddr address, uint64_t value, unsigned size)

@@ -6,6 +6,9 @@
 #include "engine/machine/memory/usage.h"
 #include "engine/machine/vcpu.h"
 
+uint8_t **bw_ram_chunks;
+uint64_t bw_ram_chunk_count;
+
 static uint64_t ram_size;
 static unsigned long *is_written;
 static GArray *written;
@@ -18,9 +21,27 @@ static void trap_next_write(uint32_t page)
     clear_bit(page % DIRTY_MEMORY_BLOCK_SIZE, bitmaps->blocks[page / DIRTY_MEMORY_BLOCK_SIZE]);
 }
 
+static void find_chunks(void)
+{
+    const uint64_t size = BIT_ULL(BW_RAM_CHUNK_BITS);
+    RAMBlock *block;
+
+    RCU_READ_LOCK_GUARD();
+    bw_ram_chunk_count = DIV_ROUND_UP(ram_size, size);
+    bw_ram_chunks = g_new0(uint8_t *, bw_ram_chunk_count);
+    RAMBLOCK_FOREACH (block) {
+        g_assert(block->offset % size == 0);
+        for (uint64_t at = 0; at < block->used_length && block->offset + at < ram_size;
+             at += size) {
+            bw_ram_chunks[(block->offset + at) / size] = block->host + at;
+        }
+    }
+}
+
 void bw_ram_init(uint64_t size)
 {
     ram_size = size;
+    find_chunks();
     is_written = bitmap_new(size >> BW_PAGE_BITS);
     written = g_array_sized_new(false, false, sizeof(uint32_t), size >> BW_PAGE_BITS);
     for (uint32_t page = 0; page < size >> BW_PAGE_BITS; page++) {
@@ -32,11 +53,6 @@ void bw_ram_init(uint64_t size)
 uint64_t bw_ram_size(void)
 {
     return ram_size;
-}
-
-uint8_t *bw_ram_host(uint64_t offset)
-{
-    return qemu_map_ram_ptr(NULL, offset);
 }
 
 void bw_on_first_write(uint64_t offset)
@@ -91,7 +107,11 @@ void bw_ram_forget_writes(void)
 
 bool bw_ram_has_code(uint64_t offset)
 {
-    return !cpu_physical_memory_get_dirty_flag(offset, DIRTY_MEMORY_CODE);
+    DirtyMemoryBlocks *bitmaps = qatomic_rcu_read(&ram_list.dirty_memory[DIRTY_MEMORY_CODE]);
+    uint64_t page = offset >> BW_PAGE_BITS;
+
+    return !test_bit(page % DIRTY_MEMORY_BLOCK_SIZE,
+                     bitmaps->blocks[page / DIRTY_MEMORY_BLOCK_SIZE]);
 }
 
 void bw_ram_changed(uint64_t offset, uint64_t size)

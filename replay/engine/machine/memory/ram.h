@@ -6,7 +6,21 @@
 
 void bw_ram_init(uint64_t size);
 uint64_t bw_ram_size(void);
-uint8_t *bw_ram_host(uint64_t offset);
+
+/* QEMU starts each block of RAM at a multiple of this. */
+#define BW_RAM_CHUNK_BITS 18
+/* The host's address of each such chunk, or NULL, and their number. */
+extern uint8_t **bw_ram_chunks;
+extern uint64_t bw_ram_chunk_count;
+
+static inline uint8_t *bw_ram_host(uint64_t offset)
+{
+    uint64_t chunk = offset >> BW_RAM_CHUNK_BITS;
+
+    return likely(chunk < bw_ram_chunk_count && bw_ram_chunks[chunk])
+               ? bw_ram_chunks[chunk] + extract64(offset, 0, BW_RAM_CHUNK_BITS)
+               : qemu_map_ram_ptr(NULL, offset);
+}
 
 /* The numbers of the pages written since the last bw_ram_forget_writes, as uint32_t. */
 const GArray *bw_ram_written(void);

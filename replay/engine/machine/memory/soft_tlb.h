@@ -12,6 +12,9 @@ void bw_soft_tlb_evict(uint64_t vaddr, unsigned bits);
 /* Drops, on every CPU, each entry that lets the guest write to this page of host memory. */
 void bw_soft_tlb_evict_writers(const uint8_t *host);
 
+/* Between two steps. QEMU itself resizes only when it flushes, which a guest may never cause. */
+void bw_soft_tlb_grow_if_crowded(void);
+
 /* Notes a fill that no write to CR3 may leave there. */
 void bw_soft_tlb_note_local(uint64_t vaddr, int mode);
 

@@ -28,14 +28,18 @@ bool bw_vga_claims(uint64_t paddr)
     return card && card->window_pages >> (paddr - BW_VGA_WINDOW) / BW_PAGE_SIZE & 1;
 }
 
-static Aperture aperture_of(const BwCard *card)
+static inline Aperture aperture_of(const BwCard *card)
 {
-    const Aperture choices[] = {{0xa0000, 128 * KiB, 0},
-                                {0xa0000, 64 * KiB, card->bank},
-                                {0xb0000, 32 * KiB, 0},
-                                {0xb8000, 32 * KiB, 0}};
-
-    return choices[card->graphics[VGA_GFX_MISC] >> 2 & 3];
+    switch (card->graphics[VGA_GFX_MISC] >> 2 & 3) {
+    case 0:
+        return (Aperture){0xa0000, 128 * KiB, 0};
+    case 1:
+        return (Aperture){0xa0000, 64 * KiB, card->bank};
+    case 2:
+        return (Aperture){0xb0000, 32 * KiB, 0};
+    default:
+        return (Aperture){0xb8000, 32 * KiB, 0};
+    }
 }
 
 static bool chains_four(const BwCard *card)
@@ -44,7 +48,7 @@ static bool chains_four(const BwCard *card)
 }
 
 /* Reads and writes each have their own bit for taking turns between the odd and the even planes. */
-static Target target_of(const BwCard *card, uint64_t paddr, bool is_write)
+static inline Target target_of(const BwCard *card, uint64_t paddr, bool is_write)
 {
     Aperture aperture = aperture_of(card);
     uint64_t at = paddr - aperture.address + aperture.bank;

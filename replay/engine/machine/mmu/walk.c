@@ -39,7 +39,7 @@ unsigned bw_entry_size(BwPaging paging)
 
 unsigned bw_entry_count(BwPaging paging, unsigned level)
 {
-    return paging == BW_PAGING_PAE && level == 3 ? 4 : BW_PAGE_SIZE / bw_entry_size(paging);
+    return paging == BW_PAGING_PAE && level == 3 ? 4 : paging < BW_PAGING_PAE ? 1024 : 512;
 }
 
 unsigned bw_table_size(BwPaging paging, unsigned level)
@@ -79,7 +79,7 @@ uint64_t bw_read_entry(BwPaging paging, uint64_t address)
 {
     const uint8_t *host = bw_map_host(address);
 
-    return host ? ldn_le_p(host, bw_entry_size(paging)) : 0;
+    return !host ? 0 : bw_entry_size(paging) == 8 ? ldq_le_p(host) : (uint32_t)ldl_le_p(host);
 }
 
 static bool may_be_large(BwPaging paging, unsigned level)

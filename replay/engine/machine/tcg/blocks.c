@@ -114,9 +114,13 @@ static __attribute__((noinline)) const void *find_next_block(void)
 {
     Key key = key_at_pc(0);
     TranslationBlock *block;
+    const void *code;
 
-    if (bw_dr_guards_page(key.pc)) {
+    if (!QTAILQ_EMPTY(&bw_cpu->breakpoints) && bw_dr_guards_page(key.pc)) {
         return tcg_code_gen_epilogue;
+    }
+    if (!key.cs_base && !bw_probes && (code = bw_jump_code_in_doubt(key.pc, key.flags))) {
+        return code;
     }
     block = look_up(&key, false);
     return block ? block->tc.ptr : tcg_code_gen_epilogue;

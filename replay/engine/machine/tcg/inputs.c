@@ -8,7 +8,7 @@
 
 uint32_t bw_port_read(uint32_t port, unsigned size, uintptr_t ra)
 {
-    return bw_input(BW_PORT_READ, port, size, ra).value;
+    return bw_input(BW_PORT_READ, port, size, ra);
 }
 
 void bw_port_write(uint32_t port, unsigned size, uint32_t value, uintptr_t ra)
@@ -18,17 +18,17 @@ void bw_port_write(uint32_t port, unsigned size, uint32_t value, uintptr_t ra)
 
 uint64_t bw_read_tsc(uintptr_t ra)
 {
-    return bw_input(BW_TSC, 0, 8, ra).value;
+    return bw_input(BW_TSC, 0, 8, ra);
 }
 
 uint64_t bw_read_random(uintptr_t ra)
 {
-    return bw_input(BW_RANDOM, 0, 8, ra).value;
+    return bw_input(BW_RANDOM, 0, 8, ra);
 }
 
 uint64_t bw_read_cr8(uintptr_t ra)
 {
-    return bw_input(BW_CR8, 0, 1, ra).value;
+    return bw_input(BW_CR8, 0, 1, ra);
 }
 
 static uint64_t register_pair(int high, int low)
@@ -39,8 +39,11 @@ static uint64_t register_pair(int high, int low)
 void bw_cpuid(uintptr_t ra)
 {
     static const int order[] = {R_EAX, R_EBX, R_ECX, R_EDX};
-    BwEvent event = bw_input(BW_CPUID, register_pair(R_ECX, R_EAX), BW_CPUID_SIZE, ra);
+    BwEvent event = bw_event_here(BW_CPUID, ra);
 
+    event.address = register_pair(R_ECX, R_EAX);
+    event.size = BW_CPUID_SIZE;
+    bw_driver->input(&event);
     for (size_t i = 0; i < ARRAY_SIZE(order); i++) {
         bw_env->regs[order[i]] = (uint32_t)ldl_le_p(event.data + 4 * i);
     }

@@ -1,6 +1,7 @@
 #include "engine/qemu.h"
 
 #include "engine/machine/memory/map.h"
+#include "engine/machine/memory/soft_tlb.h"
 #include "engine/machine/mmu/coherent_tlb.h"
 #include "engine/machine/observer.h"
 #include "engine/machine/tcg/blocks.h"
@@ -131,6 +132,7 @@ void bw_run_about(uint16_t steps, uint64_t limit)
         }
     }
     close_step();
+    bw_soft_tlb_grow_if_crowded();
 }
 
 void bw_deliver(const BwEvent *event)

@@ -346,22 +346,23 @@ void bw_read_events(uint32_t interval, bool timed, GByteArray *log, GArray *even
     uint64_t end = bw_interval_end(interval);
     uint64_t promised = read_log(timed ? LOG : UNTIMED_LOG, interval, log);
     BwEventCodec codec = {.time = timed ? start : 0};
-    BwEvent event;
+    unsigned count = 0;
 
     check_time(interval);
     check_time(interval + 1);
-    g_array_set_size(events, 0);
-    for (const uint8_t *cursor = log->data; cursor != log->data + log->len;) {
-        if (events->len == promised ||
-            !bw_event_decode(&codec, &cursor, log->data + log->len, &event) ||
-            (timed && (bw_event_is_only_untimed(event.kind) || event.time >= end))) {
-            bw_fail(BW_DAMAGED, start, "event %u after this time is malformed", events->len);
+    g_array_set_size(events, MIN(promised, log->len));
+    for (const uint8_t *cursor = log->data; cursor != log->data + log->len; count++) {
+        BwEvent *event = &g_array_index(events, BwEvent, count);
+
+        if (count == events->len ||
+            !bw_event_decode(&codec, &cursor, log->data + log->len, event) ||
+            (timed && (bw_event_is_only_untimed(event->kind) || event->time >= end))) {
+            bw_fail(BW_DAMAGED, start, "event %u after this time is malformed", count);
         }
-        g_array_append_val(events, event);
     }
-    if (events->len != promised) {
-        bw_fail(BW_DAMAGED, start, "the interval from here has %u of its %" PRIu64 " events",
-                events->len, promised);
+    if (count != promised) {
+        bw_fail(BW_DAMAGED, start, "the interval from here has %u of its %" PRIu64 " events", count,
+                promised);
     }
 }
 

@@ -20,6 +20,7 @@
 #include "engine/record/devices/hooks.h"
 #include "engine/record/devices/hotplug.h"
 #include "engine/record/devices/initial_pages.h"
+#include "engine/record/devices/ports.h"
 #include "engine/record/devices/schedule.h"
 #include "engine/record/devices/screen_texts.h"
 #include "engine/record/devices/sectors_in_ram.h"
@@ -211,15 +212,21 @@ static void log_card_change(void)
     }
 }
 
-static void access_device(AddressSpace *space, BwEvent *event, bool write)
+static void access_device(BwEvent *event)
 {
     cause = *event;
     bw_graphics_hand_over();
-    address_space_rw(space, event->address, cpu_get_mem_attrs(bw_env), &event->value, event->size,
-                     write);
+    if (event->kind == BW_PORT_READ || event->kind == BW_PORT_WRITE) {
+        bw_ports_access(event);
+    } else {
+        address_space_rw(&address_space_memory, event->address, cpu_get_mem_attrs(bw_env),
+                         &event->value, event->size, event->kind == BW_MMIO_WRITE);
+    }
     finish_devices(false);
     log_map_change();
-    log_card_change();
+    if (bw_graphics_was_reached()) {
+        log_card_change();
+    }
     bw_schedule_note_interrupts();
     /* The recording ends with the step that powers the machine off. */
     if (qemu_shutdown_requested_get()) {
@@ -258,10 +265,8 @@ static void input(BwEvent *event)
 
     switch (event->kind) {
     case BW_PORT_READ:
-        access_device(&address_space_io, event, false);
-        break;
     case BW_MMIO_READ:
-        access_device(&address_space_memory, event, false);
+        access_device(event);
         break;
     case BW_TSC:
         event->value = cpu_get_tsc(bw_env);
@@ -299,11 +304,9 @@ static void output(const BwEvent *event)
 {
     BwEvent write = *event;
 
+    access_device(&write);
     if (event->kind == BW_PORT_WRITE) {
-        access_device(&address_space_io, &write, true);
         track_uart(event->address, event->value);
-    } else {
-        access_device(&address_space_memory, &write, true);
     }
     /* Where nothing counts steps, the guest's own exits are the clock. */
     if (bw_on_hardware) {
@@ -445,6 +448,7 @@ void bw_bus_start(void)
         }
     }
     bw_graphics_start();
+    bw_ports_start();
     board_ranges = g_array_new(false, false, sizeof(BwMapRange));
     memory_listener_register(&listener, &address_space_memory);
     stage_board_map();

@@ -29,6 +29,7 @@ static const CirrusVGAState *cirrus;
 static uint32_t routed_pages;
 /* What the card is about to become. */
 static BwCard latest;
+static bool was_reached;
 
 void bw_graphics_find_card(void)
 {
@@ -72,11 +73,13 @@ static uint32_t window_pages_in(const MemoryRegionSection *section)
 static void on_region_add(MemoryListener *listener G_GNUC_UNUSED, MemoryRegionSection *section)
 {
     routed_pages |= window_pages_in(section);
+    was_reached = true;
 }
 
 static void on_region_del(MemoryListener *listener G_GNUC_UNUSED, MemoryRegionSection *section)
 {
     routed_pages &= ~window_pages_in(section);
+    was_reached = true;
 }
 
 void bw_graphics_start(void)
@@ -108,6 +111,7 @@ void bw_on_framebuffer(const DeviceState *device, void *pixels, uint32_t format,
                                  : !object_dynamic_cast(first_device, "ramfb"))) {
         return;
     }
+    was_reached = true;
     latest = (BwCard){0};
     if (pixels && (region = memory_region_from_host(pixels, &offset))) {
         latest = (BwCard){
@@ -121,6 +125,17 @@ void bw_on_framebuffer(const DeviceState *device, void *pixels, uint32_t format,
             .pitch = pitch,
         };
     }
+}
+
+void bw_on_region_access(const MemoryRegion *region)
+{
+    /* A list of ports has the card as its parent, and any other region as its owner. */
+    was_reached |= region->owner == first_device || region->parent_obj.parent == first_device;
+}
+
+bool bw_graphics_was_reached(void)
+{
+    return was_reached;
 }
 
 void bw_graphics_hand_over(void)
@@ -198,6 +213,7 @@ size_t bw_graphics_take_changes(size_t *at)
     const uint8_t *old = (const uint8_t *)bw_card(), *new = (const uint8_t *)&latest;
     size_t end = sizeof(latest);
 
+    was_reached = false;
     if (vga) {
         describe_vga(&latest);
     }

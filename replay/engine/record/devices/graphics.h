@@ -20,3 +20,5 @@ void bw_graphics_hand_over(void);
 
 /* After they have run: updates the state, and returns how many bytes from `*at` on have changed. */
 size_t bw_graphics_take_changes(size_t *at);
+/* Whether an access since then may have changed the card. The main loop can change it unseen. */
+bool bw_graphics_was_reached(void);

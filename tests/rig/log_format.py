@@ -2,11 +2,14 @@
 
 import io
 import sqlite3
+import struct
 from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass, replace
 
 import zstandard
+
+from .stored_ram import StoredRam
 
 KINDS = (
     "port mmio tsc random cpuid rdmsr wrmsr cr8 interrupt nmi trap mmu dma map reset console "
@@ -75,10 +78,19 @@ def _start_of(path, interval, table):
         return db.execute("SELECT time FROM checkpoints WHERE id = ?", [interval]).fetchone()[0]
 
 
+def _whole_log(path, interval, table):
+    with closing(StoredRam(path)) as ram:
+        query = f"SELECT part, data FROM {table} WHERE interval = ? ORDER BY part"
+        parts = {n: zstandard.decompress(data) for n, data in ram.db.execute(query, [interval])}
+        gaps = struct.iter_unpack("<2Q", parts.pop(-1, b""))
+        rest, log = io.BytesIO(b"".join(parts.values())), bytearray()
+        for offset, page in gaps:
+            log += rest.read(offset - len(log)) + ram.page(interval + 1, page << 12)
+    return log + rest.read()
+
+
 def read_interval(path, interval, table="event_chunks"):
-    with closing(sqlite3.connect(path)) as db:
-        parts = db.execute(f"SELECT data FROM {table} WHERE interval = ? ORDER BY part", [interval])
-        stream = io.BytesIO(b"".join(zstandard.decompress(part) for (part,) in parts))
+    stream = io.BytesIO(_whole_log(path, interval, table))
     events, time, last = [], _start_of(path, interval, table), defaultdict(int)
     cpu = 0
     while first := stream.read(1):

@@ -1,5 +1,6 @@
 #include "engine/qemu.h"
 
+#include "engine/format/page_versions.h"
 #include "engine/machine/clock.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/memory/ram.h"
@@ -334,10 +335,26 @@ static gint by_number(gconstpointer one, gconstpointer other)
     return (a > b) - (a < b);
 }
 
+/* It spares a search of the table for each page that the replay has written too. */
+static void take_versions_from_list(uint32_t checkpoint)
+{
+    GArray *list = bw_read_page_list(checkpoint);
+
+    for (unsigned i = 0; list && i < list->len; i++) {
+        BwListedPage one = g_array_index(list, BwListedPage, i);
+
+        if (one.page < page_count() && bw_ram_is_written(one.page) && one.content < OF_WAYPOINTS) {
+            pages[one.page].stored = (BwVersion){one.content, checkpoint, checkpoint + 1};
+        }
+    }
+    g_clear_pointer(&list, g_array_unref);
+}
+
 void bw_pages_reach(uint32_t checkpoint, BwPatcher *patch)
 {
     const GArray *written = bw_ram_written();
 
+    take_versions_from_list(checkpoint);
     bw_read_stored_pages(checkpoint, listed);
     g_array_append_vals(listed, written->data, written->len);
     g_array_append_vals(listed, overlaid->data, overlaid->len);

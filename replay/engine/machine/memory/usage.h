@@ -33,3 +33,11 @@ size_t bw_usage_count(void);
 
 /* Hands over what was gathered, and starts again. */
 BwSummary bw_usage_take(void);
+
+/*
+ * The same in two halves. The second takes time for each page, and may run on another thread.
+ * `written` is what bw_ram_written had at the first.
+ */
+typedef struct BwUsage BwUsage;
+BwUsage *bw_usage_detach(void);
+BwSummary bw_usage_finish(BwUsage *usage, const GArray *written);

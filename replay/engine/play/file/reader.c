@@ -1,11 +1,13 @@
 #include "engine/qemu.h"
 
+#include "engine/format/gaps.h"
 #include "engine/format/limits.h"
 #include "engine/machine/clock.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/play/file/database.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
+#include "engine/play/file/stored_pages.h"
 #include "engine/play/file/tail.h"
 
 typedef enum {
@@ -308,20 +310,52 @@ void bw_checkpoint_clear(BwCheckpoint *checkpoint)
     g_clear_pointer(&checkpoint->map, g_bytes_unref);
 }
 
+static void fill_gaps(uint32_t interval, GByteArray *log, const GByteArray *list)
+{
+    const BwGap *gap = (const BwGap *)list->data;
+    bool sound = bw_gaps_open(log, list, BW_LARGEST_LOG(bw_ram_size()));
+
+    for (size_t left = list->len / sizeof(BwGap); sound && left--; gap++) {
+        if ((sound = gap->page < bw_ram_size() >> BW_PAGE_BITS)) {
+            BwVersion version = bw_read_version(gap->page, interval + 1);
+
+            /* A page that a device has written has a version of its own there. */
+            sound = version.first == interval + 1;
+            memcpy(log->data + gap->offset, bw_read_content(version.content), BW_PAGE_SIZE);
+        }
+    }
+    if (!sound) {
+        bw_fail(BW_DAMAGED, bw_checkpoint_time(interval),
+                "the pages that the interval's log leaves out are missing");
+    }
+}
+
 /* Returns the number of events that it is said to have. */
 static uint64_t read_log(Query table, uint32_t interval, GByteArray *log)
 {
     uint64_t start = bw_checkpoint_time(interval), promised = 0;
     sqlite3_stmt *rows = query(table, interval, 0);
     const BwTail *tail = bw_tail_of(interval);
+    GByteArray *gaps = g_byte_array_new();
+    BW_DEFER(g_byte_array_unref, gaps);
     int64_t parts = 0;
+    bool has_row;
 
     g_byte_array_set_size(log, 0);
     if (tail) {
         g_byte_array_append(log, tail->log->data, tail->log->len);
         return tail->reach.events;
     }
-    while (bw_database_next_row(rows) && sqlite3_column_int64(rows, 2) == parts) {
+    if ((has_row = bw_database_next_row(rows)) && sqlite3_column_int64(rows, 2) == BW_GAPS_PART) {
+        size_t room = BW_LARGEST_LOG(bw_ram_size()) / BW_PAGE_SIZE * sizeof(BwGap);
+
+        if (!unpack_column(rows, 0, room, gaps)) {
+            fail_on_blob(rows, 0, room, start, "a part of the interval's log");
+        }
+        has_row = bw_database_next_row(rows);
+    }
+    for (; has_row && sqlite3_column_int64(rows, 2) == parts;
+         has_row = bw_database_next_row(rows)) {
         size_t room = BW_LARGEST_LOG(bw_ram_size()) - log->len;
 
         promised = parts++ ? promised : (uint64_t)sqlite3_column_int64(rows, 1);
@@ -336,6 +370,7 @@ static uint64_t read_log(Query table, uint32_t interval, GByteArray *log)
     if (!parts) {
         bw_fail(BW_DAMAGED, start, "the events of interval %u are missing", interval);
     }
+    fill_gaps(interval, log, gaps);
     return promised;
 }
 

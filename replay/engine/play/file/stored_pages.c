@@ -222,9 +222,9 @@ const uint8_t *bw_read_content(int64_t content)
     return page;
 }
 
-/* NULL if it is damaged. */
-static GArray *read_list(uint32_t checkpoint)
+GArray *bw_read_page_list(uint32_t checkpoint)
 {
+    BW_READING(checkpoint);
     sqlite3_stmt *row = query(LIST, checkpoint, 0);
     const void *stream;
 
@@ -271,7 +271,7 @@ static void unref_if_any(GArray *array)
 void bw_audit_stored_pages(uint32_t checkpoint)
 {
     BW_READING(checkpoint);
-    GArray *list = read_list(checkpoint);
+    GArray *list = bw_read_page_list(checkpoint);
     BW_DEFER(unref_if_any, list);
     GArray *rows = g_array_new(false, false, sizeof(uint32_t));
     BW_DEFER(g_array_unref, rows);

@@ -11,6 +11,8 @@ typedef struct BwVersion {
 
 /* Replaces `pages` with the uint32_t numbers of the pages that a checkpoint stores. */
 void bw_read_stored_pages(uint32_t checkpoint, GArray *pages);
+/* The same as BwListedPage, from the checkpoint's own row. NULL if that is damaged. */
+GArray *bw_read_page_list(uint32_t checkpoint);
 BwVersion bw_read_version(uint32_t page, uint32_t checkpoint);
 
 /* The first may be damaged, and so is good only for telling that a page is as recorded. */

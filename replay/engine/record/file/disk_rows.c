@@ -2,6 +2,7 @@
 
 #include "qemu/coroutine.h"
 
+#include "engine/format/gaps.h"
 #include "engine/format/limits.h"
 #include "engine/format/packing.h"
 #include "engine/machine/memory/ram.h"
@@ -224,24 +225,27 @@ void bw_disk_rows_serve(void (*commit)(void))
     }
 }
 
+/* The data of its DMA may be undefined. */
 static bool read_log(int64_t interval, GByteArray *log)
 {
     sqlite3_stmt *parts = bw_sql_begin(
-        bw_on_hardware ? "SELECT data FROM untimed_chunks WHERE interval = ? ORDER BY part"
-                       : "SELECT data FROM event_chunks WHERE interval = ? ORDER BY part");
+        bw_on_hardware ? "SELECT data, part FROM untimed_chunks WHERE interval = ? ORDER BY part"
+                       : "SELECT data, part FROM event_chunks WHERE interval = ? ORDER BY part");
+    g_autoptr(GByteArray) gaps = g_byte_array_new();
     int result;
 
     bw_sql_put_number(interval);
     while ((result = sqlite3_step(parts)) == SQLITE_ROW) {
         const void *frame = sqlite3_column_blob(parts, 0);
 
-        if (!bw_unpack(frame, sqlite3_column_bytes(parts, 0), BW_LARGEST_LOG(bw_ram_size()), log)) {
+        if (!bw_unpack(frame, sqlite3_column_bytes(parts, 0), BW_LARGEST_LOG(bw_ram_size()),
+                       sqlite3_column_int64(parts, 1) == BW_GAPS_PART ? gaps : log)) {
             break;
         }
     }
     bw_writer_check(result);
     sqlite3_reset(parts);
-    return result == SQLITE_DONE;
+    return result == SQLITE_DONE && bw_gaps_open(log, gaps, BW_LARGEST_LOG(bw_ram_size()));
 }
 
 static bool keep_write(const BwEvent *write, GByteArray *content)

@@ -1,8 +1,9 @@
 /* What the recorder hands to the writer thread at each checkpoint. */
 #pragma once
 
-#include "engine/format/summary.h"
+#include "engine/machine/memory/usage.h"
 #include "engine/machine/mmu/roots_seen.h"
+#include "engine/record/file/dma_pages.h"
 #include "engine/record/file/page_copies.h"
 
 typedef struct BwConsoleByte {
@@ -25,8 +26,9 @@ typedef struct BwJob {
     /* Of BwConsoleByte, and a set of BwRootSeen. */
     GArray *console;
     GHashTable *roots_seen;
-    /* Under KVM it has no pages, and the timing pass makes it. */
-    BwSummary summary;
+    /* Under KVM it is NULL, and the timing pass makes the summary. */
+    BwUsage *usage;
+    BwDmaPages *dma_pages;
     /* What it costs the writer: see pacing.h. */
     uint64_t work;
 } BwJob;

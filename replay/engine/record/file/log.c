@@ -34,6 +34,7 @@ static void open_interval(void)
     job = g_new0(BwJob, 1);
     job->log = g_byte_array_new();
     job->console = g_array_new(false, false, sizeof(BwConsoleByte));
+    job->dma_pages = bw_dma_pages_new();
     job->roots_seen = bw_roots_seen_new();
     codec = (BwEventCodec){.time = last_time};
     running_ns = 0;
@@ -80,9 +81,9 @@ static void close_interval(void)
         bw_log_note_root();
     }
     job->time = last_time = bw_now();
+    job->work = bw_pacing_take_work(paused_since_ns - last_ns);
     last_ns = get_clock();
     job->elapsed_ns = last_ns - started_ns;
-    job->work = bw_pacing_take_work();
     job->cpu_count = bw_vcpu_count;
     job->cpu = bw_cpus_save_states();
     job->tlb = bw_cpus_save_unsorted_tlbs();
@@ -91,7 +92,7 @@ static void close_interval(void)
                                      written->len);
     job->copies = copies = bw_page_copies_make(job->pages);
     if (!bw_on_hardware) {
-        job->summary = bw_usage_take();
+        job->usage = bw_usage_detach();
     }
     bw_ram_forget_writes();
     if (interval >= 0) {
@@ -116,7 +117,7 @@ void bw_log_prepare(uint64_t most_steps, const BwCheckpointHooks *checkpoint_hoo
 void bw_log_begin(void)
 {
     bw_set_now(0);
-    started_ns = get_clock();
+    started_ns = last_ns = get_clock();
     if (!bw_on_hardware) {
         bw_usage_start();
     }
@@ -147,6 +148,8 @@ void bw_log_add(const BwEvent *event)
         BwConsoleByte byte = {event->time, event->value};
 
         g_array_append_val(job->console, byte);
+    } else if (event->kind == BW_DMA) {
+        bw_dma_pages_note(job->dma_pages, event, job->log);
     }
 }
 

@@ -18,10 +18,12 @@
 
 /* An interval lasts at least this many times as long as its checkpoint takes. */
 #define SHARE 5
+/* What cheap checkpoints leave of their share is kept for a burst, up to this much. */
+#define MOST_SAVED_NS (250 * SCALE_MS)
 /* So many entries of a TLB or a summary take as long to store as one page does. */
 #define ENTRIES_LIKE_A_PAGE 32
 /* A checkpoint waits while the writer has more than this to do. */
-#define MOST_BACKLOG 4096
+#define MOST_BACKLOG 8192
 /* The estimate weighs as much as this work. Small checkpoints teach little but their fixed cost. */
 #define WEIGHT_OF_ESTIMATE 4096
 #define LEAST_WORK_TO_LEARN_FROM 1024
@@ -34,7 +36,7 @@
 #define MOST_NOTES_BESIDE_PAGES (1 << 20)
 #define MOST_RUNNING_NS (100 * NANOSECONDS_PER_SECOND)
 
-static int64_t ns_per_page = 20000;
+static int64_t ns_per_page = 20000, saved_ns = MOST_SAVED_NS;
 static uint64_t backlog, footprint_at_start;
 /* For tests. Unless it is 0, an interval ends with this many written pages, whatever the time. */
 static uint64_t fixed_pages;
@@ -65,14 +67,18 @@ bool bw_pacing_is_due(const BwProgress *progress, bool is_idle)
  * A page's first version must be stored sooner or later, so to wait saves nothing. Those are free,
  * as long as they fit the cache, and so cannot hold up a guest that writes them again.
  */
-bool bw_pacing_can_afford(const BwProgress *progress)
+static int64_t balance_ns(int64_t wall_ns)
 {
     uint64_t free_pages =
         MIN(bw_footprint_pages() - footprint_at_start, BW_CACHE_FOR_PAGES / BW_PAGE_SIZE);
-    int64_t cost_ns = (work_so_far() - free_pages) * qatomic_read(&ns_per_page);
 
+    return saved_ns + wall_ns / SHARE - (work_so_far() - free_pages) * qatomic_read(&ns_per_page);
+}
+
+bool bw_pacing_can_afford(const BwProgress *progress)
+{
     return !fixed_pages && qatomic_read(&backlog) <= MOST_BACKLOG &&
-           cost_ns * SHARE <= progress->wall_ns;
+           balance_ns(progress->wall_ns) >= 0;
 }
 
 bool bw_pacing_is_full(const BwProgress *progress)
@@ -86,10 +92,11 @@ bool bw_pacing_is_full(const BwProgress *progress)
            (fixed_pages && pages >= fixed_pages);
 }
 
-uint64_t bw_pacing_take_work(void)
+uint64_t bw_pacing_take_work(int64_t wall_ns)
 {
     uint64_t work = work_so_far();
 
+    saved_ns = CLAMP(balance_ns(wall_ns), 0, MOST_SAVED_NS);
     footprint_at_start = bw_footprint_pages();
     qatomic_add(&backlog, work);
     return work;

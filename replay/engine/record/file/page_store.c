@@ -115,8 +115,10 @@ GBytes *bw_store_pages(const BwJob *job, int64_t checkpoint)
 
     for (unsigned i = 0; i < job->pages->len && !bw_writer_failure(); i++) {
         uint32_t page = g_array_index(job->pages, uint32_t, i);
-        BwContent content = store_content(bw_page_copies_take(job->copies), bases[page]);
+        const uint8_t *bytes = bw_page_copies_take(job->copies);
+        BwContent content = store_content(bytes, bases[page]);
 
+        bw_dma_pages_compare(job->dma_pages, page, bytes, job->log);
         bases[page] = content.base;
         g_array_append_vals(list, (&(BwListedPage){page, content.id}), 1);
         bw_flight_recorder_hold(content.id);

@@ -1,5 +1,6 @@
 #include "engine/qemu.h"
 
+#include "engine/format/gaps.h"
 #include "engine/format/limits.h"
 #include "engine/machine/hardware/host_cpu.h"
 #include "engine/machine/memory/card.h"
@@ -79,16 +80,42 @@ void bw_store_checkpoint(const BwJob *job, int64_t checkpoint)
     bw_sql_run();
 }
 
+static void store_part(int64_t interval, int64_t part, uint64_t events, const void *data,
+                       size_t size)
+{
+    bw_sql_begin(bw_on_hardware ? "INSERT INTO untimed_chunks VALUES (?, ?, ?, ?)"
+                                : "INSERT INTO event_chunks VALUES (?, ?, ?, ?)");
+    bw_sql_put_number(interval);
+    bw_sql_put_number(part);
+    bw_sql_put_number(events);
+    bw_sql_put_packed(data, size);
+    bw_sql_run();
+}
+
+static GByteArray *without_gaps(GByteArray *log, const GArray *gaps)
+{
+    GByteArray *rest = gaps->len ? g_byte_array_new() : g_byte_array_ref(log);
+
+    for (size_t i = 0, start = 0; gaps->len && i <= gaps->len; i++) {
+        size_t end = i < gaps->len ? g_array_index(gaps, BwGap, i).offset : log->len;
+
+        g_byte_array_append(rest, log->data + start, end - start);
+        start = end + BW_PAGE_SIZE;
+    }
+    return rest;
+}
+
 void bw_store_log(const BwJob *job, int64_t interval)
 {
-    for (int64_t start = 0; !start || start < job->log->len; start += CHUNK_SIZE) {
-        bw_sql_begin(bw_on_hardware ? "INSERT INTO untimed_chunks VALUES (?, ?, ?, ?)"
-                                    : "INSERT INTO event_chunks VALUES (?, ?, ?, ?)");
-        bw_sql_put_number(interval);
-        bw_sql_put_number(start / CHUNK_SIZE);
-        bw_sql_put_number(start ? 0 : job->event_count);
-        bw_sql_put_packed(job->log->data + start, MIN(CHUNK_SIZE, job->log->len - start));
-        bw_sql_run();
+    const GArray *gaps = bw_dma_pages_gaps(job->dma_pages);
+    g_autoptr(GByteArray) log = without_gaps(job->log, gaps);
+
+    if (gaps->len) {
+        store_part(interval, BW_GAPS_PART, 0, gaps->data, gaps->len * sizeof(BwGap));
+    }
+    for (int64_t start = 0; !start || start < log->len; start += CHUNK_SIZE) {
+        store_part(interval, start / CHUNK_SIZE, start ? 0 : job->event_count, log->data + start,
+                   MIN(CHUNK_SIZE, log->len - start));
     }
     if (!bw_on_hardware) {
         bw_store_console(job->console);
@@ -109,10 +136,9 @@ void bw_store_interval(BwJob *job, int64_t interval)
         bw_sql_put_number(seen->exit_page);
         bw_sql_run();
     }
-    if (job->summary.pages) {
-        g_autoptr(GBytes) summary = bw_summary_encode(job->summary);
+    if (job->usage) {
+        g_autoptr(GBytes) summary = bw_summary_encode(bw_usage_finish(job->usage, job->pages));
 
-        job->summary.pages = NULL;
         if (g_bytes_get_size(summary) <= BW_LARGEST_SUMMARY) {
             bw_sql_begin("INSERT INTO summaries VALUES (?1, ?2, ?1)");
             bw_sql_put_number(interval);

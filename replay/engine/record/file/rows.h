@@ -7,5 +7,5 @@ void bw_store_facts(uint64_t ram_size, GBytes *cpu_model);
 void bw_store_checkpoint(const BwJob *job, int64_t checkpoint);
 /* With the console. */
 void bw_store_log(const BwJob *job, int64_t interval);
-/* The rest. This takes the job's summary over. */
+/* The rest. This takes the job's usage over. */
 void bw_store_interval(BwJob *job, int64_t interval);

@@ -21,6 +21,7 @@
 #define PLACES 24
 #define LOG_FOR_A_PLACE (2 * MiB)
 #define WORK_BETWEEN_BREAKS_NS (200 * SCALE_MS)
+#define CALLS_FOR_A_LOOK 64
 /* A job's time counts up to this many times its processor time, since the host may be suspended. */
 #define MOST_SLOWDOWN 4
 #define INBOX_POLL_US (20 * 1000)
@@ -52,7 +53,7 @@ static void free_job(BwJob *job)
     g_bytes_unref(job->tlb);
     g_bytes_unref(job->map);
     g_array_unref(job->pages);
-    g_clear_pointer(&job->summary.pages, g_array_unref);
+    bw_dma_pages_free(job->dma_pages);
     g_byte_array_unref(job->log);
     g_array_unref(job->console);
     g_hash_table_unref(job->roots_seen);
@@ -154,7 +155,10 @@ static void wake(void)
 
 bool bw_writer_wants_a_break(void)
 {
-    return checkpoint && get_clock() - last_commit_ns >= WORK_BETWEEN_BREAKS_NS;
+    static unsigned calls;
+
+    return checkpoint && ++calls % CALLS_FOR_A_LOOK == 0 &&
+           get_clock() - last_commit_ns >= WORK_BETWEEN_BREAKS_NS;
 }
 
 void bw_writer_take_a_break(void)
@@ -203,6 +207,8 @@ static void write_job(BwJob *job)
         other_work_ns += get_clock();
         bw_store_interval(job, checkpoint - 1);
         bw_tail_drop(checkpoint - 1);
+    } else if (job->usage) {
+        g_array_unref(bw_usage_finish(job->usage, job->pages).pages);
     }
     bw_sql_execute(bw_layout_script(checkpoint));
     bw_flight_recorder_move(checkpoint);

@@ -97,6 +97,7 @@ bench: linux
 	$(BIN)/python bench/cpus.py
 	$(BIN)/python bench/scaling.py
 	$(BIN)/python bench/pauses.py
+	$(BIN)/python bench/write_sets.py
 	$(BIN)/python bench/forensics.py
 	$(BIN)/python bench/debugging.py
 	$(BIN)/python bench/functions.py

@@ -56,7 +56,7 @@ CREATE TABLE checkpoints (
     pages      BLOB NOT NULL         -- its rows of page_versions again, to check and mend them
 );
 
--- An interval's log is its parts, unpacked and joined. Every interval has at least one.
+-- An interval's log is its parts, unpacked and joined. Every interval has part 0. A part -1 lists gaps.
 CREATE TABLE event_chunks (
     interval INTEGER NOT NULL,
     part     INTEGER NOT NULL,

@@ -81,7 +81,7 @@ def claiming(size):
         ("checkpoints SET cpu = ?", claiming(2**30), "CPU state is larger than the limit"),
         ("checkpoints SET tlb = ?", claiming(2**30), "TLB is larger than the limit"),
         ("checkpoints SET memory_map = ?", claiming(2**20), "map is larger than the limit"),
-        ("checkpoints SET time = time * ?", 2**40, "past the limit of 4294967296 steps"),
+        ("checkpoints SET time = time * ?", 2**40, "past the limit of 68719476736 steps"),
         ("event_chunks SET data = ?", claiming(2**30), "log is larger than the limit"),
         ("event_chunks SET events = ?", 2**23, "more events than the limit"),
         ("summaries SET data = ?", claiming(2**30), "summary is larger than the limit"),

@@ -85,8 +85,8 @@ bool bw_pacing_is_full(const BwProgress *progress)
 {
     uint64_t pages = bw_ram_written()->len;
 
-    return progress->log_bytes >=
-               CLAMP(pages * LOG_BYTES_FOR_A_PAGE, USUAL_LOG_BYTES, MOST_LOG_BYTES) ||
+    return (progress->log_bytes >= USUAL_LOG_BYTES &&
+            progress->log_bytes >= MIN(work_so_far() * LOG_BYTES_FOR_A_PAGE, MOST_LOG_BYTES)) ||
            progress->events >= MOST_EVENTS || progress->running_ns >= MOST_RUNNING_NS ||
            bw_usage_count() >= MOST_NOTES_BESIDE_PAGES + 2 * pages ||
            (fixed_pages && pages >= fixed_pages);

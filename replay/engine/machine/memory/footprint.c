@@ -66,7 +66,8 @@ void bw_footprint_note(uint32_t page)
     if (!is_huge && is_new) {
         set_bit(region, is_split);
     } else if (is_huge && test_and_clear_bit(region, is_split)) {
-        madvise(QEMU_ALIGN_PTR_DOWN(bw_ram_host(page * BW_PAGE_SIZE), HUGE_PAGE), HUGE_PAGE, COLLAPSE);
+        madvise(QEMU_ALIGN_PTR_DOWN(bw_ram_host(page * BW_PAGE_SIZE), HUGE_PAGE), HUGE_PAGE,
+                COLLAPSE);
     }
 }
 

@@ -3,13 +3,6 @@
 #include "engine/machine/tlb_table.h"
 
 #define FIRST_CAPACITY_BITS 6
-/*
- * Eight pages in a row have their slots in a row, so that a sweep through memory misses the host's
- * cache less. A probe steps over such a group. Slots are numbered in the order of probing.
- */
-#define NEIGHBOURS 8
-#define STEP 9
-#define INVERSE_OF_STEP 0x8e38e38e38e38e39
 /* A checkpoint scans every slot, so a larger table than this is given up when it is little used. */
 #define KEPT_CAPACITY_BITS 12
 
@@ -18,17 +11,9 @@ static size_t capacity(const BwTlbTable *table)
     return table->slots ? (size_t)1 << table->capacity_bits : 0;
 }
 
-static BwTlbSlot *slot_at(const BwTlbTable *table, size_t number)
-{
-    return &table->slots[number * STEP & (BIT_ULL(table->capacity_bits) - 1)];
-}
-
 static size_t home(const BwTlbTable *table, uint64_t page)
 {
-    uint64_t group = page & ~(uint64_t)((NEIGHBOURS - 1) << BW_PAGE_BITS);
-    size_t first = group * 0x9e3779b97f4a7c15 >> (64 - table->capacity_bits);
-
-    return first + (page >> BW_PAGE_BITS) % NEIGHBOURS * INVERSE_OF_STEP;
+    return page * 0x9e3779b97f4a7c15 >> (64 - table->capacity_bits);
 }
 
 static bool in_use(const BwTlbTable *table, const BwTlbSlot *slot)
@@ -39,9 +24,9 @@ static bool in_use(const BwTlbTable *table, const BwTlbSlot *slot)
 /* The slot that holds the page, or the free one where it would go. */
 static inline BwTlbSlot *slot_for(const BwTlbTable *table, uint64_t page)
 {
-    for (size_t i = home(table, page);; i++) {
-        if (!in_use(table, slot_at(table, i)) || slot_at(table, i)->translation.page == page) {
-            return slot_at(table, i);
+    for (size_t i = home(table, page);; i = (i + 1) & (BIT_ULL(table->capacity_bits) - 1)) {
+        if (!in_use(table, &table->slots[i]) || table->slots[i].translation.page == page) {
+            return &table->slots[i];
         }
     }
 }
@@ -86,17 +71,16 @@ void bw_tlb_table_insert(BwTlbTable *table, const BwTranslation *translation)
 void bw_tlb_table_remove(BwTlbTable *table, uint64_t page)
 {
     size_t mask = capacity(table) - 1;
-    size_t hole = (slot_for(table, page) - table->slots) * INVERSE_OF_STEP;
+    size_t hole = slot_for(table, page) - table->slots;
 
     /* Move back each later slot whose probe would now end at the hole. */
-    for (size_t i = hole + 1; in_use(table, slot_at(table, i)); i++) {
-        if (((i - home(table, slot_at(table, i)->translation.page)) & mask) >=
-            ((i - hole) & mask)) {
-            *slot_at(table, hole) = *slot_at(table, i);
+    for (size_t i = (hole + 1) & mask; in_use(table, &table->slots[i]); i = (i + 1) & mask) {
+        if (((i - home(table, table->slots[i].translation.page)) & mask) >= ((i - hole) & mask)) {
+            table->slots[hole] = table->slots[i];
             hole = i;
         }
     }
-    slot_at(table, hole)->epoch = 0;
+    table->slots[hole].epoch = 0;
     table->count--;
 }
 

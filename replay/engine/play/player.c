@@ -84,7 +84,8 @@ static bool observer_is_done(void)
 void bw_player_advance_in_interval(uint64_t time)
 {
     while (bw_now() < time && !observer_is_done()) {
-        uint64_t start = bw_now(), own_step = bw_timed_next_own_step();
+        /* It looks no further than one run goes, so those events are then in the host's cache. */
+        uint64_t start = bw_now(), own_step = bw_timed_own_step_until(start + UINT16_MAX);
 
         bw_clear_attention();
         if (own_step == bw_now()) {

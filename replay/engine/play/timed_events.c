@@ -11,6 +11,8 @@
 #include "engine/play/timed_events.h"
 
 #define NO_INTERVAL UINT32_MAX
+/* About a page of them. The host does not read ahead across its pages by itself. */
+#define PREFETCHED_EVENTS 64
 
 static GByteArray *log_bytes;
 static GArray *events;
@@ -336,10 +338,16 @@ const BwDriver bw_replay_driver = {
 
 uint64_t bw_timed_next_own_step(void)
 {
+    return bw_timed_own_step_until(UINT64_MAX);
+}
+
+uint64_t bw_timed_own_step_until(uint64_t horizon)
+{
     const BwEvent *event;
 
     own_position = MAX(own_position, position);
-    while ((event = event_at(own_position)) && !event->own_step) {
+    while ((event = event_at(own_position)) && !event->own_step && event->time <= horizon) {
+        __builtin_prefetch(event + PREFETCHED_EVENTS);
         own_position++;
     }
     return event ? event->time : bw_interval_end(current);

@@ -16,6 +16,8 @@ size_t bw_timed_position_at(uint64_t time);
 
 /* The time of the next event that is a step of its own, or else the interval's end. */
 uint64_t bw_timed_next_own_step(void);
+/* The same, but past the horizon it may give an earlier time, which is past the horizon too. */
+uint64_t bw_timed_own_step_until(uint64_t horizon);
 
 /* Plays that step, which must be due now. */
 void bw_timed_play_own_step(void);

@@ -84,9 +84,14 @@ static void unplug(BwVcpu *vcpu)
 
 static bool take_interrupt(int held_back)
 {
+    int requests = qatomic_read(&bw_cpu->interrupt_request);
     BwEvent interrupt;
 
-    if (!qatomic_read(&bw_cpu->interrupt_request) || !bw_accept_interrupt(&interrupt, held_back)) {
+    /* A guest that polls with interrupts off comes here after each access. */
+    if (requests == CPU_INTERRUPT_HARD && !x86_cpu_pending_interrupt(bw_cpu, requests)) {
+        return false;
+    }
+    if (!requests || !bw_accept_interrupt(&interrupt, held_back)) {
         return false;
     }
     bw_log_add(&interrupt);

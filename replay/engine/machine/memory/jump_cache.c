@@ -2,8 +2,8 @@
 
 #include "qemu/memalign.h"
 
+#include "engine/machine/memory/code_hooks.h"
 #include "engine/machine/memory/jump_cache.h"
-#include "engine/machine/memory/jump_cache_hooks.h"
 #include "engine/machine/memory/soft_tlb.h"
 #include "engine/machine/memory/usage.h"
 #include "engine/machine/vcpu.h"
@@ -74,23 +74,38 @@ static BwJump *neighbour_of(const BwJump *jump)
     return &bw_jumps[(jump - bw_jumps) ^ 1];
 }
 
-static BwJump *slot_with(uint64_t pc)
+static BwJump *slot_with(uint64_t pc, uint32_t variant)
 {
-    BwJump *jump = bw_jump_for(pc);
+    BwJump *jump = bw_jump_for(pc, variant);
 
     return jump->pc == pc ? jump : neighbour_of(jump);
 }
 
+static uint32_t variant_of(uint32_t flags, uint32_t cflags)
+{
+    return flags + (cflags & CF_COUNT_MASK);
+}
+
+static uintptr_t code_after_page(uint64_t pc)
+{
+    return bw_soft_tlb_code_at(BW_PAGE_OF(pc) + BW_PAGE_SIZE);
+}
+
+static bool is_still_mapped(const BwJump *jump)
+{
+    return jump->host && jump->host == bw_soft_tlb_code_at(jump->pc) &&
+           (!jump->second_host || jump->second_host == code_after_page(jump->pc));
+}
+
 const void *bw_jump_code_in_doubt(uint64_t pc, uint32_t flags)
 {
-    BwJump *jump = slot_with(pc);
+    BwJump *jump = slot_with(pc, flags);
 
     if (jump->pc != pc || jump->flags != flags) {
         return NULL;
     }
     if (jump->epoch != bw_jump_epoch) {
-        if (jump->epoch < MAX(sound_epoch, summary_epoch) || !jump->host ||
-            jump->host != bw_soft_tlb_code_at(pc)) {
+        if (jump->epoch < MAX(sound_epoch, summary_epoch) || !is_still_mapped(jump)) {
             return NULL;
         }
         trust(jump);
@@ -98,16 +113,15 @@ const void *bw_jump_code_in_doubt(uint64_t pc, uint32_t flags)
     return jump->code;
 }
 
-TranslationBlock *bw_jump_block(uint64_t pc)
+TranslationBlock *bw_jump_block(uint64_t pc, uint32_t flags, uint32_t cflags)
 {
-    BwJump *jump = slot_with(pc);
+    BwJump *jump = slot_with(pc, variant_of(flags, cflags));
 
     if (jump->pc != pc || jump->epoch < oldest_epoch) {
         return NULL;
     }
     if (jump->epoch != bw_jump_epoch) {
-        if (!jump->host || jump->host != bw_soft_tlb_code_at(pc) ||
-            tb_cflags(jump->block) & CF_INVALID) {
+        if (!is_still_mapped(jump) || tb_cflags(jump->block) & CF_INVALID) {
             return NULL;
         }
         if (jump->epoch < summary_epoch) {
@@ -121,7 +135,9 @@ TranslationBlock *bw_jump_block(uint64_t pc)
 void bw_jumps_add(uint64_t pc, TranslationBlock *block)
 {
     bool is_plain = !block->cs_base && tb_cflags(block) == (bw_cpu->tcg_cflags | CF_USE_ICOUNT);
-    BwJump *jump = bw_jump_for(pc);
+    bool has_second = tb_page_addr1(block) != (tb_page_addr_t)-1;
+    uintptr_t second_host = has_second ? code_after_page(pc) : 0;
+    BwJump *jump = bw_jump_for(pc, variant_of(block->flags, tb_cflags(block)));
 
     if (jump->pc != pc) {
         *neighbour_of(jump) = *jump;
@@ -131,7 +147,8 @@ void bw_jumps_add(uint64_t pc, TranslationBlock *block)
         .code = block->tc.ptr,
         .flags = is_plain ? block->flags : BW_NO_FLAGS,
         .block = block,
-        .host = tb_page_addr1(block) == (tb_page_addr_t)-1 ? bw_soft_tlb_code_at(pc) : 0,
+        .host = has_second && !second_host ? 0 : bw_soft_tlb_code_at(pc),
+        .second_host = second_host,
     };
     trust(jump);
 }

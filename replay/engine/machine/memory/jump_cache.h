@@ -17,8 +17,8 @@ typedef struct BwJump {
     /* Those of a block of full length with a CS base of 0, so that a hit need not read it. */
     uint32_t flags;
     TranslationBlock *block;
-    /* Where its first byte is in the host, or 0 if it lies on two pages. */
-    uintptr_t host;
+    /* Where its first byte is in the host, and its second page, if it has one. */
+    uintptr_t host, second_host;
 } QEMU_ALIGNED(64) BwJump;
 
 extern BwJump *bw_jumps;
@@ -26,15 +26,17 @@ extern uint64_t bw_jump_epoch;
 
 void bw_jumps_init(void);
 
-static inline BwJump *bw_jump_for(uint64_t pc)
+/* The blocks at one address have slots by their variant: their flags, plus a limit on their length.
+ */
+static inline BwJump *bw_jump_for(uint64_t pc, uint32_t variant)
 {
-    return &bw_jumps[pc * 0x9e3779b97f4a7c15 >> (64 - BW_JUMP_BITS)];
+    return &bw_jumps[(pc + ((uint64_t)variant << 32)) * 0x9e3779b97f4a7c15 >> (64 - BW_JUMP_BITS)];
 }
 
 /* Every return and every jump to another page comes here. NULL if it takes a closer look. */
 static inline const void *bw_jump_code(uint64_t pc, uint32_t flags)
 {
-    const BwJump *jump = bw_jump_for(pc);
+    const BwJump *jump = bw_jump_for(pc, flags);
 
     return jump->pc == pc && jump->epoch == bw_jump_epoch && jump->flags == flags ? jump->code
                                                                                   : NULL;
@@ -44,7 +46,7 @@ static inline const void *bw_jump_code(uint64_t pc, uint32_t flags)
 const void *bw_jump_code_in_doubt(uint64_t pc, uint32_t flags);
 
 /* The caller still checks the block's flags. It never fills the soft TLB. */
-TranslationBlock *bw_jump_block(uint64_t pc);
+TranslationBlock *bw_jump_block(uint64_t pc, uint32_t flags, uint32_t cflags);
 
 /* Right after a lookup has found the block. */
 void bw_jumps_add(uint64_t pc, TranslationBlock *block);

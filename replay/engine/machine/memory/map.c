@@ -15,8 +15,9 @@ static GBytes *staged, *in_effect;
 static bool commit_due;
 static const BwMapRange *ranges;
 static size_t range_count;
-/* The largest range, where most searches end. */
-static const BwMapRange nowhere, *main_memory = &nowhere;
+static const BwMapRange nowhere;
+
+const BwMapRange *bw_main_memory = &nowhere;
 
 /* All CPUs share it. */
 MemoryRegion *bw_cpu_memory(void)
@@ -144,9 +145,11 @@ static void show_staged_map(void)
     in_effect = g_bytes_ref(staged);
     ranges = g_bytes_get_data(in_effect, &size);
     range_count = size / sizeof(BwMapRange);
-    main_memory = &nowhere;
+    bw_main_memory = &nowhere;
     for (size_t i = 0; i < range_count; i++) {
-        main_memory = ranges[i].size > main_memory->size ? &ranges[i] : main_memory;
+        if (ranges[i].kind == BW_RAM && ranges[i].size > bw_main_memory->size) {
+            bw_main_memory = &ranges[i];
+        }
     }
     memory_region_transaction_begin();
     if (shown) {
@@ -175,11 +178,8 @@ const BwMapRange *bw_map_ranges(size_t *count)
     return ranges;
 }
 
-static inline const BwMapRange *range_at(uint64_t paddr)
+static const BwMapRange *range_at(uint64_t paddr)
 {
-    if (likely(paddr - main_memory->address < main_memory->size)) {
-        return main_memory;
-    }
     for (size_t i = range_count; i--;) {
         if (paddr >= ranges[i].address) {
             return paddr - ranges[i].address < ranges[i].size ? &ranges[i] : NULL;
@@ -188,7 +188,7 @@ static inline const BwMapRange *range_at(uint64_t paddr)
     return NULL;
 }
 
-const BwMapRange *bw_map_find(uint64_t paddr)
+const BwMapRange *bw_map_search(uint64_t paddr)
 {
     const BwMapRange *range = range_at(paddr);
 
@@ -200,13 +200,6 @@ bool bw_map_is_flash(uint64_t paddr)
     const BwMapRange *range = range_at(paddr);
 
     return range && range->kind >= BW_FLASH;
-}
-
-uint64_t bw_map_offset(uint64_t paddr)
-{
-    const BwMapRange *range = bw_map_find(paddr);
-
-    return range->offset + (paddr - range->address);
 }
 
 bool bw_map_is_fixed(uint64_t paddr, uint64_t *offset)
@@ -232,7 +225,7 @@ bool bw_map_fixed_address(uint64_t offset, uint64_t *paddr)
     return bw_map_is_fixed(*paddr, &found) && found == offset;
 }
 
-static uint8_t *host_in(const BwMapRange *range, uint64_t paddr)
+static inline uint8_t *host_in(const BwMapRange *range, uint64_t paddr)
 {
     uint64_t offset;
 

@@ -31,8 +31,16 @@ GBytes *bw_map_latest(void);
 
 /* The map in effect. */
 const BwMapRange *bw_map_ranges(size_t *count);
+/* The largest range of RAM, and the search for an address outside it. */
+extern const BwMapRange *bw_main_memory;
+const BwMapRange *bw_map_search(uint64_t paddr);
+
 /* NULL where the CPU's loads go to a device. */
-const BwMapRange *bw_map_find(uint64_t paddr);
+static inline const BwMapRange *bw_map_find(uint64_t paddr)
+{
+    return likely(paddr - bw_main_memory->address < bw_main_memory->size) ? bw_main_memory
+                                                                          : bw_map_search(paddr);
+}
 
 bool bw_map_is_flash(uint64_t paddr);
 
@@ -49,4 +57,9 @@ uint8_t *bw_map_host(uint64_t paddr);
 const uint8_t *bw_map_content(uint64_t paddr);
 
 /* The RAM offset of an address that is not MMIO. */
-uint64_t bw_map_offset(uint64_t paddr);
+static inline uint64_t bw_map_offset(uint64_t paddr)
+{
+    const BwMapRange *range = bw_map_find(paddr);
+
+    return range->offset + (paddr - range->address);
+}

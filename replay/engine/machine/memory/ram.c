@@ -1,6 +1,7 @@
 #include "engine/qemu.h"
 
 #include "engine/machine/driver.h"
+#include "engine/machine/memory/code_hooks.h"
 #include "engine/machine/memory/footprint.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/memory/usage.h"
@@ -13,12 +14,23 @@ static uint64_t ram_size;
 static unsigned long *is_written;
 static GArray *written;
 
+static unsigned long *bitmap_with(uint64_t page, unsigned client)
+{
+    return qatomic_rcu_read(&ram_list.dirty_memory[client])->blocks[page / DIRTY_MEMORY_BLOCK_SIZE];
+}
+
+/* QEMU's own test takes the lock of RCU, and searches a range. */
+static bool is_dirty(uint64_t offset, unsigned client)
+{
+    uint64_t page = offset >> BW_PAGE_BITS;
+
+    return test_bit(page % DIRTY_MEMORY_BLOCK_SIZE, bitmap_with(page, client));
+}
+
 /* The soft TLB sends a store to the slow path while its page is clean for migration. */
 static void trap_next_write(uint32_t page)
 {
-    DirtyMemoryBlocks *bitmaps = qatomic_rcu_read(&ram_list.dirty_memory[DIRTY_MEMORY_MIGRATION]);
-
-    clear_bit(page % DIRTY_MEMORY_BLOCK_SIZE, bitmaps->blocks[page / DIRTY_MEMORY_BLOCK_SIZE]);
+    clear_bit(page % DIRTY_MEMORY_BLOCK_SIZE, bitmap_with(page, DIRTY_MEMORY_MIGRATION));
 }
 
 static void find_chunks(void)
@@ -76,7 +88,7 @@ bool bw_on_trapped_store(uint64_t offset, unsigned size)
     }
     bw_on_first_write(offset);
     /* QEMU tells the display only when it stops trapping the page. */
-    if (bw_driver->live && !cpu_physical_memory_get_dirty_flag(offset, DIRTY_MEMORY_VGA)) {
+    if (bw_driver->live && !is_dirty(offset, DIRTY_MEMORY_VGA)) {
         cpu_physical_memory_set_dirty_flag(offset, DIRTY_MEMORY_VGA);
     }
     return bw_usage_note_write(offset, size);
@@ -107,11 +119,18 @@ void bw_ram_forget_writes(void)
 
 bool bw_ram_has_code(uint64_t offset)
 {
-    DirtyMemoryBlocks *bitmaps = qatomic_rcu_read(&ram_list.dirty_memory[DIRTY_MEMORY_CODE]);
+    return !is_dirty(offset, DIRTY_MEMORY_CODE);
+}
+
+bool bw_trap_for_code(uint64_t offset)
+{
     uint64_t page = offset >> BW_PAGE_BITS;
 
-    return !test_bit(page % DIRTY_MEMORY_BLOCK_SIZE,
-                     bitmaps->blocks[page / DIRTY_MEMORY_BLOCK_SIZE]);
+    if (is_dirty(offset, DIRTY_MEMORY_MIGRATION)) {
+        return false;
+    }
+    clear_bit(page % DIRTY_MEMORY_BLOCK_SIZE, bitmap_with(page, DIRTY_MEMORY_CODE));
+    return true;
 }
 
 void bw_ram_changed(uint64_t offset, uint64_t size)

@@ -24,6 +24,8 @@ typedef struct Access {
     MMUAccessType type;
     int mmu_idx;
     uintptr_t ra;
+    /* What the model has for the address, whether or not it allows the access. */
+    const BwTranslation *cached;
 } Access;
 
 static int rights_allow(const BwTranslation *translation, int mmu_idx)
@@ -70,10 +72,9 @@ int bw_usable_for(const BwTranslation *translation, int mmu_idx)
            (translation->leaf & PG_DIRTY_MASK ? ALL_ACCESS : ~PAGE_WRITE);
 }
 
-void bw_cache_translation(uint64_t vaddr, const BwTranslation *fresh, uintptr_t ra)
+static void replace_translation(uint64_t vaddr, const BwTranslation *old,
+                                const BwTranslation *fresh, uintptr_t ra)
 {
-    const BwTranslation *old = bw_tlb_find(vaddr);
-
     if (old && old->page == fresh->page && old->rights == fresh->rights &&
         (old->leaf | PG_DIRTY_MASK) == fresh->leaf && !bw_tlb_hides_another(old)) {
         /* The usual case, a first write: what the soft TLB holds is still true. */
@@ -86,9 +87,16 @@ void bw_cache_translation(uint64_t vaddr, const BwTranslation *fresh, uintptr_t 
     bw_tlb_insert(fresh);
 }
 
+void bw_cache_translation(uint64_t vaddr, const BwTranslation *fresh, uintptr_t ra)
+{
+    replace_translation(vaddr, bw_tlb_find(vaddr), fresh, ra);
+}
+
 /* Returns false if the log says that the hardware left a bit clear. */
 static bool set_bits(BwPaging paging, const BwEntry *entry, uint64_t bits, uintptr_t ra)
 {
+    const uint8_t *low_byte;
+    uint64_t offset;
     BwEvent event;
 
     /* Where the log has the fills, this is a walk that the hardware did not make. */
@@ -98,14 +106,16 @@ static bool set_bits(BwPaging paging, const BwEntry *entry, uint64_t bits, uintp
     if (!(bits & ~entry->value)) {
         return true;
     }
+    offset = bw_map_offset(entry->address);
+    low_byte = bw_ram_host(offset);
     /* With recursive tables, this walk may have been through the entry already. */
-    bits &= ~bw_read_entry(paging, entry->address);
+    bits &= ~*low_byte;
     /* PAE's four top entries have no accessed bit. */
     if (!bits || bw_map_find(entry->address)->kind != BW_RAM ||
         (paging == BW_PAGING_PAE && entry->level == 3)) {
         return true;
     }
-    if (bw_ram_has_code(bw_map_offset(entry->address))) {
+    if (bw_ram_has_code(offset)) {
         bw_stop_after_step(ra);
     }
     event = bw_event_here(BW_MMU, ra);
@@ -113,7 +123,7 @@ static bool set_bits(BwPaging paging, const BwEntry *entry, uint64_t bits, uintp
     event.size = bw_entry_size(paging);
     event.value = bits;
     bw_driver->mmu_write(&event, ra);
-    return !(bits & ~bw_read_entry(paging, entry->address));
+    return !(bits & ~*low_byte);
 }
 
 /* The rights that are left after one more level. PAE's top entries have no such bits. */
@@ -262,7 +272,7 @@ static BwTranslation walk_and_cache(BwRoot root, const BwTranslation *start, con
     all_set &= set_bits(root.paging, &walk.entries[walk.count - 1], used, access->ra);
     translation.leaf |= used;
     if (!bw_on_hardware) {
-        bw_cache_translation(access->vaddr, &translation, access->ra);
+        replace_translation(access->vaddr, access->cached, &translation, access->ra);
         if (bw_tlb_model == BW_TLB_FULL) {
             cache_upper_entries(root.paging, rights, &walk, access->vaddr);
         }
@@ -290,14 +300,14 @@ static uint64_t show_to_observer(const BwFill *fill, int *allowed)
     return 1;
 }
 
-static const BwTranslation *find_usable(const Access *access)
+static const BwTranslation *find_usable(Access *access)
 {
-    const BwTranslation *found = bw_tlb_find(access->vaddr);
+    const BwTranslation *found = access->cached = bw_tlb_find(access->vaddr);
 
     return found && bw_usable_for(found, access->mmu_idx) >> access->type & 1 ? found : NULL;
 }
 
-static const BwTranslation *refill_from_log(const Access *access)
+static const BwTranslation *refill_from_log(Access *access)
 {
     const BwTranslation *found = NULL;
 
@@ -310,7 +320,8 @@ static const BwTranslation *refill_from_log(const Access *access)
 
 bool bw_tlb_fill(uint64_t address, int type, int mmu_idx, bool probe, uintptr_t ra)
 {
-    Access access = {is_mmu_index_32(mmu_idx) ? (uint32_t)address : address, type, mmu_idx, ra};
+    Access access = {is_mmu_index_32(mmu_idx) ? (uint32_t)address : address, type, mmu_idx, ra,
+                     NULL};
     BwRoot root = bw_current_root();
     uint64_t paddr = access.vaddr, size = BW_PAGE_SIZE;
     int allowed = ALL_ACCESS;

@@ -28,11 +28,20 @@ typedef struct Key {
     uint32_t cflags;
 } Key;
 
+/* Linux runs the same code with and without a null SS, whose size means nothing to 64-bit code. */
+static inline void locate(CPUX86State *env, Key *key)
+{
+    cpu_get_tb_cpu_state(env, &key->pc, &key->cs_base, &key->flags);
+    if (key->flags & HF_CS64_MASK) {
+        key->flags |= HF_SS32_MASK;
+    }
+}
+
 static inline Key key_at_pc(uint32_t cflags)
 {
     Key key = {.cflags = bw_cpu->tcg_cflags | CF_USE_ICOUNT | cflags};
 
-    cpu_get_tb_cpu_state(bw_env, &key.pc, &key.cs_base, &key.flags);
+    locate(bw_env, &key);
     if (bw_probes && bw_probes->cflags) {
         key.cflags |= bw_probes->cflags(key.pc);
     }
@@ -52,7 +61,7 @@ static bool is_in_ram(const TranslationBlock *block)
 
 static TranslationBlock *look_up(const Key *key, bool may_translate)
 {
-    TranslationBlock *block = bw_jump_block(key->pc);
+    TranslationBlock *block = bw_jump_block(key->pc, key->flags, key->cflags);
 
     if (block && suits(block, key)) {
         return block;
@@ -131,7 +140,7 @@ const void *bw_next_block(CPUState *cpu)
     const void *code = NULL;
     Key key;
 
-    cpu_get_tb_cpu_state(cpu_env(cpu), &key.pc, &key.cs_base, &key.flags);
+    locate(cpu_env(cpu), &key);
     if (likely(!key.cs_base && QTAILQ_EMPTY(&cpu->breakpoints))) {
         code = bw_jump_code(key.pc, key.flags);
     }

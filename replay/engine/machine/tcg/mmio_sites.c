@@ -17,6 +17,8 @@ typedef struct Site {
 } Site;
 
 static Site sites[1 << SITE_BITS];
+/* Every instruction is looked up when it is translated, and this stays in the cache of the host. */
+static DECLARE_BITMAP(was_often, 1 << SITE_BITS);
 
 static uint64_t offset_of(const TranslationBlock *block, uint64_t pc)
 {
@@ -43,6 +45,7 @@ void bw_on_mmio_in_block(TranslationBlock *block)
     }
     site->restarts = MIN(site->restarts + 1, OFTEN);
     if (site->restarts == OFTEN) {
+        set_bit(site - sites, was_often);
         tb_phys_invalidate(block, -1);
     }
 }
@@ -51,5 +54,6 @@ bool bw_often_reaches_mmio(const TranslationBlock *block, uint64_t pc)
 {
     uint64_t offset = offset_of(block, pc);
 
-    return site_for(offset)->restarts == OFTEN && site_for(offset)->offset == offset;
+    return test_bit(site_for(offset) - sites, was_often) && site_for(offset)->restarts == OFTEN &&
+           site_for(offset)->offset == offset;
 }

@@ -17,7 +17,7 @@ ECHO = "user,id=n,restrict=on,guestfwd=tcp:10.0.2.100:7-cmd:cat"
 
 @dataclass(frozen=True)
 class Workload:
-    """`count` is how much it does, which is 1 to 3 seconds of plain QEMU."""
+    """`count` is how much it does, which is about 1 to 3 seconds of plain QEMU."""
 
     name: str
     title: str
@@ -112,18 +112,18 @@ WORKLOADS: Sequence[Workload] = [
     Linux("compile", "a compile", 1),
     Application("sqlite", "a SQLite load", 15),
     Application("jit", "a JIT", 12_000),
-    Bare("pio", "a PIO disk", 60, 32, f"-drive file={IMAGE},format=raw"),
+    Bare("pio", "a PIO disk", 100, 32, f"-drive file={IMAGE},format=raw"),
     Application(
         "network", "network streaming", 15, options=f"-netdev {ECHO} -device virtio-net,netdev=n"
     ),
-    Application("console", "a console flood", 4000),
+    Application("console", "a console flood", 8000),
     Application("tables", "a page-table storm", 50),
     Application("pti", "system calls with PTI", 100_000, parameters="pti=on"),
     Bare("scroll", "a scrolling screen", 2000, 32),
     Linux("cpus", "four CPUs", 50, 512, "-smp 4", parameters="copies=4", job="mixed"),
-    Bare("clocks", "polling clocks", 10_000_000, 32),
+    Bare("clocks", "polling clocks", 20_000_000, 32),
     Bare("flushes", "a storm of TLB flushes", 800, 32),
     Bare("interrupts", "a storm of IPIs and timers", 300_000, 32, "-smp 2 -cpu max"),
     Bare("patching", "code and data in one page", 15_000, 32),
-    NoiseReader("dma", "DMA of noise", 384, 32),
+    NoiseReader("dma", "DMA of noise", 512, 32),
 ]

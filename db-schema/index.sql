@@ -102,8 +102,8 @@ CREATE INDEX table_links_by_slot ON table_links (paging, level, parent & 4095, u
 CREATE TABLE written_bytes (
     level     INTEGER NOT NULL,
     number    INTEGER NOT NULL,
-    first_key INTEGER NOT NULL,
     data      BLOB NOT NULL,
+    first_key INTEGER NOT NULL,      -- last, or a salvage would take the row for a part of a log
     PRIMARY KEY (level, number, first_key)
 );
 

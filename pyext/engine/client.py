@@ -25,6 +25,7 @@ from .messages import (
     Culprit,
     CutCheckpoint,
     FirstUses,
+    IndexKey,
     MapRange,
     Outcome,
     RacingPair,
@@ -41,7 +42,6 @@ from .messages import (
     TriggerSpec,
     VerdictQuestion,
     Verdicts,
-    WriteKey,
     blobs_by_key,
 )
 from .process import EngineProcess
@@ -307,10 +307,10 @@ class Engine:
         reply = self._ask(Request.WATCHED_FRAMES, time, records=triggers)
         return [frame for (frame,) in NUMBER.iter_unpack(reply)]
 
-    def write_keys(self, time: int, triggers: Triggers) -> list[WriteKey]:
+    def index_keys(self, time: int, triggers: Triggers) -> list[IndexKey]:
         """What to look for in the index of written bytes, for a run that starts then."""
-        reply = self._ask(Request.WRITE_KEYS, time, records=triggers)
-        return list(map(WriteKey._make, protocol.WRITE_KEY.iter_unpack(reply)))
+        reply = self._ask(Request.INDEX_KEYS, time, records=triggers)
+        return list(map(IndexKey._make, protocol.INDEX_KEY.iter_unpack(reply)))
 
     def stop_candidates(
         self,
@@ -320,10 +320,11 @@ class Engine:
         frames: list[int],
         triggers: Triggers,
         writes_may_hit: bool = True,
+        code_may_hit: bool = True,
     ) -> list[tuple[int, int]]:
         """The start and the limit of the first `most` parts of a run that can hold a hit."""
         records = _pack_numbers(frames) + triggers
-        arguments = start, limit, most, writes_may_hit, len(frames)
+        arguments = start, limit, most, writes_may_hit, code_may_hit, len(frames)
         reply = self._ask(Request.STOP_CANDIDATES, *arguments, records=records)
         return list(protocol.SPAN.iter_unpack(reply))
 
@@ -378,11 +379,15 @@ class Engine:
     # The index. See replay/engine/passes/index/.
 
     def survey(
-        self, interval: int, idle: Iterable[tuple[int, ...]], replay: bool = True
+        self,
+        interval: int,
+        idle: Sequence[tuple[int, ...]],
+        replay: bool = True,
+        likely: Iterable[tuple[int, ...]] = (),
     ) -> TableSurvey:
         """Without a replay, the tables come and go at the interval's end and never change."""
-        records = _pack(protocol.IDLE_ROOT, idle)
-        parts = _sections(self._ask(Request.SURVEY, interval, replay, records=records))
+        records = _pack(protocol.IDLE_ROOT, [*idle, *likely])
+        parts = _sections(self._ask(Request.SURVEY, interval, replay, len(idle), records=records))
         at_start, at_end = (frozenset(protocol.IDLE_ROOT.iter_unpack(one)) for one in parts[:2])
         return TableSurvey(at_start, at_end, tuple(parts[2:]))
 
@@ -391,10 +396,16 @@ class Engine:
         reply = self._ask(Request.ORIGINS, interval, records=_pack(protocol.BIRTH, births))
         return list(protocol.ORIGIN.iter_unpack(reply))
 
-    def unite_writes(self, span: range, keys: range, blobs: list[bytes]) -> list[tuple[int, bytes]]:
-        """Blobs of written bytes with all that these have of the keys. None if one is damaged."""
-        arguments = span.start, span.stop, keys.start, keys.stop
-        return blobs_by_key(self._ask(Request.UNITE_WRITES, *arguments, records=_joined(blobs)))
+    def unite_writes(
+        self, span: range, keys: range, blobs: list[tuple[int, bytes]], keeps_slices: bool
+    ) -> list[tuple[int, bytes]]:
+        """Blobs of written bytes with all that these have of the keys, or none if one is damaged.
+
+        Each of these comes with the place of its block in the span.
+        """
+        arguments = span.start, span.stop, keys.start, keys.stop, keeps_slices
+        records = _joined(bytes([place]) + blob for place, blob in blobs)
+        return blobs_by_key(self._ask(Request.UNITE_WRITES, *arguments, records=records))
 
     def touches(self, span: range) -> Iterator[tuple[int, ...]]:
         """A row of `protocol.TOUCH` for each 4 KiB page that the span uses, in each root."""

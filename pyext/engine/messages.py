@@ -78,7 +78,11 @@ class MapRange(NamedTuple):
 IdleRoots = frozenset[tuple[int, ...]]
 
 
-class WriteKey(NamedTuple):
+# The keys from here on stand for code that ran.
+FIRST_CODE_KEY = 5 << 56
+
+
+class IndexKey(NamedTuple):
     """Some bytes of a page, as the index of written bytes names them."""
 
     key: int
@@ -104,7 +108,7 @@ class TableSurvey(NamedTuple):
 
     idle_at_start: IdleRoots
     idle_at_end: IdleRoots
-    packed: tuple[bytes, ...] = (b"",) * 5
+    packed: tuple[bytes, ...] = (b"",) * 6
 
     def changes(self) -> Iterator[tuple[Any, ...]]:
         return protocol.CHANGE.iter_unpack(self.packed[0])
@@ -120,6 +124,9 @@ class TableSurvey(NamedTuple):
 
     def written_bytes(self) -> list[tuple[int, bytes]]:
         return blobs_by_key(self.packed[4])
+
+    def origins(self) -> Iterator[tuple[Any, ...]]:
+        return protocol.ORIGIN.iter_unpack(self.packed[5])
 
 
 def _word_of_suspect(field: str) -> property:

@@ -83,8 +83,8 @@ class Request(Enum):
     RUN = "at limit"  # then triggers
     STEP_OVER = "at backwards stepped enters"  # then triggers
     WATCHED_FRAMES = "at"  # then triggers
-    WRITE_KEYS = "at"  # then triggers
-    STOP_CANDIDATES = "start limit most writes_may_hit frame_count"  # then frames and triggers
+    INDEX_KEYS = "at"  # then triggers
+    STOP_CANDIDATES = "start limit most writes_may_hit code_may_hit frame_count"  # then as below
     SEARCH = "start limit start_counts frame_count"  # then frames and triggers
 
     # From the first of these on, no request seeks, and those that look at the machine see the copy.
@@ -99,9 +99,9 @@ class Request(Enum):
     SCRAMBLE = "seed"
     KEEP_SNAPSHOTS = "keep"
 
-    SURVEY = "interval replay"  # then rows of IDLE_ROOT
+    SURVEY = "interval replay idle"  # then that many rows of IDLE_ROOT, and more of likely roots
     ORIGINS = "interval"  # then rows of BIRTH
-    UNITE_WRITES = "since until first_key end_key"  # then sections
+    UNITE_WRITES = "since until first_key end_key keeps_slices"  # then sections
     TOUCHES = "at until"
 
     STALE_USES = "interval most_repeats"
@@ -156,7 +156,7 @@ CHANCE = Row("BwChance", "code hit other_code gap_ns conflict:B is_new:? padding
 
 # Running and inspecting.
 TRIGGER = Row("BwTrigger", "kind address size from until cpu root physical:I condition_size:I")
-WRITE_KEY = Row("BwWriteKey", "key first size")
+INDEX_KEY = Row("BwIndexKey", "key first size")
 CONDITION = Row("BwCondition", "register_count:I")
 REGISTER_PLACE = Row("BwRegisterPlace", "offset:H size:H")
 # In place of a register's offset: the engine works this one out from RIP and the base of CS.

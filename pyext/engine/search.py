@@ -8,25 +8,25 @@ from pathlib import Path
 from typing import Protocol
 
 from .client import Engine
-from .messages import Outcome, Triggers, WriteKey
+from .messages import FIRST_CODE_KEY, IndexKey, Outcome, Triggers
 from .protocol import StopReason
 
 # Each helper is a replay with a cache of its own, and most runs end within a few intervals.
 _MOST_HELPERS = 3
 
 
-class Writes(Protocol):
+class Index(Protocol):
     """The index of written bytes."""
 
-    def stretches(self, keys: list[WriteKey], start: int, limit: int) -> Iterator[tuple[int, int]]:
-        """The start and the limit of each part of a run that may write one of these bytes."""
+    def stretches(self, keys: list[IndexKey], start: int, limit: int) -> Iterator[tuple[int, int]]:
+        """The start and the limit of each part of a run that may write or run one of them."""
 
 
 class Searcher:
     """It starts helpers when a run first needs them, and keeps them for the next."""
 
-    def __init__(self, path: Path, engine: Engine, writes: Writes) -> None:
-        self._writes = writes
+    def __init__(self, path: Path, engine: Engine, index: Index) -> None:
+        self._index = index
         self._path = path
         self._engines = [engine]
         self._most_at_once = min(len(os.sched_getaffinity(0)), 1 + _MOST_HELPERS)
@@ -53,21 +53,32 @@ class Searcher:
 
     def _parts(
         self, origin: int, limit: int, triggers: Triggers
-    ) -> Iterator[tuple[int, int, bool]]:
-        """The run in parts, each with whether a write in it may hit."""
-        keys = self._engines[0].write_keys(origin, triggers)
-        for start, end in self._writes.stretches(keys, origin, limit) if keys else ():
-            yield origin, start, False
-            yield start, (origin := end), True
-        yield origin, limit, False
+    ) -> Iterator[tuple[int, int, bool, bool]]:
+        """The run in parts, each with whether a write can hit in it, and whether code can."""
+        keys, way = self._engines[0].index_keys(origin, triggers), 1 if origin < limit else -1
+        kinds = [[one for one in keys if (one.key >= FIRST_CODE_KEY) == code] for code in (0, 1)]
+        stretches = [
+            self._index.stretches(its, origin, limit) if its else iter(()) for its in kinds
+        ]
+        # For each kind, the stretch that the run is in or comes to next.
+        ahead = [(origin, origin)] * 2
+        while origin != limit:
+            for kind, its in enumerate(stretches):
+                if ahead[kind][1] == origin:
+                    ahead[kind] = next(its, (limit, limit))
+            edges = (edge for pair in ahead for edge in pair if edge * way > origin * way)
+            end = min(edges, key=lambda edge: edge * way)
+            writes, code = (start * way <= origin * way for start, _end in ahead)
+            yield origin, end, writes, code
+            origin = end
 
     def _candidates(
         self, origin: int, limit: int, frames: list[int], triggers: Triggers
     ) -> Iterator[tuple[int, int]]:
         ask = self._engines[0].stop_candidates
-        for start, end, is_written in self._parts(origin, limit, triggers):
+        for start, end, *may_hit in self._parts(origin, limit, triggers):
             reached = start
-            while reached != end and (found := ask(reached, end, 1, frames, triggers, is_written)):
+            while reached != end and (found := ask(reached, end, 1, frames, triggers, *may_hit)):
                 yield found[0]
                 reached = found[0][1]
 

@@ -15,14 +15,14 @@ from operator import add
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..engine.messages import WriteKey
+from ..engine.messages import IndexKey
 from ..errors import Error
 from .reading import Store
 from .sqlite.reader import Reader
 
-END_OF_KEYS = 5 << 56
+END_OF_KEYS = 6 << 56
 _LEVEL_BITS = 4
-_SLICES, _SHORTEST_SLICE = 32, 4096
+_SLICES, _SHORTEST_SLICE = 15, 4096
 _HEAD = struct.Struct("<4Q2I")
 _LARGEST_BLOB = 1 << 14
 _GZIP = 16 + zlib.MAX_WBITS
@@ -88,8 +88,8 @@ class _Blob:
         )
         self._slices = data[cuts[4] :]
 
-    def last_slice(self, wanted: WriteKey) -> int:
-        """No later slice wrote these bytes. It is 0 if none did."""
+    def last_slice(self, wanted: IndexKey) -> int:
+        """No later slice has these bytes. It is 0 if none has."""
         distance = wanted.key - self.keys.start
         page = bisect_left(self._pages, distance)
         if self._pages[page : page + 1] != [distance]:
@@ -107,7 +107,7 @@ class _Blob:
 class _Search:
     """For some bytes, in some intervals that the index reaches."""
 
-    def __init__(self, store: Store, rows: _Query, keys: list[WriteKey], wanted: range) -> None:
+    def __init__(self, store: Store, rows: _Query, keys: list[IndexKey], wanted: range) -> None:
         self._store, self._rows, self._keys, self._wanted = store, rows, sorted(keys), wanted
 
     def _last_slice(self, block: Block) -> int:
@@ -127,15 +127,19 @@ class _Search:
             return _UNKNOWN
         return last
 
-    def _below(self, block: Block, backwards: bool) -> Iterator[range]:
-        if not (last_slice := self._last_slice(block)):
+    def _below(self, block: Block, backwards: bool, slices: int = _UNKNOWN) -> Iterator[range]:
+        """Only so many of the block's slices count. They are numbered on through its intervals."""
+        if not (slices := min(slices, self._last_slice(block))):
             return
         if not block.level:
             span = block.span(self._store)
-            yield span[: last_slice * max(-(-len(span) // _SLICES), _SHORTEST_SLICE)]
+            yield span[: slices * max(-(-len(span) // _SLICES), _SHORTEST_SLICE)]
             return
         for child in block.children(self._wanted)[:: -1 if backwards else 1]:
-            yield from self._below(child, backwards)
+            if block.level > 1:
+                yield from self._below(child, backwards)
+            elif (left := slices - _SLICES * block.intervals.index(child.number)) > 0:
+                yield from self._below(child, backwards, left)
 
     def spans(self, backwards: bool) -> Iterator[range]:
         differing_bits = (self._wanted[0] ^ self._wanted[-1]).bit_length()
@@ -173,7 +177,7 @@ class WrittenBytes:
                     return self._cached[1].rows, cached_reach
         return store.rows, reach
 
-    def _spans(self, keys: list[WriteKey], run: range, backwards: bool) -> Iterator[range]:
+    def _spans(self, keys: list[IndexKey], run: range, backwards: bool) -> Iterator[range]:
         store = self._store
         # A flight recorder's file has no index while it drops intervals.
         rows, reach = (store.rows, 0) if store.is_dropping else self._index()
@@ -188,8 +192,8 @@ class WrittenBytes:
             yield range(max(span.start, indexed.start), min(span.stop, indexed.stop))
         yield from rest * (not backwards)
 
-    def stretches(self, keys: list[WriteKey], start: int, limit: int) -> Iterator[tuple[int, int]]:
-        """The start and the limit of each part of a run that may write one of these bytes."""
+    def stretches(self, keys: list[IndexKey], start: int, limit: int) -> Iterator[tuple[int, int]]:
+        """The start and the limit of each part of a run that may write or run one of them."""
         run, backwards = range(min(start, limit), max(start, limit)), limit < start
         for span in filter(None, self._spans(keys, run, backwards)):
             yield (span.stop, span.start) if backwards else (span.start, span.stop)

@@ -15,7 +15,7 @@ from rig.command import backwalk, output_of
 from rig.kept import unpacked
 from rig.kernels import Run, compiled, recorded, small_machine
 from rig.leaks import use_key_file
-from rig.written_bytes import Writes, compare_interval, random_runs, read_blocks, stops_of
+from rig.written_bytes import CODE, Writes, compare_interval, random_runs, read_blocks, stops_of
 
 # As in tests/guests/dma_aliases.c, with how often each is written.
 ALIASES = {0x40000010: 6, 0x40001010: 6, 0x40401010: 2, 0x50000010: 6}
@@ -77,7 +77,8 @@ def compare_runs(path, count, start=0):
 def test_it_has_exactly_the_bytes_that_a_trace_sees(busy, tmp_path):
     path = indexed_from_main(busy, tmp_path / "run.db").path
     assert compare_with_trace(path) == set()
-    compare_runs(path, 25)
+    compare_runs(path, 20)
+    compare_breakpoints(path, 20)
 
 
 def test_stores_by_helpers_and_across_pages_are_there(tmp_path):
@@ -91,6 +92,7 @@ def test_several_cpus(relay, tmp_path):
     path = indexed_from_main(relay.run, tmp_path / "run.db").path
     assert compare_with_trace(path) == set()
     compare_runs(path, 15)
+    compare_breakpoints(path, 15)
 
 
 def test_a_recording_from_kvm_and_one_of_the_released_format(tmp_path, cache):
@@ -101,7 +103,7 @@ def test_a_recording_from_kvm_and_one_of_the_released_format(tmp_path, cache):
 
 
 def test_a_block_is_the_union_of_its_intervals(aliases):
-    blocks = read_blocks(aliases.path)
+    blocks = read_blocks(aliases.path, f"first_key < {CODE << 56}")
     upper = [(level, number) for level, number in blocks if level]
     assert len(upper) > 4
     for level, number in upper:
@@ -143,17 +145,19 @@ def test_the_same_in_other_paging_modes(paging, steps, tmp_path):
     check_aliases(indexed_from_main(run, tmp_path / "run.db").path, run.reports)
 
 
-def cost_of_the_quiet_byte(path, run, physical=True):
-    """The write, and the steps that it takes to find it and then to go there."""
+def cost_of(path, trigger):
+    """The time of the last hit, and the steps that it takes to find it and then to go there."""
     with api.open(path) as recording, recording.replay() as machine:
         machine._cursor._searcher._most_at_once = 1
         machine.seek(recording.end)
         before = machine._engine.steps_replayed()
-        stop = machine.run(
-            0, Trigger(StopReason.WRITE, run.symbols["neighbours"] + 31, 1, physical)
-        )
-        assert stop.reason is StopReason.WRITE
+        stop = machine.run(0, trigger)
+        assert stop.reason is trigger.reason
         return stop.time, machine._engine.steps_replayed() - before
+
+
+def cost_of_the_quiet_byte(path, run, physical=True):
+    return cost_of(path, Trigger(StopReason.WRITE, run.symbols["neighbours"] + 31, 1, physical))
 
 
 @pytest.fixture
@@ -173,6 +177,39 @@ def test_a_quiet_byte_in_a_busy_line_costs_one_interval(aliases, unindexed, phys
     assert again == time
     assert steps <= 2 * INTERVAL_STEPS
     assert 0 < sum("FROM written_bytes" in query for query in queries) < 64
+
+
+def compare_breakpoints(path, count, start=0):
+    """At and beside instructions that ran, the rare ones as often as the others."""
+    dice = random.Random(1)
+    with api.open(path) as recording:
+        recording.build_index()
+        ran = recording.trace(start, access="x").read_all()["vaddr"].unique().to_pylist()
+        times = range(max(start, recording.start), recording.end)
+        runs = [
+            (
+                Trigger(StopReason.BREAKPOINT, dice.choice(ran) + dice.choice([0, 0, 0, 1, 16])),
+                *dice.sample([dice.choice(times), dice.choice([times[0], times.stop])], 2),
+            )
+            for _ in range(count)
+        ]
+        stops = stops_of(recording, runs)
+        assert stops == stops_of(recording, runs, shortcuts=False)
+    assert {stop.reason for stop in stops} == {StopReason.BREAKPOINT, StopReason.LIMIT}
+
+
+def test_a_breakpoint_beside_busy_code_costs_one_interval(aliases, unindexed):
+    def cost(path):
+        return cost_of(path, Trigger(StopReason.BREAKPOINT, aliases.symbols["run_once"]))
+
+    (time, slow), (again, quick) = cost(unindexed), cost(aliases.path)
+    assert (again, quick <= 2 * INTERVAL_STEPS, slow > 50 * INTERVAL_STEPS) == (time, True, True)
+
+
+def test_a_breakpoint_hits_where_the_fetch_faults(aliases):
+    with api.open(aliases.path) as recording:
+        trigger = Trigger(StopReason.BREAKPOINT, 0x40004000)
+        assert all_hits(recording, trigger) == all_hits(recording, trigger, shortcuts=False) != []
 
 
 def test_a_breakpoint_still_stops_a_run_where_nothing_is_written(aliases):
@@ -245,7 +282,7 @@ def test_an_index_that_grew_beside_the_recorder_is_the_usual_one(tmp_path, cache
     path, machine = tmp_path / "run.db", small_machine(compiled("endless", 4, tmp_path))
     options = "--index --checkpoint-steps 99991 --timeout 6".split()
     backwalk("record", "-o", path, *options, "--", *machine)
-    query = "SELECT * FROM written_bytes ORDER BY 1, 2, 3"
+    query = f"SELECT * FROM written_bytes WHERE first_key < {CODE << 56} ORDER BY 1, 2, 4"
     grown = execute(path, query)
     assert max(level for level, *_ in grown) > 0
     execute(path, "DELETE FROM facts WHERE name = 'indexed_until'")
@@ -260,6 +297,7 @@ def test_linux_on_two_cpus(linux_smp):
     with api.open(linux_smp.path) as recording:
         start = recording.checkpoints[-12]
     compare_runs(linux_smp.path, 40, start)
+    compare_breakpoints(linux_smp.path, 40, start)
 
 
 @pytest.mark.long

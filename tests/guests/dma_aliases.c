@@ -1,6 +1,7 @@
 /*
  * DMA and the MMU write memory that is mapped in ways that come and go. No store of the CPU's uses
- * those addresses, so a watchpoint on one is hit only through the page tables.
+ * those addresses, so a watchpoint on one is hit only through the page tables. It also has a quiet
+ * byte and a rare instruction, each beside busy ones.
  */
 #include "runtime.h"
 
@@ -9,6 +10,7 @@
 #define LARGE 0x40400000
 #define TABLE 0x40002000
 #define USED 0x40003000
+#define ABSENT 0x40004000
 #define ELSEWHERE 0x50000000
 #define FRAME(n) (0x400000 + 0x1000 * (n))
 #define ROUNDS 6
@@ -17,8 +19,19 @@ volatile struct {
     uint8_t busy[31], quiet, more[32];
 } neighbours;
 
+/* They share 64 bytes, which a summary cannot tell apart. */
+void run_often(void), run_once(void);
+__asm__(".text; .balign 64; .globl run_often, run_once; run_often: ret; run_once: ret");
+
+HANDLER on_page_fault(Frame *frame, uintptr_t error)
+{
+    (void)error;
+    frame->ip = (uintptr_t)run_often;
+}
+
 static void linger(void)
 {
+    run_often();
     for (int i = 0; i < 3000; i++) {
         neighbours.busy[i % 31] = neighbours.more[i % 32] = i;
     }
@@ -40,6 +53,9 @@ void guest_main(void)
     moving = entry_for(home, MOVING, 1);
     used = entry_for(home, USED, 1);
     neighbours.quiet = 1;
+    run_once();
+    set_handler(14, on_page_fault);
+    ((void (*)(void))ABSENT)();
     map_kernel(other);
     *entry_for(other, ELSEWHERE, 1) = FRAME(20) | P;
     *entry_for(home, LARGE, 2) = FRAME(0) | P | PS;

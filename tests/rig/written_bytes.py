@@ -12,14 +12,14 @@ import numpy as np
 
 from backwalk import StopReason, Trigger
 
-PHYSICAL, VIRTUAL, OUTSIDE = 0, 1, 2
+PHYSICAL, VIRTUAL, CODE = 0, 1, 5
 
 
 def read_blocks(path, condition="1"):
     """For each level and number: for each key, the slice of each byte, or -1 if it is not there."""
     blocks = defaultdict(dict)
     with closing(sqlite3.connect(path)) as db:
-        query = f"SELECT * FROM written_bytes WHERE {condition}"
+        query = f"SELECT level, number, first_key, data FROM written_bytes WHERE {condition}"
         for level, number, first_key, blob in db.execute(query):
             data = gzip.decompress(blob)
             _since, _until, stated_key, _end_key, pages, runs = struct.unpack_from("<4Q2I", data)
@@ -28,7 +28,7 @@ def read_blocks(path, condition="1"):
             columns = (numbers[2 * pages + n * runs :][:runs] for n in range(3))
             rows, block = zip(*columns, strict=True), blocks[level, number]
             for distance, count in zip(accumulate(numbers[:pages]), numbers[pages:], strict=False):
-                block[first_key + distance] = page = np.full(4096, -1, np.int8)
+                block[first_key + distance] = page = np.full(4096, -1, np.int16)
                 end = 0
                 for _, (gap, size, its_slice) in zip(range(count), rows, strict=False):
                     end += gap + size
@@ -76,7 +76,7 @@ class Writes:
 
 def compare_interval(block, writes, span):
     """Check that the block has all that was written. Return the addresses that it has besides."""
-    slice_steps = max(-(-len(span) // 32), 4096)
+    slice_steps = max(-(-len(span) // 15), 4096)
     for space in (VIRTUAL, PHYSICAL):
         noted, slices = addresses_in(block, space)
         written, times = writes.last_times(span, virtual=space == VIRTUAL)

@@ -103,15 +103,15 @@ def test_a_killed_indexer_resumes(busy, busy_index, tmp_path, cache, monkeypatch
     with closing(sqlite3.connect(path)) as reader:
         reader.executescript("BEGIN; SELECT * FROM facts")
         with running(BACKWALK, "index", path, "-j", 1):
-            wait_until(lambda: list(cache.rglob("tables-300")))
+            wait_until(lambda: list(cache.rglob("survey-300")))
     check_private(cache)
-    [torn] = cache.rglob("tables-297")
+    [torn] = cache.rglob("survey-297")
     torn.write_bytes(torn.read_bytes()[:-1])
     surveyed, survey = [], Engine.survey
 
-    def noting(engine, interval, *others):
+    def noting(engine, interval, *others, **more):
         surveyed.append(interval)
-        return survey(engine, interval, *others)
+        return survey(engine, interval, *others, **more)
 
     monkeypatch.setattr(Engine, "survey", noting)
     with api.open(path) as recording:

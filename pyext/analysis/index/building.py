@@ -29,6 +29,8 @@ from .survey import Survey, idle_at_start, survey_all
 # Questions about a live recording wait for each transaction. This many rows take about 0.1 s.
 _MOST_ROWS_BESIDE_RECORDER = 5000
 _MOST_FRESH_STARTS = 5
+# This bounds the temporary file. The engines run dry each time, so it must not be small.
+_MOST_INTERVALS_UNUNITED = 256
 
 
 def _begin_index(db: sqlite3.Connection) -> None:
@@ -108,6 +110,7 @@ class _Builder:
         # If another indexer commits from here on, this one's next commit is called off.
         self._claimed = self._stated_reach()
         self._reach = reach(store)
+        self._united = self._reach or store.start
         self._idle: IdleRoots = (
             idle_at_start(store)
             if self._reach is None
@@ -140,6 +143,8 @@ class _Builder:
                 if survey.is_last:
                     break
                 advance(1)
+                if (interval + 1) % _MOST_INTERVALS_UNUNITED == 0:
+                    self._stage_unions(until)
                 is_due = store.live and self._staged_rows >= _MOST_ROWS_BESIDE_RECORDER
                 if is_due and not self._commit(until, no_progress_bar):
                     return
@@ -162,6 +167,7 @@ class _Builder:
         self._stage("roots", survey.tables.root_changes())
         self._stage("links", survey.tables.link_changes())
         self._stage("births", survey.tables.births())
+        self._stage("origins", survey.tables.origins())
         self._idle = survey.tables.idle_at_end
 
     def _stage_origins(self, progress_bar: ProgressBar) -> None:
@@ -178,18 +184,23 @@ class _Builder:
             "WHERE filled != zeroblob(128) ORDER BY time, level DESC"
         ).fetchall()
         skipped = {self._store.interval_at(since) for (since,) in self._db.execute(gaps)}
-        search = Search(self._store, map(Birth._make, births), skipped)
+        known = self._db.execute("SELECT born, entry FROM origins")
+        search = Search(self._store, map(Birth._make, births), known, skipped)
         with progress_bar("Indexing, pass 2 of 2", len(search.intervals)) as advance:
             for origins in search.run(self._pool, self._partial, advance):
                 self._stage("origins", origins)
 
-    def _commit(self, until: int, progress_bar: ProgressBar) -> bool:
-        """Add what is staged, unless the index no longer ends where it did."""
-        self._stage_origins(progress_bar)
-        new = range(self._reach or self._store.start, until)
+    def _stage_unions(self, until: int) -> None:
+        new, self._united = range(self._united, until), until
         tables = ["writes"] + ["written_bytes"] * (self._reach is not None)
         for rows in unions.completed_in(new, self._store, self._pool, self._db, tables):
             self._stage("writes", rows)
+        unions.drop_united_code(self._db, "writes", self._store, new)
+
+    def _commit(self, until: int, progress_bar: ProgressBar) -> bool:
+        """Add what is staged, unless the index no longer ends where it did."""
+        self._stage_origins(progress_bar)
+        self._stage_unions(until)
         self._db.executemany("INSERT INTO idle VALUES (?, ?, ?)", self._idle)
         db = self._db
         with transaction(db):
@@ -200,6 +211,7 @@ class _Builder:
                 _begin_index(db)
             else:
                 INDEX.track_changes(db)
+                unions.drop_united_code(db, "written_bytes", self._store, range(self._reach, until))
             run_script(db, LOADING)
             run_script(db, f"DELETE FROM index_reach; INSERT INTO index_reach VALUES ({until});")
             if self._reach is None:

@@ -1,4 +1,7 @@
-"""The index's second pass: the stores that filled a table before it became one."""
+"""The index's second pass: the stores that filled a table before it became one.
+
+The first pass has found most of them already: see passes/index/unborn.h.
+"""
 
 import hashlib
 import marshal
@@ -83,8 +86,17 @@ def _all_values_at(engine: Engine, start: int, births: list[tuple[Birth, int]]) 
 class Search:
     """Goes back through the intervals until each filled entry of each birth has its store."""
 
-    def __init__(self, store: Store, births: Iterable[Birth], gaps: Container[int]) -> None:
-        """`births` are in order of time, and `gaps` are the intervals that do not replay."""
+    def __init__(
+        self,
+        store: Store,
+        births: Iterable[Birth],
+        known: Iterable[tuple[int, ...]],
+        gaps: Container[int],
+    ) -> None:
+        """`births` are in order of time, and `gaps` are the intervals that do not replay.
+
+        `known` are the origins that the first pass has found.
+        """
         self._store = store
         # For each birth, a bit for each entry that has no store yet.
         self._missing: dict[Birth, int] = {}
@@ -93,11 +105,13 @@ class Search:
         for birth in births:
             self._missing[birth] = int.from_bytes(birth.filled, "little")
             self._in_frame[birth.address & -PAGE_SIZE, birth.time].append(birth)
-            for interval in _intervals_writing(store, birth):
+        self._tick_off(known)
+        for birth, slots in self._missing.items():
+            for interval in _intervals_writing(store, birth) if slots else ():
                 if interval not in gaps:
                     self.intervals[interval].append(birth)
 
-    def _tick_off(self, origins: Origins) -> None:
+    def _tick_off(self, origins: Iterable[tuple[int, ...]]) -> None:
         for born, entry, *_change in origins:
             for birth in self._in_frame[entry & -PAGE_SIZE, born]:
                 if entry >= birth.address:

@@ -50,7 +50,8 @@ LOADING = f"""
         FROM births ORDER BY address, time, level DESC;
     INSERT INTO table_links SELECT address, {_SCALE}, time, paging, level, parent, until
         FROM ({_LINKS_SINCE}) WHERE address >= 0 ORDER BY 1, 2, 3;
-    INSERT OR REPLACE INTO written_bytes SELECT * FROM writes ORDER BY 1, 2, 3;
+    INSERT OR REPLACE INTO written_bytes (level, number, first_key, data)
+        SELECT * FROM writes ORDER BY 1, 2, 3;
     INSERT INTO index_gaps SELECT * FROM gaps;
     INSERT OR REPLACE INTO last_births
         SELECT address, paging, level, max(time) FROM births GROUP BY 1, 2, 3;

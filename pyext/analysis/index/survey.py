@@ -31,11 +31,11 @@ class Survey(NamedTuple):
     is_last: bool = False
 
 
-def survey_interval(engine: Engine, interval: int, idle: IdleRoots) -> Survey:
+def survey_interval(engine: Engine, interval: int, idle: IdleRoots, likely: IdleRoots) -> Survey:
     # Of several exit pages for one root, the engine takes the first that maps. A kernel's is best.
     in_order = sorted(idle, key=lambda root: (root[:2], -unsigned(root[2])))
     try:
-        return Survey(engine.survey(interval, in_order))
+        return Survey(engine.survey(interval, in_order, likely=likely))
     except ReplayError as error:
         try:
             return Survey(engine.survey(interval, in_order, replay=False), error)
@@ -43,10 +43,12 @@ def survey_interval(engine: Engine, interval: int, idle: IdleRoots) -> Survey:
             return Survey(TableSurvey(idle, idle), error, is_last=True)
 
 
-def _survey_batch(engine: Engine, batch: range, idle: IdleRoots) -> list[Survey]:
+def _survey_batch(
+    engine: Engine, batch: range, idle: IdleRoots, likely: list[IdleRoots]
+) -> list[Survey]:
     surveys = []
-    for interval in batch:
-        surveys.append(survey_interval(engine, interval, idle))
+    for interval, roots in zip(batch, likely, strict=True):
+        surveys.append(survey_interval(engine, interval, idle, roots))
         idle = surveys[-1].tables.idle_at_end
     return surveys
 
@@ -61,6 +63,11 @@ def _guess(store: Store, known: IdleRoots, between: range) -> IdleRoots:
         between.stop,
     )
     return frozenset({root[0]: root for root in (*known, *seen)}.values())
+
+
+def _likely(store: Store, interval: int) -> IdleRoots:
+    """The roots whose tables an interval may fill before they are live."""
+    return _guess(store, frozenset(), range(interval, interval + 2))
 
 
 def idle_at_start(store: Store) -> IdleRoots:
@@ -92,12 +99,14 @@ def _survey_anew(store: Store, pool: Pool, intervals: range, idle: IdleRoots) ->
             batch = waiting.popleft()
             between = range(merged, batch.start)
             guess = _guess(store, idle, between) if between else idle
-            running.append((batch, pool.submit_on(batch, _survey_batch, batch, guess)))
+            likely = [_likely(store, interval) for interval in batch]
+            running.append((batch, pool.submit_on(batch, _survey_batch, batch, guess, likely)))
         batch, future = running.popleft()
         for interval, guessed in zip(batch, future.result(), strict=True):
             survey, alone = guessed, range(interval, interval + 1)
             if not _starts_right(store, interval, guessed, idle):
-                survey = pool.submit_on(alone, survey_interval, interval, idle).result()
+                roots = _likely(store, interval)
+                survey = pool.submit_on(alone, survey_interval, interval, idle, roots).result()
             idle = survey.tables.idle_at_end
             yield survey
         merged = batch.stop
@@ -107,12 +116,12 @@ def survey_all(
     store: Store, pool: Pool, partial: PartialResults, intervals: range, idle: IdleRoots
 ) -> Iterator[Survey]:
     """Yield each interval's survey, in order. `idle` are the idle roots before the first."""
-    while intervals and (kept := partial.get(f"tables-{intervals[0]}")):
+    while intervals and (kept := partial.get(f"survey-{intervals[0]}")):
         if not _starts_right(store, intervals[0], survey := Survey(TableSurvey(*kept)), idle):
             break
         yield survey
         intervals, idle = intervals[1:], survey.tables.idle_at_end
     for interval, survey in zip(intervals, _survey_anew(store, pool, intervals, idle), strict=True):
         if not survey.failure:
-            partial.put(f"tables-{interval}", tuple(survey.tables))
+            partial.put(f"survey-{interval}", tuple(survey.tables))
         yield survey

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from itertools import pairwise
 
 from ...engine.client import Engine
+from ...engine.messages import FIRST_CODE_KEY
 from ...jobs.scheduling import Pool
 from ...store import Store
 from ...store.written_bytes import END_OF_KEYS, Block, blob_scope
@@ -15,10 +16,13 @@ from ...store.written_bytes import END_OF_KEYS, Block, blob_scope
 _BLOBS_AT_ONCE = 1024
 
 _Rows = list[tuple[int, int, int, bytes]]
+# Blobs, each with the place of its block among the 16 that are united.
+_Placed = list[tuple[int, bytes]]
 
 
-def _unite(engine: Engine, block: Block, span: range, keys: range, blobs: list[bytes]) -> _Rows:
-    return [(*block, *row) for row in engine.unite_writes(span, keys, blobs)]
+def _unite(engine: Engine, block: Block, span: range, keys: range, blobs: _Placed) -> _Rows:
+    keeps_slices = block.level == 1 and keys.start >= FIRST_CODE_KEY
+    return [(*block, *row) for row in engine.unite_writes(span, keys, blobs, keeps_slices)]
 
 
 def _tiling(db: sqlite3.Connection, table: str, block: Block, keys: range) -> list[bytes]:
@@ -42,13 +46,13 @@ def _covers(blobs: list[bytes], span: range, keys: range) -> bool:
 
 def _pieces(
     store: Store, db: sqlite3.Connection, tables: list[str], block: Block
-) -> Iterator[tuple[range, list[bytes]]]:
+) -> Iterator[tuple[range, _Placed]]:
     """Ranges of keys, with their blobs in the blocks below. A range that lacks one is left out."""
     children = block.children(store.intervals)
     chosen = block.level - 1, children[0].number, children[-1].number
     query = "SELECT first_key FROM {} WHERE level = ? AND number BETWEEN ? AND ?"
     first_keys = sorted(key for name in tables for (key,) in db.execute(query.format(name), chosen))
-    cuts = sorted({0, *first_keys[::_BLOBS_AT_ONCE], END_OF_KEYS})
+    cuts = sorted({0, *first_keys[::_BLOBS_AT_ONCE], FIRST_CODE_KEY, END_OF_KEYS})
     for keys in (range(*pair) for pair in pairwise(cuts)):
         found = [
             [blob for table in tables for blob in _tiling(db, table, child, keys)]
@@ -56,7 +60,8 @@ def _pieces(
         ]
         spans = (child.span(store) for child in children)
         if all(_covers(blobs, span, keys) for blobs, span in zip(found, spans, strict=True)):
-            yield keys, [blob for blobs in found for blob in blobs]
+            places = enumerate(found, children[0].number % 16)
+            yield keys, [(place, blob) for place, blobs in places for blob in blobs]
 
 
 def completed_in(
@@ -76,3 +81,12 @@ def completed_in(
         while running:
             yield running.popleft().result()
         level += 1
+
+
+def drop_united_code(db: sqlite3.Connection, table: str, store: Store, new: range) -> None:
+    """Most intervals run the same code, so only their unions are worth keeping."""
+    first, stop = (Block.holding(store.interval_at(time), 1) for time in (new.start, new.stop))
+    db.execute(
+        f"DELETE FROM {table} WHERE level = 0 AND number >= ? AND number < ? AND first_key >= ?",
+        (first.intervals.start, stop.intervals.start, FIRST_CODE_KEY),
+    )

@@ -37,7 +37,8 @@ static uint64_t *breakpoints;
 static size_t breakpoint_count;
 static Watch *watches;
 static size_t watch_count;
-static bool watches_offsets, writes_are_ruled_out;
+static bool watches_offsets;
+static bool writes_are_ruled_out, code_is_ruled_out;
 
 static bool awaits_mode_change;
 /* The CPU that was running before the steps that are under way, and its mode then. */
@@ -286,13 +287,17 @@ static bool has_one_offset(const Watch *watch, uint64_t *offset)
 
 static void add_key(GByteArray *out, uint64_t key, const Watch *watch)
 {
-    BwWriteKey row = {key, BW_IN_PAGE(watch->address), watch->size};
+    BwIndexKey row = {key, BW_IN_PAGE(watch->address), watch->size};
 
     g_byte_array_append(out, (uint8_t *)&row, sizeof(row));
 }
 
-void bw_stops_write_keys(GByteArray *out)
+void bw_stops_index_keys(GByteArray *out)
 {
+    for (size_t i = 0; i < breakpoint_count; i++) {
+        add_key(out, BW_KEY(BW_KEY_CODE, breakpoints[i]),
+                &(Watch){.address = breakpoints[i], .size = 1});
+    }
     for (const Watch *watch = watches; watch < watches + watch_count; watch++) {
         uint64_t offset = watch->address - BW_BY_OFFSET, paddr;
 
@@ -318,9 +323,10 @@ void bw_stops_write_keys(GByteArray *out)
     }
 }
 
-void bw_stops_rule_out_writes(void)
+void bw_stops_rule_out(bool writes, bool code)
 {
-    writes_are_ruled_out = true;
+    writes_are_ruled_out = writes;
+    code_is_ruled_out = code;
 }
 
 static bool is_ruled_out(const Watch *watch)
@@ -330,7 +336,7 @@ static bool is_ruled_out(const Watch *watch)
 
 bool bw_stops_may_hit(void)
 {
-    bool possible = breakpoint_count || awaits_mode_change;
+    bool possible = (breakpoint_count && !code_is_ruled_out) || awaits_mode_change;
 
     for (size_t i = 0; i < watch_count; i++) {
         possible |= !is_ruled_out(&watches[i]);
@@ -377,7 +383,7 @@ static bool may_be_hit(const Watch *watch, const BwSummary *summary)
 bool bw_stops_may_hit_in_leg(uint64_t time)
 {
     uint32_t interval = bw_checkpoint_before(time);
-    bool possible = breakpoint_count;
+    bool possible = breakpoint_count && !code_is_ruled_out;
     const BwSummary *summary;
     const BwTrigger *trigger;
 
@@ -391,8 +397,8 @@ bool bw_stops_may_hit_in_leg(uint64_t time)
         return possible;
     }
     for (size_t offset = 0; (trigger = next_trigger(&offset));) {
-        if (trigger->kind == BW_STOP_BREAKPOINT && counts_in(trigger, interval) &&
-            bw_summary_has(summary, BW_RAN, trigger->address, 1)) {
+        if (trigger->kind == BW_STOP_BREAKPOINT && !code_is_ruled_out &&
+            counts_in(trigger, interval) && bw_summary_has(summary, BW_RAN, trigger->address, 1)) {
             return true;
         }
     }
@@ -574,7 +580,7 @@ void bw_stops_set(const uint8_t *records, size_t size, const uint64_t *frames, s
     triggers_size = size;
     breakpoints = g_renew(uint64_t, breakpoints, size / sizeof(*trigger) + 1);
     breakpoint_count = watch_count = 0;
-    awaits_mode_change = writes_are_ruled_out = false;
+    awaits_mode_change = writes_are_ruled_out = code_is_ruled_out = false;
     bw_stops_track_context(NULL, false);
     for (size_t offset = 0; (trigger = next_trigger(&offset));) {
         if (trigger->kind == BW_STOP_BREAKPOINT) {

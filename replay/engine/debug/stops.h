@@ -68,15 +68,16 @@ void bw_stops_set(const uint8_t *records, size_t size, const uint64_t *frames, s
 void bw_stops_frames(GByteArray *out);
 
 /* Some bytes of a page in the index of written bytes. */
-typedef struct BwWriteKey {
+typedef struct BwIndexKey {
     uint64_t key, first, size;
-} BwWriteKey;
+} BwIndexKey;
 
-/* Appends such rows. A write can hit a watchpoint only where that index has one of their bytes. */
-void bw_stops_write_keys(GByteArray *out);
+/* Appends such rows. A write or a breakpoint can hit only where the index has one of their bytes.
+ */
+void bw_stops_index_keys(GByteArray *out);
 
-/* Lets the next two functions assume that no write hits, until the stops are set again. */
-void bw_stops_rule_out_writes(void);
+/* Lets the next two functions assume that those do not hit, until the stops are set again. */
+void bw_stops_rule_out(bool writes, bool code);
 
 /* False only if there is sure to be no hit: at all, or in the leg at this time. */
 bool bw_stops_may_hit(void);

@@ -22,6 +22,7 @@ typedef struct Page {
 
 struct BwWrites {
     GArray *runs, *pages;
+    bool splits;
 };
 
 typedef struct Head {
@@ -37,12 +38,13 @@ typedef struct Columns {
     uint8_t slices[MOST_RUNS];
 } Columns;
 
-BwWrites *bw_writes_new(void)
+BwWrites *bw_writes_new(bool splits)
 {
     BwWrites *writes = g_new(BwWrites, 1);
 
     writes->runs = g_array_new(false, false, sizeof(Run));
     writes->pages = g_array_new(false, false, sizeof(Page));
+    writes->splits = splits;
     return writes;
 }
 
@@ -78,38 +80,54 @@ static uint8_t highest(const uint8_t *marks, unsigned size)
     return most;
 }
 
-/* A bit for each of 64 marks that is not 0. */
-static uint64_t marked_among(const uint8_t *marks)
+/* A bit for each of 64 marks that differs from its counterpart. */
+static uint64_t differences(const uint8_t *marks, const uint8_t *others)
 {
-    uint64_t blank = 0;
+    uint64_t same = 0;
 
     for (unsigned at = 0; at < 64; at += 16) {
-        blank |= (uint64_t)_mm_movemask_epi8(_mm_cmpeq_epi8(load(marks + at), _mm_setzero_si128()))
-                 << at;
+        same |= (uint64_t)_mm_movemask_epi8(_mm_cmpeq_epi8(load(marks + at), load(others + at)))
+                << at;
     }
-    return ~blank;
+    return ~same;
+}
+
+/* Returns their number. There is room for one at each byte. */
+static unsigned find_runs(const uint8_t *marks, bool splits, Run *found)
+{
+    static const uint8_t blank[64];
+    uint64_t carry = 0;
+    unsigned first = 0, count = 0;
+
+    for (unsigned word = 0; word <= WORDS; word++) {
+        const uint8_t *these = marks + 64 * word;
+        uint64_t marked = word < WORDS ? differences(these, blank) : 0;
+        uint64_t follows_mark = marked << 1 | carry, edges = marked ^ follows_mark;
+
+        if (splits && marked) {
+            edges |= word ? differences(these, these - 1) : differences(these + 1, these) << 1;
+        }
+        for (; edges; edges &= edges - 1) {
+            unsigned at = 64 * word + __builtin_ctzll(edges);
+
+            if (follows_mark & edges & -edges) {
+                found[count++] = (Run){first, at - first,
+                                       splits ? marks[first] : highest(marks + first, at - first)};
+            }
+            first = at;
+        }
+        carry = marked >> 63;
+    }
+    return count;
 }
 
 BwRuns bw_writes_scan(BwWrites *writes, const uint8_t *marks)
 {
-    Run found[MOST_RUNS];
-    BwRuns runs = {writes->runs->len, 0};
-    uint64_t carry = 0;
-    unsigned first = 0;
+    Run found[BW_PAGE_SIZE];
+    BwRuns runs = {writes->runs->len, find_runs(marks, writes->splits, found)};
 
-    for (unsigned word = 0; word <= WORDS; word++) {
-        uint64_t marked = word < WORDS ? marked_among(marks + 64 * word) : 0;
-
-        for (uint64_t edges = marked ^ (marked << 1 | carry); edges; edges &= edges - 1) {
-            unsigned at = 64 * word + __builtin_ctzll(edges);
-
-            if (marked & edges & -edges) {
-                first = at;
-            } else {
-                found[runs.count++] = (Run){first, at - first, highest(marks + first, at - first)};
-            }
-        }
-        carry = marked >> 63;
+    if (runs.count > MOST_RUNS) {
+        runs.count = find_runs(marks, false, found);
     }
     g_array_append_vals(writes->runs, found, runs.count);
     return runs;
@@ -156,7 +174,8 @@ static bool unpack(const void *blob, size_t size, Columns *columns)
            move_columns(columns, bytes, false) == stream.total_out;
 }
 
-bool bw_writes_decode(BwWrites *writes, const BwWritesScope *scope, const void *blob, size_t size)
+bool bw_writes_decode(BwWrites *writes, const BwWritesScope *scope, int earlier_slices,
+                      const void *blob, size_t size)
 {
     Columns columns;
     Run found[MOST_RUNS];
@@ -174,7 +193,8 @@ bool bw_writes_decode(BwWrites *writes, const BwWritesScope *scope, const void *
             return false;
         }
         for (unsigned n = 0, end = 0; n < runs.count; n++, run++) {
-            found[n] = (Run){end + columns.gaps[run], columns.sizes[run], 0};
+            found[n] = (Run){end + columns.gaps[run], columns.sizes[run],
+                             earlier_slices < 0 ? 0 : earlier_slices + columns.slices[run]};
             if ((end += columns.gaps[run] + columns.sizes[run]) > BW_PAGE_SIZE) {
                 return false;
             }
@@ -193,7 +213,7 @@ static const Run *run_at(const BwWrites *writes, uint32_t number)
     return &g_array_index(writes->runs, Run, number);
 }
 
-static void raise_to(uint8_t *marks, unsigned size, uint8_t least)
+void bw_raise_marks(uint8_t *marks, unsigned size, uint8_t least)
 {
     for (; size >= 16; size -= 16, marks += 16) {
         _mm_storeu_si128((__m128i *)marks, _mm_max_epu8(load(marks), _mm_set1_epi8(least)));
@@ -214,7 +234,7 @@ static BwRuns united(BwWrites *writes, const Page *pages, size_t count)
         const Run *run = run_at(writes, pages->runs.first), *end = run + pages->runs.count;
 
         for (; run < end; run++) {
-            raise_to(marks + run->first, run->size, run->slice ?: 1);
+            bw_raise_marks(marks + run->first, run->size, run->slice ?: 1);
         }
     }
     runs = bw_writes_scan(writes, marks);

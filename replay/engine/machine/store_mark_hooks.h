@@ -22,5 +22,5 @@ static inline void bw_mark_store(void *host, size_t size)
     }
 }
 
-/* While there is a mark: the soft TLB gets an entry through which the CPU may store. */
-void bw_on_store_mapping(uint64_t vaddr, uint64_t paddr);
+/* While there is a mark: the soft TLB gets an entry with these rights. */
+void bw_on_mapping(uint64_t vaddr, uint64_t paddr, int rights);

@@ -160,6 +160,9 @@ static void remove_table(BwTable *table)
         g_hash_table_insert(frames, key_of(table->address), first);
     } else {
         g_hash_table_remove(frames, key_of(table->address));
+        if (observer && observer->freed) {
+            observer->freed(BW_PAGE_OF(table->address));
+        }
     }
     g_free(table);
 }

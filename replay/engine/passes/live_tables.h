@@ -26,6 +26,8 @@ typedef struct BwTableObserver {
     void (*born)(const BwTable *table);
     /* `child` is NULL when the entry stops leading to a table, or its own table dies. */
     void (*linked)(const BwTable *parent, uint64_t entry, const BwTable *child);
+    /* The frame holds no table any more. It may be NULL. */
+    void (*freed)(uint64_t frame);
 } BwTableObserver;
 
 /* Forgets all tables, and the observer. */

@@ -18,7 +18,8 @@ typedef struct Pending {
 } Pending;
 
 static const BwStoreWatcher *watcher;
-static BwObserver other;
+/* The caller's observer, and the one that passes its calls on to that. */
+static BwObserver other, own;
 static BwChange step;
 static Pending *pending;
 static size_t pending_count, pending_room;
@@ -171,8 +172,14 @@ void bw_watch_stores(const BwStoreWatcher *with, BwObserver observer, uint64_t u
     observer.after_write = after_write;
     observer.control_write = with->control_write ? control_write : NULL;
     observer.after_steps = after_steps;
+    own = observer;
     bw_flush_soft_tlbs();
-    bw_player_observe(&observer, until);
+    bw_keep_watching_stores(until);
+}
+
+void bw_keep_watching_stores(uint64_t until)
+{
+    bw_player_observe(&own, until);
 }
 
 unsigned bw_entries_changed(const BwChange *word, BwPaging paging, BwChange entries[2])

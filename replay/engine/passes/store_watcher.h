@@ -39,5 +39,8 @@ typedef struct BwStoreWatcher {
  */
 void bw_watch_stores(const BwStoreWatcher *watcher, BwObserver observer, uint64_t until);
 
+/* Goes on from where that ended, with no flush. Nothing else may have moved the machine. */
+void bw_keep_watching_stores(uint64_t until);
+
 /* The entries that a change to a word changes, in a table of this format. Returns 0 to 2. */
 unsigned bw_entries_changed(const BwChange *word, BwPaging paging, BwChange entries[2]);

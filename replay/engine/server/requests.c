@@ -273,10 +273,10 @@ static void on_watched_frames(void)
     bw_stops_frames(reply);
 }
 
-static void on_write_keys(void)
+static void on_index_keys(void)
 {
     bw_stops_set(records, records_size, NULL, 0);
-    bw_stops_write_keys(reply);
+    bw_stops_index_keys(reply);
 }
 
 static void set_stops_with_frames(uint64_t frame_count)
@@ -289,9 +289,7 @@ static void set_stops_with_frames(uint64_t frame_count)
 static void on_stop_candidates(const BwStopCandidatesRequest *request)
 {
     set_stops_with_frames(request->frame_count);
-    if (!request->writes_may_hit) {
-        bw_stops_rule_out_writes();
-    }
+    bw_stops_rule_out(!request->writes_may_hit, !request->code_may_hit);
     bw_list_stop_candidates(bw_checked_limit(request->start), bw_checked_limit(request->limit),
                             request->most, reply);
 }
@@ -332,11 +330,13 @@ static void on_keep_snapshots(const BwKeepSnapshotsRequest *request)
 static void on_survey(const BwSurveyRequest *request)
 {
     uint32_t interval = bw_checked_interval(request->interval);
+    const BwIdleRoot *roots = (const BwIdleRoot *)records;
+    size_t count = records_size / sizeof(*roots), idle = bw_checked_up_to(request->idle, count);
 
     if (request->replay) {
-        bw_survey(interval, RECORDS(BwIdleRoot), reply);
+        bw_survey(interval, roots, idle, roots + idle, count - idle, reply);
     } else {
-        bw_survey_without_replay(interval, RECORDS(BwIdleRoot), reply);
+        bw_survey_without_replay(interval, roots, idle, reply);
     }
 }
 
@@ -349,7 +349,7 @@ static void on_unite_writes(const BwUniteWritesRequest *request)
 {
     BwWritesScope scope = {request->since, request->until, request->first_key, request->end_key};
 
-    bw_unite_writes(&scope, records, records_size, reply);
+    bw_unite_writes(&scope, request->keeps_slices, records, records_size, reply);
 }
 
 static void on_touches(const BwTouchesRequest *request)

@@ -22,12 +22,12 @@ static GArray *mappings;
 static uint32_t *slots;
 static unsigned slot_bits;
 
-static uint32_t *slot_for(const BwStoreMapping *mapping)
+static uint32_t *slot_for(const BwMapping *mapping)
 {
     size_t at = (mapping->vaddr + 5 * mapping->paddr) * 0x9e3779b97f4a7c15 >> (64 - slot_bits);
 
-    while (slots[at] && memcmp(&g_array_index(mappings, BwStoreMapping, slots[at] - 1), mapping,
-                               sizeof(*mapping))) {
+    while (slots[at] &&
+           memcmp(&g_array_index(mappings, BwMapping, slots[at] - 1), mapping, sizeof(*mapping))) {
         at = (at + 1) % ((size_t)1 << slot_bits);
     }
     return &slots[at];
@@ -38,7 +38,7 @@ static void make_slots(unsigned bits)
     g_free(slots);
     slots = g_new0(uint32_t, (size_t)1 << (slot_bits = bits));
     for (unsigned i = 0; i < mappings->len; i++) {
-        *slot_for(&g_array_index(mappings, BwStoreMapping, i)) = i + 1;
+        *slot_for(&g_array_index(mappings, BwMapping, i)) = i + 1;
     }
 }
 
@@ -61,7 +61,7 @@ bool bw_marks_begin(void)
         }
         shadow = memory;
         qemu_madvise(shadow, bw_ram_size(), QEMU_MADV_NOHUGEPAGE);
-        mappings = g_array_new(false, false, sizeof(BwStoreMapping));
+        mappings = g_array_new(false, false, sizeof(BwMapping));
     }
     if (!is_wiped || kept_count > MOST_KEPT_PAGES) {
         give_back_shadow();
@@ -82,12 +82,13 @@ void bw_marks_choose(uint8_t mark)
     bw_store_marks.mark = mark * UINT64_C(0x0101010101010101);
 }
 
-void bw_on_store_mapping(uint64_t vaddr, uint64_t paddr)
+void bw_on_mapping(uint64_t vaddr, uint64_t paddr, int rights)
 {
     const BwMapRange *range = bw_map_find(paddr);
 
-    if (range && range->kind == BW_RAM) {
-        BwStoreMapping mapping = {vaddr, paddr, range->offset + (paddr - range->address)};
+    rights &= !range ? 0 : PAGE_EXEC | (range->kind == BW_RAM ? PAGE_WRITE : 0);
+    if (rights) {
+        BwMapping mapping = {vaddr, paddr, range->offset + (paddr - range->address), rights};
         uint32_t *slot = slot_for(&mapping);
 
         if (!*slot) {

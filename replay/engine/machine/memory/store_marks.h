@@ -6,10 +6,10 @@
 
 #include "engine/machine/store_mark_hooks.h"
 
-/* The CPU may store to this page of RAM through these addresses. */
-typedef struct BwStoreMapping {
-    uint64_t vaddr, paddr, offset;
-} BwStoreMapping;
+/* The CPU may store to a page, or run it, through these addresses: PAGE_WRITE and PAGE_EXEC. */
+typedef struct BwMapping {
+    uint64_t vaddr, paddr, offset, rights;
+} BwMapping;
 
 /* Starts with no marks and no mappings. False if there is no memory for the marks. */
 bool bw_marks_begin(void);
@@ -17,7 +17,7 @@ bool bw_marks_begin(void);
 /* What stores leave from now on. With 0, they leave nothing. */
 void bw_marks_choose(uint8_t mark);
 
-/* Of BwStoreMapping: those since the beginning, each once. */
+/* Of BwMapping: those since the beginning, each once. */
 const GArray *bw_marks_mappings(void);
 
 /* Shows the marks of each page that RAM counts as written, and wipes them. */

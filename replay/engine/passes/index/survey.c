@@ -2,13 +2,18 @@
 
 #include "engine/machine/clock.h"
 #include "engine/machine/memory/map.h"
+#include "engine/machine/memory/soft_tlb.h"
 #include "engine/passes/index/aliases.h"
 #include "engine/passes/index/survey.h"
+#include "engine/passes/index/unborn.h"
 #include "engine/passes/index/writes.h"
 #include "engine/passes/live_tables.h"
 #include "engine/passes/store_watcher.h"
 #include "engine/play/file/reader.h"
 #include "engine/play/player.h"
+
+/* Each eviction goes through the whole soft TLB, but spares it the misses that follow a flush. */
+#define MOST_EVICTIONS 8
 
 typedef struct Root {
     BwRoot root;
@@ -20,7 +25,17 @@ typedef struct Root {
     BwWalk guard;
 } Root;
 
-enum { IDLE_AT_START, IDLE_AT_END, CHANGES, ROOT_CHANGES, LINK_CHANGES, BIRTHS, WRITES, SECTIONS };
+enum {
+    IDLE_AT_START,
+    IDLE_AT_END,
+    CHANGES,
+    ROOT_CHANGES,
+    LINK_CHANGES,
+    BIRTHS,
+    WRITES,
+    ORIGINS,
+    SECTIONS
+};
 
 static GByteArray *sections[SECTIONS];
 /* The live roots by address and format, and the one in each CPU's CR3. */
@@ -31,7 +46,10 @@ static GHashTable *guarded;
 
 /* What the current step has done. */
 static GArray *rewritten_words;
-static bool guard_touched, table_born;
+static bool guard_touched;
+/* The frames that have begun or ceased to be watched, and the births before this step. */
+static GArray *rewatched;
+static size_t earlier_births;
 /* A bit for each CPU whose root may have changed, and the page of the code that it ran then. */
 static uint32_t control_written;
 static uint64_t control_page[BW_MOST_CPUS];
@@ -190,6 +208,26 @@ static void track_cr3(unsigned cpu)
     active[cpu] = now.paging == BW_PAGING_OFF ? NULL : enter(now);
 }
 
+static void renew_watches(void)
+{
+    if (rewatched->len > MOST_EVICTIONS) {
+        bw_flush_soft_tlbs();
+    }
+    for (unsigned i = 0; rewatched->len <= MOST_EVICTIONS && i < rewatched->len; i++) {
+        bw_soft_tlb_evict_writers(bw_map_host(BW_PAGE_OF(g_array_index(rewatched, uint64_t, i))));
+    }
+    g_array_set_size(rewatched, 0);
+}
+
+static void report_origins(void)
+{
+    size_t births = sections[BIRTHS]->len / sizeof(BwBirth);
+
+    bw_unborn_after_step((const BwBirth *)sections[BIRTHS]->data + earlier_births,
+                         births - earlier_births, sections[ORIGINS], rewatched);
+    earlier_births = births;
+}
+
 static void after_step(void)
 {
     for (unsigned i = 0; i < rewritten_words->len; i++) {
@@ -207,17 +245,16 @@ static void after_step(void)
     if (steady_map != bw_map_latest()) {
         g_clear_pointer(&steady_map, g_bytes_unref);
     }
-    if (table_born) {
-        bw_flush_soft_tlbs();
-    }
+    report_origins();
+    renew_watches();
     g_array_set_size(rewritten_words, 0);
-    guard_touched = table_born = false;
+    guard_touched = false;
     control_written = 0;
 }
 
 static bool watches(uint64_t frame)
 {
-    return bw_tables_in(frame);
+    return bw_tables_in(frame) || bw_unborn_watches(frame);
 }
 
 static bool is_urgent(uint64_t frame)
@@ -235,6 +272,7 @@ static void changed(const BwChange *word)
     const BwTable *highest = NULL;
     BwChange entries[2];
 
+    bw_unborn_changed(word);
     for (const BwTable *table = bw_tables_in(word->entry); table; table = table->sibling) {
         if (!bw_table_covers(table, word->entry)) {
             continue;
@@ -269,9 +307,13 @@ static void control_write(void)
     control_page[bw_vcpu->number] = BW_PAGE_OF(bw_linear(bw_env->eip));
 }
 
-static void storing(uint64_t paddr G_GNUC_UNUSED, BwPosition here)
+static void storing(uint64_t paddr, BwPosition here)
 {
-    last_rewrite = here.time;
+    if (bw_tables_in(paddr)) {
+        last_rewrite = here.time;
+    } else {
+        bw_unborn_storing(paddr);
+    }
 }
 
 /* Tables come and go only at the end of a step. */
@@ -296,7 +338,13 @@ static void emit_birth(const BwTable *table)
         birth.filled[i / 8] |= (ldn_le_p(entries + i * size, size) != 0) << i % 8;
     }
     EMIT(BIRTHS, birth);
-    table_born = true;
+}
+
+static void rewatch(uint64_t frame)
+{
+    if (!bw_unborn_watches(frame)) {
+        g_array_append_val(rewatched, frame);
+    }
 }
 
 static void born(const BwTable *table)
@@ -310,6 +358,7 @@ static void born(const BwTable *table)
     }
     if (emits_tables) {
         emit_birth(table);
+        rewatch(table->address);
     }
 }
 
@@ -346,6 +395,7 @@ static void reset(void)
     if (!roots) {
         roots = g_hash_table_new_full(NULL, NULL, NULL, g_free);
         guarded = g_hash_table_new(NULL, NULL);
+        rewatched = g_array_new(false, false, sizeof(uint64_t));
         rewritten_words = g_array_new(false, false, sizeof(uint64_t));
     }
     for (int i = 0; i < SECTIONS; i++) {
@@ -355,7 +405,9 @@ static void reset(void)
     g_hash_table_remove_all(guarded);
     g_array_set_size(rewritten_words, 0);
     memset(active, 0, sizeof(active));
-    guard_touched = table_born = false;
+    g_array_set_size(rewatched, 0);
+    earlier_births = 0;
+    guard_touched = false;
     control_written = 0;
     last_rewrite = UINT64_MAX;
     g_bytes_unref(steady_map);
@@ -386,14 +438,16 @@ static void adopt(const BwIdleRoot *guess, size_t count)
     }
 }
 
-static void begin(uint32_t interval, const BwIdleRoot *guess, size_t count)
+static void begin(uint32_t interval, const BwIdleRoot *guess, size_t count,
+                  const BwIdleRoot *likely, size_t likely_count)
 {
-    static const BwTableObserver observer = {born, linked};
+    static const BwTableObserver observer = {born, linked, rewatch};
     /* Whatever is a table when the recording starts is born then. */
     bool is_first = interval == bw_first_checkpoint();
 
     bw_player_seek(bw_checkpoint_time(interval));
     reset();
+    bw_unborn_begin(likely, likely_count);
     emits_tables = is_first;
     bw_tables_observe(&observer);
     adopt(guess, count);
@@ -401,6 +455,7 @@ static void begin(uint32_t interval, const BwIdleRoot *guess, size_t count)
         g_hash_table_foreach(roots, emit_as_live, NULL);
     }
     g_hash_table_foreach(roots, emit_if_idle, GINT_TO_POINTER(IDLE_AT_START));
+    earlier_births = sections[BIRTHS]->len / sizeof(BwBirth);
     emits_tables = true;
 }
 
@@ -415,7 +470,8 @@ static void finish(GByteArray *out)
     }
 }
 
-void bw_survey(uint32_t interval, const BwIdleRoot *guess, size_t count, GByteArray *out)
+void bw_survey(uint32_t interval, const BwIdleRoot *guess, size_t count, const BwIdleRoot *likely,
+               size_t likely_count, GByteArray *out)
 {
     static const BwStoreWatcher watcher = {.watches = watches,
                                            .changed = changed,
@@ -424,15 +480,16 @@ void bw_survey(uint32_t interval, const BwIdleRoot *guess, size_t count, GByteAr
                                            .control_write = control_write,
                                            .storing = storing};
 
-    begin(interval, guess, count);
+    begin(interval, guess, count, likely, likely_count);
     bw_note_writes(interval, &watcher, aliases_hold, sections[WRITES]);
+    bw_unborn_end();
     finish(out);
 }
 
 void bw_survey_without_replay(uint32_t interval, const BwIdleRoot *guess, size_t count,
                               GByteArray *out)
 {
-    begin(interval, guess, count);
+    begin(interval, guess, count, NULL, 0);
     BW_FOR_EACH_CPU {
         control_write();
     }
@@ -442,5 +499,7 @@ void bw_survey_without_replay(uint32_t interval, const BwIdleRoot *guess, size_t
     bw_player_seek(bw_checkpoint_time(interval + 1));
     bw_tables_reread_all();
     after_step();
+    /* What was seen before this interval need not have been the last. */
+    g_byte_array_set_size(sections[ORIGINS], 0);
     finish(out);
 }

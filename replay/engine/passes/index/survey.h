@@ -34,11 +34,13 @@ typedef struct BwBirth {
 } BwBirth;
 
 /*
- * `guess` is the idle roots at the interval's start. Appends seven sections to `out`, each after
- * its size in 64 bits: the part of the guess that was possible, the idle roots at the end, BwChange
- * rows, BwRootChange rows, BwLinkChange rows, BwBirth rows, and the blobs of writes.h.
+ * `guess` is the idle roots at the interval's start, and `likely` is for unborn.h. Appends eight
+ * sections to `out`, each after its size in 64 bits: the part of the guess that was possible, the
+ * idle roots at the end, BwChange rows, BwRootChange rows, BwLinkChange rows, BwBirth rows, the
+ * blobs of writes.h, and some BwOrigin rows.
  */
-void bw_survey(uint32_t interval, const BwIdleRoot *guess, size_t count, GByteArray *out);
+void bw_survey(uint32_t interval, const BwIdleRoot *guess, size_t count, const BwIdleRoot *likely,
+               size_t likely_count, GByteArray *out);
 
 /* The same for an interval that does not replay: the tables come and go at its end, unchanged. */
 void bw_survey_without_replay(uint32_t interval, const BwIdleRoot *guess, size_t count,

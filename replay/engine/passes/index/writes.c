@@ -4,11 +4,12 @@
 #include "engine/machine/memory/store_marks.h"
 #include "engine/machine/memory/vga_window.h"
 #include "engine/passes/index/aliases.h"
+#include "engine/passes/index/code.h"
 #include "engine/passes/index/writes.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
 
-/* A page that something other than a store to RAM has written. */
+/* A page with marks that generated code does not leave. */
 typedef struct Page {
     uint64_t key;
     /* The last slice that wrote all of it, or 0. Most DMA needs no more than that. */
@@ -16,7 +17,7 @@ typedef struct Page {
     uint8_t *marks;
 } Page;
 
-static BwWrites *writes;
+static BwWrites *writes, *code;
 static uint8_t slice;
 static uint64_t end;
 static BwEvent last_written;
@@ -127,6 +128,13 @@ static void after_write(const BwEvent *event)
     }
 }
 
+/* A breakpoint can hit here too, where the fetch is about to fault. */
+static bool breaks_at(uint64_t pc, uint64_t time G_GNUC_UNUSED)
+{
+    mark_in(BW_KEY_CODE, pc, 1);
+    return false;
+}
+
 static void keep_stores(uint64_t offset, const uint8_t *marks)
 {
     BwRuns runs = bw_writes_scan(writes, marks);
@@ -150,12 +158,15 @@ static void add_stores(void)
     const GArray *mappings = bw_marks_mappings();
 
     for (unsigned i = 0; i < mappings->len; i++) {
-        const BwStoreMapping *mapping = &g_array_index(mappings, BwStoreMapping, i);
+        const BwMapping *mapping = &g_array_index(mappings, BwMapping, i);
         uint64_t found = GPOINTER_TO_SIZE(
             g_hash_table_lookup(stored, GSIZE_TO_POINTER(mapping->offset >> BW_PAGE_BITS)));
         BwRuns runs = {found >> 32, (uint32_t)found};
         uint64_t paddr;
 
+        if (!(mapping->rights & PAGE_WRITE)) {
+            continue;
+        }
         bw_writes_add(writes, BW_KEY(BW_KEY_VIRTUAL, mapping->vaddr), runs);
         bw_writes_add(writes, BW_KEY(BW_KEY_PHYSICAL, mapping->paddr), runs);
         if (!bw_map_fixed_address(mapping->offset, &paddr) || paddr != mapping->paddr) {
@@ -177,7 +188,7 @@ static gint by_key(gconstpointer one, gconstpointer other)
     return (a > b) - (a < b);
 }
 
-static void add_other_writes(void)
+static void add_other_marks(void)
 {
     GList *sorted = g_list_sort(g_hash_table_get_values(pages), by_key);
     BW_DEFER(g_list_free, sorted);
@@ -186,10 +197,11 @@ static void add_other_writes(void)
     for (GList *link = sorted; link; link = link->next) {
         const Page *page = link->data;
         uint64_t frame = (page->key - BW_KEY(BW_KEY_OUTSIDE, 0)) << BW_PAGE_BITS;
-        BwRuns runs = bw_writes_scan(writes, page->whole ? memset(whole, page->whole, sizeof(whole))
-                                                         : page->marks);
+        BwWrites *set = page->key < BW_FIRST_CODE_KEY ? writes : code;
+        BwRuns runs = bw_writes_scan(set, page->whole ? memset(whole, page->whole, sizeof(whole))
+                                                      : page->marks);
 
-        bw_writes_add(writes, page->key, runs);
+        bw_writes_add(set, page->key, runs);
         if (page->key == BW_KEY(BW_KEY_OUTSIDE, frame)) {
             bw_writes_add(writes, BW_KEY(BW_KEY_PHYSICAL, frame), runs);
             bw_writes_add(writes, BW_KEY_ALL_OUTSIDE, runs);
@@ -204,6 +216,7 @@ static void clean_up(void *opaque G_GNUC_UNUSED)
 {
     bw_marks_choose(0);
     bw_writes_free(writes);
+    bw_writes_free(code);
     g_hash_table_unref(pages);
     g_hash_table_unref(stored);
     g_array_unref(outside_frames);
@@ -213,17 +226,21 @@ static void clean_up(void *opaque G_GNUC_UNUSED)
 void bw_note_writes(uint32_t interval, const BwStoreWatcher *watcher,
                     bool (*aliases_hold)(uint64_t time), GByteArray *out)
 {
-    static const BwObserver observer = {.watch_flags = watch_flags,
+    static const BwObserver observer = {.breaks_at = breaks_at,
+                                        .probes = &bw_code_probes,
+                                        .watch_flags = watch_flags,
                                         .watched_access = watched_access,
                                         .before_write = before_write,
                                         .after_write = after_write,
                                         .after_steps = after_steps};
-    BwWritesScope scope = {bw_now(), bw_checkpoint_time(interval + 1), 0, BW_END_OF_KEYS};
+    BwWritesScope scope = {bw_now(), bw_checkpoint_time(interval + 1), 0, BW_FIRST_CODE_KEY};
 
     if (!bw_marks_begin()) {
         bw_fail(BW_REFUSED, bw_now(), "the index needs address space for a second copy of RAM");
     }
-    writes = bw_writes_new();
+    bw_code_begin();
+    writes = bw_writes_new(false);
+    code = bw_writes_new(true);
     pages = g_hash_table_new_full(NULL, NULL, NULL, free_page);
     stored = g_hash_table_new(NULL, NULL);
     outside_frames = g_array_new(false, false, sizeof(uint64_t));
@@ -233,24 +250,29 @@ void bw_note_writes(uint32_t interval, const BwStoreWatcher *watcher,
     tables_are_known = aliases_hold;
     end = scope.until;
     last_written.size = 0;
+    bw_watch_stores(watcher, observer, bw_now());
     for (slice = 1; bw_now() < end; slice++) {
         bw_marks_choose(slice);
-        bw_watch_stores(watcher, observer,
-                        MIN(end, scope.since + slice * bw_slice_steps(end - scope.since)));
+        bw_keep_watching_stores(MIN(end, scope.since + slice * bw_slice_steps(end - scope.since)));
     }
     add_stores();
-    add_other_writes();
+    add_other_marks();
+    bw_code_add_blocks(code);
     bw_writes_encode(writes, &scope, out);
+    bw_writes_encode(code, &(BwWritesScope){scope.since, end, BW_FIRST_CODE_KEY, BW_END_OF_KEYS},
+                     out);
 }
 
-void bw_unite_writes(const BwWritesScope *scope, const uint8_t *blobs, size_t size, GByteArray *out)
+void bw_unite_writes(const BwWritesScope *scope, bool keeps_slices, const uint8_t *blobs,
+                     size_t size, GByteArray *out)
 {
-    BwWrites *all = bw_writes_new();
+    BwWrites *all = bw_writes_new(keeps_slices);
     BW_DEFER(bw_writes_free, all);
 
     for (uint64_t length; size; blobs += 8 + length, size -= 8 + length) {
-        if (size < 8 || (length = ldq_le_p(blobs)) > size - 8 ||
-            !bw_writes_decode(all, scope, blobs + 8, length)) {
+        if (size < 8 || (length = ldq_le_p(blobs)) > size - 8 || !length ||
+            !bw_writes_decode(all, scope, keeps_slices ? blobs[8] * BW_SLICES : -1, blobs + 9,
+                              length - 1)) {
             return;
         }
     }

@@ -88,7 +88,7 @@ static void ignore(const BwEvent *event G_GNUC_UNUSED)
 
 static void mmu_write(const BwEvent *event, uintptr_t ra G_GNUC_UNUSED)
 {
-    *bw_map_host(event->address) |= event->value;
+    *bw_map_host_for_write(event->address) |= event->value;
     bw_ram_changed(bw_map_offset(event->address), 1);
 }
 
@@ -253,7 +253,7 @@ void bw_copy_write(uint64_t paddr, const uint8_t *bytes, size_t size)
 
     require_copy();
     if (range && range->kind == BW_RAM && size && size <= BW_PAGE_SIZE - BW_IN_PAGE(paddr)) {
-        memcpy(bw_map_host(paddr), bytes, size);
+        memcpy(bw_map_host_for_write(paddr), bytes, size);
         bw_ram_changed(bw_map_offset(paddr), size);
     }
 }

@@ -48,6 +48,7 @@ static void write_in_page(const BwEvent *event, uint64_t offset, uint64_t size)
     if (bw_card_took_dma(event)) {
         notify_of_vga_addresses(event);
     }
+    bw_ram_will_change(offset);
     memcpy(bw_ram_host(offset), event->data + (offset - event->address), size);
     bw_ram_changed(offset, size);
     bw_coherent_page_changed(offset);
@@ -81,7 +82,7 @@ void bw_effect_set_bits(const BwEvent *event, uintptr_t ra)
         entry[0] |= event->value;
         bw_observer.before_write(event, event->address, entry, event->size, ra);
     }
-    *bw_map_host(event->address) |= event->value;
+    *bw_map_host_for_write(event->address) |= event->value;
     bw_ram_changed(bw_map_offset(event->address), 1);
     BW_NOTIFY(after_write, event);
 }

@@ -16,32 +16,19 @@
 #define UNKNOWN (-1)
 #define OF_WAYPOINTS ((int64_t)1 << BW_WAYPOINT_KEY_BITS)
 
-typedef struct Copy {
-    int64_t content;
-    uint32_t page;
-    uint32_t references;
-    /* Only in a copy in memory. */
-    uint8_t bytes[];
-} Copy;
-
-struct BwOverlay {
-    size_t count;
-    Copy *copies[];
-};
-
 typedef struct Page {
     /* The last version that was looked up. */
     BwVersion stored;
-    Copy *copy;
     /* What RAM holds, unless the page has been written since. */
     int64_t held;
 } Page;
 
 static Page *pages;
 static uint32_t base;
-static uint64_t copy_count;
-/* Page numbers: those with a copy, and scratch. */
-static GArray *overlaid, *listed;
+/* The pages that have been copied since that checkpoint. */
+static BwOverlay *overlaid;
+/* Scratch for page numbers. */
+static GArray *listed;
 
 #define PAGE_AT(array, i) g_array_index(array, uint32_t, i)
 
@@ -55,10 +42,17 @@ static uint8_t *bytes_of(uint32_t page)
     return bw_ram_host(page * BW_PAGE_SIZE);
 }
 
+static void before_first_write(uint32_t page)
+{
+    bw_overlays_vacate(page, overlaid);
+}
+
 void bw_pages_init(void)
 {
     pages = g_new0(Page, page_count());
-    overlaid = g_array_new(false, false, sizeof(uint32_t));
+    bw_overlays_init();
+    bw_ram_before_first_write = before_first_write;
+    overlaid = bw_overlay_new();
     listed = g_array_new(false, false, sizeof(uint32_t));
 }
 
@@ -74,23 +68,27 @@ static int64_t stored_content(uint32_t page, uint32_t checkpoint)
 
 static int64_t due_content(uint32_t page)
 {
-    return pages[page].copy ? pages[page].copy->content : stored_content(page, base);
+    const BwCopy *copy = bw_overlay_find(overlaid, page);
+
+    return copy ? copy->content : stored_content(page, base);
 }
 
-static bool is_in_memory(const Copy *copy)
+static bool is_in_memory(const BwCopy *copy)
 {
     return copy->content < 0;
 }
 
-static const uint8_t *bytes_in(const Copy *copy)
+static const uint8_t *bytes_in(const BwCopy *copy)
 {
-    return is_in_memory(copy) ? copy->bytes
+    return is_in_memory(copy) ? bw_copy_bytes(copy)
                               : bw_read_waypoint_content(base, copy->content - OF_WAYPOINTS);
 }
 
 static const uint8_t *due_bytes(uint32_t page)
 {
-    return pages[page].copy ? bytes_in(pages[page].copy) : bw_read_content(due_content(page));
+    const BwCopy *copy = bw_overlay_find(overlaid, page);
+
+    return copy ? bytes_in(copy) : bw_read_content(due_content(page));
 }
 
 static bool is_current(uint32_t page)
@@ -113,14 +111,19 @@ void bw_pages_need(uint64_t offset)
 {
     uint32_t page = offset >> BW_PAGE_BITS;
     const uint8_t *due;
+    BwCopy *copy;
 
     if (is_current(page)) {
         return;
     }
+    bw_overlays_vacate(page, NULL);
     due = due_bytes(page);
     invalidate_differences(BW_PAGE_OF(offset), bytes_of(page), due);
     memcpy(bytes_of(page), due, BW_PAGE_SIZE);
     pages[page].held = due_content(page);
+    if ((copy = bw_overlay_find(overlaid, page)) && is_in_memory(copy)) {
+        bw_copy_move_into_ram(copy);
+    }
 }
 
 const uint8_t *bw_pages_peek(uint64_t offset)
@@ -133,108 +136,79 @@ const uint8_t *bw_pages_peek(uint64_t offset)
     return due_content(page) ? due_bytes(page) : NULL;
 }
 
-static void release(Copy *copy)
+#define FOR_EACH_COPY(copy, overlay)                                                               \
+    for (const BwCopy *copy = bw_overlay_next(overlay, 0); copy;                                   \
+         copy = bw_overlay_next(overlay, copy->page + 1))
+
+static void forget_writes(void)
 {
-    if (!--copy->references) {
-        copy_count -= is_in_memory(copy);
-        g_free(copy);
+    const GArray *written = bw_ram_written();
+
+    for (unsigned i = 0; i < written->len; i++) {
+        /* Otherwise a write has come without bw_ram_will_change, and has changed the past. */
+        g_assert(!bw_overlays_live_in(PAGE_AT(written, i)));
     }
+    bw_ram_forget_writes();
 }
 
-static void lay_over(Copy *copy)
+static void lay_over(const BwOverlay *overlay)
 {
-    Page *page = &pages[copy->page];
+    BwOverlay *old = overlaid;
 
-    copy->references++;
-    if (page->copy) {
-        release(page->copy);
-    } else {
-        g_array_append_val(overlaid, copy->page);
-    }
-    page->copy = copy;
-}
-
-static void clear_overlay(void)
-{
-    for (unsigned i = 0; i < overlaid->len; i++) {
-        g_clear_pointer(&pages[PAGE_AT(overlaid, i)].copy, release);
-    }
-    g_array_set_size(overlaid, 0);
+    overlaid = overlay ? bw_overlay_duplicate(overlay) : bw_overlay_new();
+    bw_overlay_free(old);
 }
 
 BwOverlay *bw_pages_capture(void)
 {
-    static int64_t last_content = UNKNOWN;
     const GArray *written = bw_ram_written();
-    BwOverlay *overlay;
 
     for (unsigned i = 0; i < written->len; i++) {
-        Copy *copy = g_malloc(sizeof(Copy) + BW_PAGE_SIZE);
-
-        copy->page = PAGE_AT(written, i);
-        copy->content = pages[copy->page].held = --last_content;
-        copy->references = 0;
-        memcpy(copy->bytes, bytes_of(copy->page), BW_PAGE_SIZE);
-        copy_count++;
-        lay_over(copy);
+        pages[PAGE_AT(written, i)].held = bw_overlay_add_from_ram(overlaid, PAGE_AT(written, i));
     }
     bw_ram_forget_writes();
-    overlay = g_malloc(sizeof(*overlay) + overlaid->len * sizeof(Copy *));
-    overlay->count = overlaid->len;
-    for (unsigned i = 0; i < overlaid->len; i++) {
-        overlay->copies[i] = pages[PAGE_AT(overlaid, i)].copy;
-        overlay->copies[i]->references++;
+    return bw_overlay_duplicate(overlaid);
+}
+
+/* Adds the pages that may differ from the checkpoint, each once. */
+static void list_changed(void)
+{
+    const GArray *written = bw_ram_written();
+
+    g_array_append_vals(listed, written->data, written->len);
+    FOR_EACH_COPY (copy, overlaid) {
+        if (!bw_ram_is_written(copy->page)) {
+            g_array_append_vals(listed, &copy->page, 1);
+        }
     }
-    return overlay;
 }
 
 const GArray *bw_pages_changed(void)
 {
-    const GArray *written = bw_ram_written();
-
-    g_array_append_vals(g_array_set_size(listed, 0), written->data, written->len);
-    for (unsigned i = 0; i < overlaid->len; i++) {
-        if (!bw_ram_is_written(PAGE_AT(overlaid, i))) {
-            g_array_append_val(listed, PAGE_AT(overlaid, i));
-        }
-    }
+    g_array_set_size(listed, 0);
+    list_changed();
     return listed;
 }
 
 BwOverlay *bw_overlay_of_waypoint(const GArray *stored)
 {
-    BwOverlay *overlay = g_malloc(sizeof(*overlay) + stored->len * sizeof(Copy *));
+    BwOverlay *overlay = bw_overlay_new();
 
-    overlay->count = stored->len;
     for (unsigned i = 0; i < stored->len; i++) {
         BwWaypointPage one = g_array_index(stored, BwWaypointPage, i);
 
-        overlay->copies[i] = g_new(Copy, 1);
-        *overlay->copies[i] = (Copy){OF_WAYPOINTS + one.key, one.page, 1};
+        bw_overlay_add_stored(overlay, one.page, OF_WAYPOINTS + one.key);
     }
     return overlay;
-}
-
-void bw_overlay_free(BwOverlay *overlay)
-{
-    for (size_t i = 0; i < overlay->count; i++) {
-        release(overlay->copies[i]);
-    }
-    g_free(overlay);
 }
 
 void bw_overlay_visit(const BwOverlay *overlay,
                       void (*visit)(uint32_t page, const uint8_t *bytes, void *opaque),
                       void *opaque)
 {
-    for (size_t i = 0; i < overlay->count; i++) {
-        visit(overlay->copies[i]->page, bytes_in(overlay->copies[i]), opaque);
+    FOR_EACH_COPY (copy, overlay) {
+        visit(copy->page, bytes_in(copy), opaque);
     }
-}
-
-uint64_t bw_overlay_bytes(void)
-{
-    return copy_count * (sizeof(Copy) + BW_PAGE_SIZE);
 }
 
 /* QEMU's code bitmap has a clear bit for each page with translated code. */
@@ -269,11 +243,8 @@ static void replace_overlay(const BwOverlay *overlay)
     for (unsigned i = 0; i < written->len; i++) {
         pages[PAGE_AT(written, i)].held = UNKNOWN;
     }
-    bw_ram_forget_writes();
-    clear_overlay();
-    for (size_t i = 0; overlay && i < overlay->count; i++) {
-        lay_over(overlay->copies[i]);
-    }
+    forget_writes();
+    lay_over(overlay);
 }
 
 void bw_pages_restore(uint32_t checkpoint, const BwOverlay *overlay)
@@ -352,12 +323,9 @@ static void take_versions_from_list(uint32_t checkpoint)
 
 void bw_pages_reach(uint32_t checkpoint, BwPatcher *patch)
 {
-    const GArray *written = bw_ram_written();
-
     take_versions_from_list(checkpoint);
     bw_read_stored_pages(checkpoint, listed);
-    g_array_append_vals(listed, written->data, written->len);
-    g_array_append_vals(listed, overlaid->data, overlaid->len);
+    list_changed();
     g_array_sort(listed, by_number);
     for (unsigned i = 0; i < listed->len; i++) {
         if (!i || PAGE_AT(listed, i) != PAGE_AT(listed, i - 1)) {
@@ -365,20 +333,17 @@ void bw_pages_reach(uint32_t checkpoint, BwPatcher *patch)
             pages[PAGE_AT(listed, i)].held = stored_content(PAGE_AT(listed, i), checkpoint);
         }
     }
-    bw_ram_forget_writes();
-    clear_overlay();
+    forget_writes();
+    lay_over(NULL);
     base = checkpoint;
 }
 
 void bw_pages_reach_waypoint(const BwOverlay *overlay)
 {
-    const GArray *written = bw_ram_written();
-
     g_array_set_size(listed, 0);
-    g_array_append_vals(listed, written->data, written->len);
-    g_array_append_vals(listed, overlaid->data, overlaid->len);
-    for (size_t i = 0; i < overlay->count; i++) {
-        g_array_append_val(listed, overlay->copies[i]->page);
+    list_changed();
+    FOR_EACH_COPY (copy, overlay) {
+        g_array_append_vals(listed, &copy->page, 1);
     }
     for (unsigned i = 0; i < listed->len; i++) {
         bw_pages_need(PAGE_AT(listed, i) * BW_PAGE_SIZE);
@@ -412,7 +377,7 @@ BwHash bw_pages_digest(void)
         }
         if (is_current(page)) {
             hash = bw_hash(bytes_of(page), BW_PAGE_SIZE);
-        } else if (pages[page].copy) {
+        } else if (bw_overlay_find(overlaid, page)) {
             hash = bw_hash(due_bytes(page), BW_PAGE_SIZE);
         } else {
             hash = bw_read_sound_hash(due_content(page));

@@ -7,9 +7,7 @@
 #pragma once
 
 #include "engine/format/packing.h"
-
-/* The pages in which a moment differs from the checkpoint before it. */
-typedef struct BwOverlay BwOverlay;
+#include "engine/play/overlays.h"
 
 void bw_pages_init(void);
 
@@ -22,18 +20,14 @@ const uint8_t *bw_pages_peek(uint64_t offset);
 /* The uint32_t numbers of those that may differ from the checkpoint, until the next call here. */
 const GArray *bw_pages_changed(void);
 
-/* Copies only the pages written since the last call, and shares the rest. */
+/* It takes time only for the pages written since the last call, and copies none yet. */
 BwOverlay *bw_pages_capture(void);
 /* The overlay of a waypoint, from its BwWaypointPage. Each is read when it is first needed. */
 BwOverlay *bw_overlay_of_waypoint(const GArray *pages);
-void bw_overlay_free(BwOverlay *overlay);
 /* The overlay must be of the interval that the machine is in. */
 void bw_overlay_visit(const BwOverlay *overlay,
                       void (*visit)(uint32_t page, const uint8_t *bytes, void *opaque),
                       void *opaque);
-
-/* The memory that all overlays take together. */
-uint64_t bw_overlay_bytes(void);
 
 /* After the next restore, every page is loaded anew. */
 void bw_pages_forget(void);

@@ -23,7 +23,7 @@
  * through any stretch then replays each step a few times only. The smallest gap takes less time
  * to replay than a restore does.
  */
-#define WIDEST_GAP ((uint64_t)1 << 21)
+#define WIDEST_GAP ((uint64_t)1 << 30)
 #define NARROWEST_GAP 64
 #define GAP_RATIO 8
 
@@ -81,9 +81,9 @@ static bool observer_is_done(void)
     return bw_observer.is_done && bw_observer.is_done();
 }
 
-void bw_player_advance_in_interval(uint64_t time)
+static void advance_in_interval(uint64_t time, uint64_t pause)
 {
-    while (bw_now() < time && !observer_is_done()) {
+    while (bw_now() < MIN(time, pause) && !observer_is_done()) {
         /* It looks no further than one run goes, so those events are then in the host's cache. */
         uint64_t start = bw_now(), own_step = bw_timed_own_step_until(start + UINT16_MAX);
 
@@ -100,8 +100,14 @@ void bw_player_advance_in_interval(uint64_t time)
         }
         bw_timed_finish_steps();
         steps_replayed += bw_now() - start;
+        bw_snapshots_trim();
         BW_NOTIFY(after_steps, start);
     }
+}
+
+void bw_player_advance_in_interval(uint64_t time)
+{
+    advance_in_interval(time, time);
 }
 
 uint64_t bw_player_steps_replayed(void)
@@ -109,17 +115,22 @@ uint64_t bw_player_steps_replayed(void)
     return steps_replayed;
 }
 
-void bw_player_advance(uint64_t time)
+void bw_player_advance_or_pause(uint64_t time, uint64_t pause)
 {
-    while (bw_now() < time && !observer_is_done()) {
+    while (bw_now() < MIN(time, pause) && !observer_is_done()) {
         uint32_t next = bw_checkpoint_before(bw_now()) + 1;
 
-        bw_player_advance_in_interval(MIN(time, bw_checkpoint_time(next)));
+        advance_in_interval(MIN(time, bw_checkpoint_time(next)), pause);
         if (bw_now() == bw_checkpoint_time(next)) {
             bw_snapshot_reach_checkpoint(next, NULL);
             bw_watchdog_begin_work();
         }
     }
+}
+
+void bw_player_advance(uint64_t time)
+{
+    bw_player_advance_or_pause(time, time);
 }
 
 static void remove_observer(void *opaque G_GNUC_UNUSED)

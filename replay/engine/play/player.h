@@ -10,7 +10,10 @@ void bw_player_seek(uint64_t time);
 
 /* Replays up to a time, or until the observer is done. It leaves no snapshots. */
 void bw_player_advance(uint64_t time);
-/* The same within one interval, with no look at the checkpoint that ends it. */
+/* It also returns soon after `pause`, at a time for which it need not translate a shorter block. */
+void bw_player_advance_or_pause(uint64_t time, uint64_t pause);
+/* The same as bw_player_advance within one interval, with no look at the checkpoint that ends it.
+ */
 void bw_player_advance_in_interval(uint64_t time);
 /* Like bw_player_advance with this observer, which is removed afterwards. Every pass replays in
  * this way. */

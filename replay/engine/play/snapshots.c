@@ -13,11 +13,10 @@
 #include "engine/process/cache.h"
 
 #define MOST_SNAPSHOTS 64
-/* The state that is being taken may add a whole interval's pages to this. */
-#define MOST_OVERLAY_BYTES (BW_CACHE_FOR_PAGES / 2)
 
 static BwSnapshot snapshots[MOST_SNAPSHOTS];
 static size_t count;
+static uint64_t tlb_bytes;
 static bool uses_waypoints = true;
 
 void bw_snapshots_use_waypoints(bool use)
@@ -130,6 +129,7 @@ void bw_snapshot_clear(BwSnapshot *snapshot)
 
 static void drop(BwSnapshot *snapshot)
 {
+    tlb_bytes -= g_bytes_get_size(snapshot->state.tlb);
     bw_snapshot_clear(snapshot);
     *snapshot = snapshots[--count];
 }
@@ -139,19 +139,33 @@ static uint64_t distance(const BwSnapshot *snapshot)
     return MAX(snapshot->time, bw_now()) - MIN(snapshot->time, bw_now());
 }
 
+static void drop_farthest(void)
+{
+    BwSnapshot *farthest = &snapshots[0];
+
+    for (size_t i = 1; i < count; i++) {
+        if (distance(&snapshots[i]) > distance(farthest)) {
+            farthest = &snapshots[i];
+        }
+    }
+    drop(farthest);
+}
+
+void bw_snapshots_trim(void)
+{
+    /* The last one stays whatever the size of its TLB, since that does not grow. */
+    while (count && bw_overlay_bytes() + (count > 1 ? tlb_bytes : 0) > BW_CACHE_FOR_PAGES) {
+        drop_farthest();
+    }
+}
+
 void bw_snapshot_take(void)
 {
-    while (count == MOST_SNAPSHOTS || (count && bw_overlay_bytes() > MOST_OVERLAY_BYTES)) {
-        BwSnapshot *farthest = &snapshots[0];
-
-        for (size_t i = 1; i < count; i++) {
-            if (distance(&snapshots[i]) > distance(farthest)) {
-                farthest = &snapshots[i];
-            }
-        }
-        drop(farthest);
+    if (count == MOST_SNAPSHOTS) {
+        drop_farthest();
     }
-    snapshots[count++] = bw_snapshot_capture();
+    snapshots[count] = bw_snapshot_capture();
+    tlb_bytes += g_bytes_get_size(snapshots[count++].state.tlb);
 }
 
 void bw_snapshots_drop(void)

@@ -21,8 +21,10 @@ void bw_snapshot_restore_before(uint64_t time);
 /* Whether those two may choose a waypoint. */
 void bw_snapshots_use_waypoints(bool use);
 
-/* Keeps the present in memory. Past a budget, the states farthest from it are dropped. */
+/* Keeps the present in memory. Its pages take room only as the replay goes on and changes them. */
 void bw_snapshot_take(void);
+/* So call this after any steps. Past a budget, it drops the states farthest from the present. */
+void bw_snapshots_trim(void);
 void bw_snapshots_drop(void);
 
 /* For a caller that keeps its own snapshots, and counts time from a checkpoint that has none. */

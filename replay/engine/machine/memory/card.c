@@ -41,6 +41,7 @@ const BwCard *bw_card(void)
 void bw_card_change(size_t at, const void *bytes, size_t size)
 {
     need(state_offset);
+    bw_ram_will_change(state_offset);
     memcpy((uint8_t *)state + at, bytes, size);
     bw_ram_changed(state_offset + at, size);
 }

@@ -248,3 +248,11 @@ const uint8_t *bw_map_content(uint64_t paddr)
 {
     return host_in(range_at(paddr), paddr);
 }
+
+uint8_t *bw_map_host_for_write(uint64_t paddr)
+{
+    uint8_t *host = bw_map_host(paddr);
+
+    bw_ram_will_change(bw_map_offset(paddr));
+    return host;
+}

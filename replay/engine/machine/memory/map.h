@@ -52,6 +52,8 @@ bool bw_map_fixed_address(uint64_t offset, uint64_t *paddr);
 
 /* The byte at a physical address, valid to the end of its page. NULL for MMIO. */
 uint8_t *bw_map_host(uint64_t paddr);
+/* The same for an address in the map, whose page is about to be written. */
+uint8_t *bw_map_host_for_write(uint64_t paddr);
 
 /* The same for a debugger, which sees the content of busy flash too. */
 const uint8_t *bw_map_content(uint64_t paddr);

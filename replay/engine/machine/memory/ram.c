@@ -9,6 +9,7 @@
 
 uint8_t **bw_ram_chunks;
 uint64_t bw_ram_chunk_count;
+void (*bw_ram_before_first_write)(uint32_t page);
 
 static uint64_t ram_size;
 static unsigned long *is_written;
@@ -78,6 +79,15 @@ void bw_on_first_write(uint64_t offset)
     }
 }
 
+void bw_ram_will_change(uint64_t offset)
+{
+    if (bw_ram_before_first_write && offset < ram_size &&
+        !bw_ram_is_written(offset >> BW_PAGE_BITS)) {
+        bw_ram_before_first_write(offset >> BW_PAGE_BITS);
+    }
+    bw_on_first_write(offset);
+}
+
 bool bw_on_trapped_store(uint64_t offset, unsigned size)
 {
     if (offset >= ram_size) {
@@ -86,7 +96,7 @@ bool bw_on_trapped_store(uint64_t offset, unsigned size)
     if (bw_driver->before_store && !bw_ram_is_written(offset >> BW_PAGE_BITS)) {
         bw_driver->before_store(offset);
     }
-    bw_on_first_write(offset);
+    bw_ram_will_change(offset);
     /* QEMU tells the display only when it stops trapping the page. */
     if (bw_driver->live && !is_dirty(offset, DIRTY_MEMORY_VGA)) {
         cpu_physical_memory_set_dirty_flag(offset, DIRTY_MEMORY_VGA);

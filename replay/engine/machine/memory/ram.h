@@ -27,6 +27,11 @@ const GArray *bw_ram_written(void);
 bool bw_ram_is_written(uint32_t page);
 void bw_ram_forget_writes(void);
 
+/* It is called before a page that is not among those changes, unless it is NULL. */
+extern void (*bw_ram_before_first_write)(uint32_t page);
+
+/* Call this right before a write to a replay's RAM that is no store of the CPU's. */
+void bw_ram_will_change(uint64_t offset);
 /* Accounts for a write that was no store of the CPU's. */
 void bw_ram_changed(uint64_t offset, uint64_t size);
 

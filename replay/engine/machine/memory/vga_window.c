@@ -163,6 +163,7 @@ static void write_byte(const BwCard *card, uint64_t paddr, uint8_t byte, uint64_
     if (!planes || !change.planes) {
         return;
     }
+    bw_ram_will_change(card->memory + 4 * target.index);
     for (unsigned plane = 0; plane < 4; plane++, value >>= 8) {
         if (change.planes >> plane & 1 && planes[plane] != (uint8_t)value) {
             planes[plane] = value;

@@ -2,6 +2,7 @@
 
 #include "engine/debug/run.h"
 #include "engine/machine/clock.h"
+#include "engine/machine/memory/ram.h"
 #include "engine/play/file/failure.h"
 #include "engine/play/file/reader.h"
 #include "engine/play/file/waypoints.h"
@@ -13,6 +14,9 @@
 
 /* A run leaves snapshots on its way for the step back from its hit, in a twentieth of its time. */
 #define RUN_PER_SNAPSHOT 20
+#define STEPS_BETWEEN_SNAPSHOTS 20000
+/* What a written page costs after a snapshot, if it is written again and must then be saved. */
+#define LATER_NS_FOR_A_PAGE 1500
 
 static bool (*is_interrupted)(void);
 
@@ -28,8 +32,10 @@ static void leave_snapshot_if_cheap(void)
 
     if (bw_player_keeps_snapshots() && began_ns >= due_ns &&
         bw_snapshot_before(bw_now()) < bw_now()) {
+        int64_t later_ns = (int64_t)bw_ram_written()->len * LATER_NS_FOR_A_PAGE;
+
         bw_snapshot_take();
-        due_ns = began_ns + (get_clock() - began_ns) * RUN_PER_SNAPSHOT;
+        due_ns = began_ns + (get_clock() - began_ns + later_ns) * RUN_PER_SNAPSHOT;
     }
 }
 
@@ -46,13 +52,15 @@ static BwHit run_armed(uint64_t limit, uint64_t breakpoints_from, uint64_t *poll
 
     bw_stops_arm(breakpoints_from);
     while (bw_now() < limit && hit.kind == BW_STOP_LIMIT) {
-        bw_player_advance(MIN(limit, *polled + STEPS_BETWEEN_POLLS));
+        bw_player_advance_or_pause(limit, bw_now() + STEPS_BETWEEN_SNAPSHOTS);
         if (bw_stops_hit()) {
             hit = *bw_stops_hit();
         } else if (bw_now() < limit) {
-            *polled = bw_now();
             leave_snapshot_if_cheap();
-            hit.kind = is_interrupted() ? BW_STOP_INTERRUPTED : BW_STOP_LIMIT;
+            if (bw_now() - *polled >= STEPS_BETWEEN_POLLS) {
+                *polled = bw_now();
+                hit.kind = is_interrupted() ? BW_STOP_INTERRUPTED : BW_STOP_LIMIT;
+            }
         }
     }
     return hit;

@@ -40,8 +40,8 @@ typedef struct BwVcpu {
     uint8_t number;
     /* False while its slot on the board is empty. */
     bool present;
-    /* It has not run since bw_cpus_load, and nothing has flushed its TLB. */
-    bool is_as_loaded;
+    /* Its TLB has not changed since machine/tcg/cpus.c last loaded or saved it. */
+    bool tlb_is_known;
     /* How many times it has run PAUSE. Only the recorder's schedule depends on this. */
     uint64_t pauses;
 

@@ -127,9 +127,20 @@ void bw_snapshot_clear(BwSnapshot *snapshot)
     g_clear_pointer(&snapshot->overlay, bw_overlay_free);
 }
 
+/* Snapshots between which the TLB has not changed share it. */
+static uint64_t bytes_of_own_tlb(const BwSnapshot *snapshot)
+{
+    for (const BwSnapshot *other = snapshots; other < snapshots + count; other++) {
+        if (other != snapshot && other->state.tlb == snapshot->state.tlb) {
+            return 0;
+        }
+    }
+    return g_bytes_get_size(snapshot->state.tlb);
+}
+
 static void drop(BwSnapshot *snapshot)
 {
-    tlb_bytes -= g_bytes_get_size(snapshot->state.tlb);
+    tlb_bytes -= bytes_of_own_tlb(snapshot);
     bw_snapshot_clear(snapshot);
     *snapshot = snapshots[--count];
 }
@@ -165,7 +176,7 @@ void bw_snapshot_take(void)
         drop_farthest();
     }
     snapshots[count] = bw_snapshot_capture();
-    tlb_bytes += g_bytes_get_size(snapshots[count++].state.tlb);
+    tlb_bytes += bytes_of_own_tlb(&snapshots[count++]);
 }
 
 void bw_snapshots_drop(void)

@@ -172,6 +172,7 @@ static void enlist(Space *space)
 
 void bw_tlb_insert(const BwTranslation *translation)
 {
+    bw_vcpu->tlb_is_known = false;
     bw_tlb_table_insert(table_of(translation), translation);
     if (has_pcid(translation)) {
         enlist(space_of(bw_translation_pcid(translation)));
@@ -183,6 +184,7 @@ void bw_tlb_remove(const BwTranslation *translation, uintptr_t ra)
 {
     BW_NOTIFY(dropping, translation, ra);
     bw_vcpu->tlb.in_spaces -= has_pcid(translation);
+    bw_vcpu->tlb_is_known = false;
     bw_tlb_table_remove(table_of(translation), translation->page);
 }
 
@@ -213,7 +215,7 @@ static void unlist_empty_spaces(void)
 void bw_tlb_flush(int pcid, unsigned kinds)
 {
     BW_NOTIFY(clearing, pcid, kinds);
-    bw_vcpu->is_as_loaded = false;
+    bw_vcpu->tlb_is_known = false;
     if (pcid == BW_EVERY_PCID) {
         for (Space *space = bw_vcpu->tlb.in_use; space; space = space->next) {
             flush_space(space, kinds);
@@ -237,6 +239,7 @@ void bw_tlb_reset(void)
 
 void bw_tlb_switch_to(int pcid)
 {
+    bw_vcpu->tlb_is_known = false;
     space_of(bw_current_pcid())->root = bw_current_root().table;
     if (bw_vcpu->tlb.in_spaces - size_of(space_of(pcid)) <= MOST_IDLE_ENTRIES) {
         return;

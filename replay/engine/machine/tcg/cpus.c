@@ -1,17 +1,44 @@
 #include "engine/qemu.h"
 
 #include "engine/machine/mmu/tlb.h"
+#include "engine/machine/mmu/walk.h"
 #include "engine/machine/tcg/cpus.h"
 #include "engine/machine/tcg/state.h"
 #include "engine/machine/tcg/steps.h"
 
 /*
- * What each CPU was last loaded from. A reverse step goes back within one turn, and most of its
- * cost would be to save and to fill the other CPUs' TLBs again.
+ * What each CPU's TLB was last loaded from or saved as. A reverse step seldom changes a TLB, and
+ * most of its cost would be to save and to fill large ones again.
  */
 static struct {
-    GBytes *state, *tlb;
-} loaded[BW_MOST_CPUS];
+    GBytes *tlb;
+    uint64_t mode;
+} known[BW_MOST_CPUS];
+
+/* All that the saved form of a TLB depends on, besides its entries. */
+static uint64_t tlb_mode(void)
+{
+    return bw_current_pcid() << 16 | bw_pcids_are_on() << 8 | bw_current_root().paging;
+}
+
+/* The running CPU's TLB in its saved form, or NULL. */
+static GBytes *known_tlb(void)
+{
+    unsigned cpu = bw_vcpu->number;
+
+    return bw_vcpu->tlb_is_known && known[cpu].mode == tlb_mode() ? known[cpu].tlb : NULL;
+}
+
+static void remember_tlb(GBytes *tlb)
+{
+    unsigned cpu = bw_vcpu->number;
+
+    g_bytes_ref(tlb);
+    g_clear_pointer(&known[cpu].tlb, g_bytes_unref);
+    known[cpu].tlb = tlb;
+    known[cpu].mode = tlb_mode();
+    bw_vcpu->tlb_is_known = true;
+}
 
 BwRoster bw_cpus_roster(void)
 {
@@ -38,17 +65,29 @@ GBytes *bw_cpus_save_states(void)
     return g_bytes_new_take(all, bw_vcpu_count == 1 ? size : size + sizeof(roster));
 }
 
+/* One that is not sorted is the caller's own, to sort in place. */
+static GBytes *save_tlb(bool sorted)
+{
+    GBytes *tlb;
+
+    if (!sorted) {
+        return bw_tlb_save(false);
+    }
+    tlb = known_tlb() ? g_bytes_ref(known_tlb()) : bw_tlb_save(true);
+    remember_tlb(tlb);
+    return tlb;
+}
+
 static GBytes *save_tlbs(bool sorted)
 {
     GByteArray *all;
 
     if (bw_vcpu_count == 1) {
-        return bw_tlb_save(sorted);
+        return save_tlb(sorted);
     }
     all = g_byte_array_new();
     BW_FOR_EACH_CPU {
-        g_autoptr(GBytes) tlb =
-            bw_vcpu->is_as_loaded ? g_bytes_ref(loaded[bw_vcpu->number].tlb) : bw_tlb_save(sorted);
+        g_autoptr(GBytes) tlb = save_tlb(sorted);
         uint64_t size = g_bytes_get_size(tlb);
 
         g_byte_array_append(all, (const uint8_t *)&size, sizeof(size));
@@ -111,27 +150,22 @@ static GBytes *state_in(GBytes *states)
     return g_bytes_new_from_bytes(states, bw_vcpu->number * bw_state_size(), bw_state_size());
 }
 
-static void remember(GBytes **place, GBytes *bytes)
+static bool load_tlb(GBytes *tlb)
 {
-    g_clear_pointer(place, g_bytes_unref);
-    *place = g_bytes_ref(bytes);
-}
+    GBytes *present = known_tlb();
 
-static bool load_tlb(GBytes *state, GBytes *tlb)
-{
-    unsigned cpu = bw_vcpu->number;
-
-    if (bw_vcpu->is_as_loaded && g_bytes_equal(state, loaded[cpu].state) &&
-        g_bytes_equal(tlb, loaded[cpu].tlb)) {
+    if (present == tlb || (present && g_bytes_equal(present, tlb))) {
         return true;
     }
-    remember(&loaded[cpu].state, state);
-    remember(&loaded[cpu].tlb, tlb);
-    return bw_vcpu->is_as_loaded = bw_tlb_load(tlb);
+    if (!bw_tlb_load(tlb)) {
+        return false;
+    }
+    remember_tlb(tlb);
+    return true;
 }
 
 /* Loads the TLB that starts at `*offset`, and moves that past it. */
-static bool load_next_tlb(GBytes *state, GBytes *tlbs, size_t *offset)
+static bool load_next_tlb(GBytes *tlbs, size_t *offset)
 {
     size_t total;
     const uint8_t *bytes = g_bytes_get_data(tlbs, &total);
@@ -150,7 +184,7 @@ static bool load_next_tlb(GBytes *state, GBytes *tlbs, size_t *offset)
     }
     tlb = g_bytes_new_from_bytes(tlbs, *offset, size);
     *offset += size;
-    return load_tlb(state, tlb);
+    return load_tlb(tlb);
 }
 
 bool bw_cpus_load(GBytes *states, GBytes *tlbs)
@@ -173,9 +207,8 @@ bool bw_cpus_load(GBytes *states, GBytes *tlbs)
 
         /* A failure may have left it in the middle of a step. */
         bw_set_now(bw_now());
-        sound = sound && bw_state_load(state) && load_next_tlb(state, tlbs, &offset);
+        sound = sound && bw_state_load(state) && load_next_tlb(tlbs, &offset);
     }
-    bw_vcpu->is_as_loaded = false;
     return sound && offset == g_bytes_get_size(tlbs);
 }
 

@@ -16,7 +16,6 @@ void bw_switch_to(BwVcpu *vcpu)
 {
     bw_look_at(vcpu);
     current_cpu = bw_cpu;
-    vcpu->is_as_loaded = false;
     bw_set_now(bw_now());
     /* The jump cache is shared, and this CPU may map its addresses to other code. */
     bw_jumps_doubt();

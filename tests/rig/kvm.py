@@ -42,12 +42,12 @@ def small_guests(folder, cpu, guests, more_lines=()):
     return {name: _run(folder, name, kernel) for name, kernel in kernels.items()}
 
 
-def linux_story(debian, folder, *lab_options, parameters="", cpus=1, **lab_settings):
+def linux_story(debian, folder, *lab_options, parameters="", cpus=1, setup="", **lab_settings):
     for name in ("bzImage", "initrd.cpio"):
         shutil.copy(debian / name, folder)
     machine = linux_machine(folder, f"{_QUIET_LINUX} {parameters}")
     line = record_line("linux", [*machine, "-smp", cpus], "--no-follow", status=0)
-    lab_output(line, folder, *lab_options, **{"timeout": 800} | lab_settings)
+    lab_output(f"{setup}\n{line}", folder, *lab_options, **{"timeout": 800} | lab_settings)
     return _run(folder, "linux", debian / "vmlinux")
 
 

@@ -20,7 +20,9 @@ LONG_MODE = 1 << 10
 
 @pytest.fixture(scope="module")
 def story(debian, tmp_path_factory):
-    return linux_story(debian, tmp_path_factory.mktemp("kvm"), parameters="nokaslr")
+    """The lab's writer shares the guest's core, so the usual pace would give few checkpoints."""
+    setup = "export BACKWALK_CHECKPOINT_PAGES=2048"
+    return linux_story(debian, tmp_path_factory.mktemp("kvm"), parameters="nokaslr", setup=setup)
 
 
 def check_verifies(run):

@@ -33,6 +33,8 @@ _SIGINT, _SIGTRAP, _SIGABRT = 2, 5, 6
 _SIGNALS = {"fault": 11, "device": 12, "wait": _SIGABRT, "limit": 24}
 # A debugger puts arguments this far below the stack pointer at most.
 _MOST_ON_STACK = 1 << 20
+# MOVABS, with its operand.
+_LOAD_OF_ADDRESS = re.compile(rb"(?=[\x48\x49][\xb8-\xbf](.{8}))", re.DOTALL)
 _WRITABLE = re.compile(r"r(?:[a-d]x|[sd]i|[sb]p|[0-9]+|flags)|pc|xmm[0-9]+|mxcsr")
 
 _Handler = Callable[..., str | None]
@@ -82,6 +84,8 @@ class GuestCalls:
         self._copied: int | None = None
         # They wait for the resume, since a debugger has little patience with other packets.
         self._stack_writes: list[tuple[int, bytes]] = []
+        # What has been written to the scratch memory since the last run, such as LLDB's own code.
+        self._scratch_writes = b""
         # The addresses that LLDB may have got from the last call's result.
         self._reachable: set[int] = set()
 
@@ -276,6 +280,7 @@ class GuestCalls:
             if self._connection.is_lldb:  # each of its calls begins in this way
                 self._drop()
             self._scratch.write(start, data)
+            self._scratch_writes += data * self._connection.is_lldb
             return OK
         if not call or not 0 <= call.saved.rsp - start - len(data) < _MOST_ON_STACK:
             return None
@@ -286,6 +291,16 @@ class GuestCalls:
         bits, own = self._connection.architecture.bits, call.saved.code_bits
         if own != bits:
             raise ArgumentError(f"the CPU runs {own}-bit code, and this is a {bits}-bit call")
+
+    def _check_convention(self, call: _Call) -> None:
+        """LLDB runs code of its own, which has the addresses of the functions that it calls."""
+        code, self._scratch_writes = self._scratch_writes, b""
+        loaded = (int.from_bytes(found, "little") for found in _LOAD_OF_ADDRESS.findall(code))
+        addresses = [address for address in (call.regs.pc, *loaded) if not address >> 63]
+        files = self._connection.machine.files() if addresses else []
+        for place in (Location.among(files, address) for address in addresses):
+            if place.address in (call.regs.pc, place.symbol and place.symbol.address):
+                check_callable(place)
 
     # Running.
 
@@ -319,8 +334,7 @@ class GuestCalls:
             call.phase = _Phase.ENDED
             return _SIGTRAP
         if call.phase is _Phase.PREPARING:
-            if not call.regs.pc >> 63:
-                check_callable(Location.among(self._connection.machine.files(), call.regs.pc))
+            self._check_convention(call)
             copy.enter(call.regs)
         call.phase = _Phase.RUNNING
         wire.interrupted &= not self._connection.is_lldb

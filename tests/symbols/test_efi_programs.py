@@ -178,6 +178,13 @@ def test_a_call_by_the_wrong_abi_is_refused(boot):
 
 
 @pytest.mark.long
+def test_lldb_is_refused_a_call_by_the_wrong_abi_too(lldb, boot):
+    session = ("breakpoint set -n settle", "continue", "expression enter(2, 3)")
+    assert "Microsoft's ABI" in lldb(run_of(boot, "ld.efi"), *session)[-1]
+    assert "= 1" in lldb(run_of(boot, "gnu.efi"), *session)[-1]
+
+
+@pytest.mark.long
 def test_another_build_gets_a_warning(boot, tmp_path):
     uefi.by_binutils(tmp_path / "ld.efi", "sums.c", "-DSEED=2", "-O1")
     with (

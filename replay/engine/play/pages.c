@@ -21,6 +21,8 @@ typedef struct Page {
     BwVersion stored;
     /* What RAM holds, unless the page has been written since. */
     int64_t held;
+    /* The last comparison with a checkpoint that has found it equal. */
+    uint64_t compared;
 } Page;
 
 static Page *pages;
@@ -306,27 +308,44 @@ static gint by_number(gconstpointer one, gconstpointer other)
     return (a > b) - (a < b);
 }
 
-/* It spares a search of the table for each page that the replay has written too. */
-static void take_versions_from_list(uint32_t checkpoint)
+/*
+ * The checkpoint's own list needs no search for versions, and has the contents in the order of
+ * the file. Marks the written pages that are as it says, which is nearly always all of them.
+ */
+static void compare_by_list(uint32_t checkpoint, uint64_t mark)
 {
-    GArray *list = bw_read_page_list(checkpoint);
+    GArray *list = bw_read_page_list(checkpoint) ?: g_array_new(false, false, 1);
+    BW_DEFER(g_array_unref, list);
 
-    for (unsigned i = 0; list && i < list->len; i++) {
+    for (unsigned i = 0; i < list->len; i++) {
         BwListedPage one = g_array_index(list, BwListedPage, i);
+        BwHash ours, theirs;
 
         if (one.page < page_count() && bw_ram_is_written(one.page) && one.content < OF_WAYPOINTS) {
-            pages[one.page].stored = (BwVersion){one.content, checkpoint, checkpoint + 1};
+            ours = bw_hash(bytes_of(one.page), BW_PAGE_SIZE);
+            theirs = bw_read_hash(one.content);
+            if (!memcmp(&ours, &theirs, sizeof(ours))) {
+                pages[one.page] =
+                    (Page){{one.content, checkpoint, checkpoint + 1}, one.content, mark};
+            }
         }
     }
-    g_clear_pointer(&list, g_array_unref);
 }
 
 void bw_pages_reach(uint32_t checkpoint, BwPatcher *patch)
 {
-    take_versions_from_list(checkpoint);
+    static uint64_t mark;
+    unsigned left = 0;
+
+    compare_by_list(checkpoint, ++mark);
     bw_read_stored_pages(checkpoint, listed);
     list_changed();
-    g_array_sort(listed, by_number);
+    for (unsigned i = 0; i < listed->len; i++) {
+        if (pages[PAGE_AT(listed, i)].compared != mark) {
+            PAGE_AT(listed, left++) = PAGE_AT(listed, i);
+        }
+    }
+    g_array_sort(g_array_set_size(listed, left), by_number);
     for (unsigned i = 0; i < listed->len; i++) {
         if (!i || PAGE_AT(listed, i) != PAGE_AT(listed, i - 1)) {
             compare_with_recorded(PAGE_AT(listed, i), checkpoint, patch);

@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 from ..analysis.index.beside_recorder import indexing
-from ..recorder import run
+from ..analysis.info import info_of
+from ..recorder import completion, run
 from ..recorder.ending import NothingRecordedError, Texts
-from ..recording import Recording
 from ..store import Store
 from .options import Count, Seconds
 from .output import EXIT_REFUSED, say
@@ -130,6 +130,8 @@ def record(
         return error.status or EXIT_REFUSED
     say(ending.message)
     if index:
+        from ..recording import Recording  # which would delay every guest's start
+
         with Recording(output) as recording:
             recording.build_index()
     _summarize(output, no_follow)
@@ -141,8 +143,10 @@ def _summarize(output: Path, no_follow: bool) -> None:
         if no_follow and store.untimed:
             say(f"recorded to {output}; its first open will time the events")
             return
-    with Recording(output) as recording:
-        info = recording.info()
+        completion.catch_up(store)
+        info = info_of(store)
+    if loss := info.get("loss"):
+        say(f"warning: {loss}")
     say(
         f"recorded {info['end'] - info['start']:,} steps in {info['seconds']:.1f} s "
         f"to {output} ({info['file_bytes'] / 1e6:.1f} MB)"

@@ -7,7 +7,7 @@ import resource
 import sqlite3
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -84,11 +84,16 @@ def _phrase(given: str | bytes | None, need: str, *prompts: str) -> bytes:
     return phrase
 
 
-def new_key(name: str, given: str | bytes | None = None) -> Key:
-    """For a file that is about to be made. `name` is for messages."""
+def promised_key(name: str, given: str | bytes | None = None) -> Callable[[], Key]:
+    """Get the pass phrase for a new file now, and leave the slow part to the returned function."""
     prompts = f"New pass phrase for {name}: ", "The same again: "
     phrase = _phrase(given, f"encrypting {name} needs a pass phrase", *prompts)
-    return _kept_for_command(Key.derived_from(phrase))
+    return lambda: _kept_for_command(Key.derived_from(phrase))
+
+
+def new_key(name: str, given: str | bytes | None = None) -> Key:
+    """For a file that is about to be made. `name` is for messages."""
+    return promised_key(name, given)()
 
 
 def key_for(label: Label, name: str, given: str | bytes | None = None) -> Key:

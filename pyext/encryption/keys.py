@@ -79,22 +79,33 @@ class Key:
 
 
 class Handover(NamedTuple):
-    """The engine's first arguments, and the descriptors that it must inherit."""
+    """The engine's first arguments, the descriptors that it must inherit, and our end of them."""
 
     arguments: list[str]
     descriptors: list[int]
+    pipe: int | None = None
+
+    def give(self, key: Key | None) -> None:
+        if key and self.pipe is not None:
+            os.write(self.pipe, key.material)
 
 
 @contextmanager
-def handed_to_engine(key: Key | None) -> Iterator[Handover]:
+def handover_to_engine(is_encrypted: bool) -> Iterator[Handover]:
     """Through a pipe, since other processes can see arguments and the environment."""
-    if not key:
+    if not is_encrypted:
         yield Handover([], [])
         return
     theirs, ours = os.pipe()
     try:
-        with os.fdopen(ours, "wb") as pipe:
-            pipe.write(key.material)
-        yield Handover(["encrypted", str(theirs)], [theirs])
+        yield Handover(["encrypted", str(theirs)], [theirs], ours)
     finally:
         os.close(theirs)
+        os.close(ours)
+
+
+@contextmanager
+def handed_to_engine(key: Key | None) -> Iterator[Handover]:
+    with handover_to_engine(bool(key)) as handover:
+        handover.give(key)
+        yield handover

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from ..encryption import keyring
-from ..encryption.keys import handed_to_engine
+from ..encryption.keys import handover_to_engine
 from ..engine.memory_budget import cache_megabytes
 from ..engine.process import exit_description
 from ..errors import ArgumentError, EngineError, Error
@@ -77,9 +77,9 @@ def record(
     drafts.check_output(output, planned, force)
     cache = cache_megabytes()
     if takeover:
-        key, daemon = takeover.key, takeover.daemon
+        key, derive_key, daemon = takeover.key, None, takeover.daemon
     else:
-        key = keyring.new_key(str(output)) if encrypt else None
+        key, derive_key = None, keyring.promised_key(str(output)) if encrypt else None
         daemon = Daemon() if planned.daemonizes else None
     inherited = takeover.descriptors if takeover else []
     control, theirs = socket.socketpair()
@@ -91,10 +91,10 @@ def record(
         checkpoint_steps,
         *texts.engine_arguments(),
     ]
-    with keyring.holding(key), ExitStack() as stack:
+    with ExitStack() as stack:
         if not daemon:
             stack.enter_context(_terminal_restored())
-        with theirs, handed_to_engine(key) as handover:
+        with theirs, handover_to_engine(bool(key or derive_key)) as handover:
             engine = stack.enter_context(
                 subprocess.Popen(
                     [ENGINE, *handover.arguments, *map(str, command), *planned.arguments],
@@ -105,7 +105,10 @@ def record(
                     env=takeover.environment if takeover else None,
                 )
             )
-        stack.enter_context(control)  # closing it ends the engine, which is then waited for
+            stack.enter_context(control)  # closing it ends the engine, which is then waited for
+            key = derive_key() if derive_key else key  # while QEMU builds the machine
+            stack.enter_context(keyring.holding(key))
+            handover.give(key)
         assert engine.stderr
         warnings = _await_machine(control, engine, takeover)
         signals = stack.enter_context(_ending_on_signals(control))

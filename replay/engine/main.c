@@ -46,10 +46,14 @@ void bw_parse_arguments(int *argc, char ***argv)
     char **given = *argv;
 
     if (*argc > 3 && !strcmp(given[1], "encrypted")) {
-        bw_key_receive(atoi(given[2]));
+        bw_key_expect(atoi(given[2]));
         given[2] = given[0];
         *argv = given += 2;
         *argc -= 2;
+        /* A recorder first builds its machine, while its parent is still deriving the key. */
+        if (!g_str_has_prefix(given[1], "record-")) {
+            bw_key_receive();
+        }
     }
     if (*argc >= 7 && (g_str_has_prefix(given[1], "record-") || !strcmp(given[1], "hunt"))) {
         int own = (strcmp(given[1], "hunt") ? bw_recorder_prepare : bw_hunter_prepare)(given + 3);

@@ -6,5 +6,7 @@
 /* NULL unless the recording is encrypted. */
 extern const BwKey *bw_key;
 
-/* Reads the key from a pipe. From then on, SQLite opens and makes only encrypted files. */
-void bw_key_receive(int fd);
+/* From now on, SQLite opens and makes only encrypted files, and none until the key has come. */
+void bw_key_expect(int fd);
+/* Reads the key from that pipe, if one is still expected. */
+void bw_key_receive(void);

@@ -3,6 +3,7 @@
 #include "engine/machine/memory/ram.h"
 #include "engine/machine/mmu/tlb.h"
 #include "engine/machine/tcg/steps.h"
+#include "engine/process/key.h"
 #include "engine/process/watchdog.h"
 #include "engine/record/devices/bus.h"
 #include "engine/record/devices/console.h"
@@ -236,6 +237,7 @@ static void start(void)
     if (RETRY_ON_EINTR(read(settings.control_fd, &answer, 1)) != 1) {
         exit(EXIT_FAILURE);
     }
+    bw_key_receive();
     bw_monitor_start();
     qemu_set_fd_handler(settings.control_fd, on_control_closed, NULL, NULL);
     heartbeat = timer_new_ms(QEMU_CLOCK_REALTIME, on_heartbeat, NULL);

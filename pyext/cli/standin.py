@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import click
 
+from ..analysis.index.beside_recorder import indexing
 from ..encryption import keyring
 from ..errors import ArgumentError, Error
 from ..recorder import arguments, run
@@ -57,6 +58,7 @@ def _record_settings(has_debugger: bool) -> dict[str, Any]:
         raise ArgumentError("a debugger is served from time 0: leave out --keep and --from-console")
     texts = Texts(*map(given.pop, ("from_console", "until_console", "passes", "fails")))
     follow, steps = not given.pop("no_follow"), given.pop("checkpoint_steps") or 0
+    given["followers"] = [indexing] * given.pop("index")
     return given | {"texts": texts, "follow": follow, "checkpoint_steps": steps}
 
 

@@ -310,26 +310,6 @@ void bw_checkpoint_clear(BwCheckpoint *checkpoint)
     g_clear_pointer(&checkpoint->map, g_bytes_unref);
 }
 
-static void fill_gaps(uint32_t interval, GByteArray *log, const GByteArray *list)
-{
-    const BwGap *gap = (const BwGap *)list->data;
-    bool sound = bw_gaps_open(log, list, BW_LARGEST_LOG(bw_ram_size()));
-
-    for (size_t left = list->len / sizeof(BwGap); sound && left--; gap++) {
-        if ((sound = gap->page < bw_ram_size() >> BW_PAGE_BITS)) {
-            BwVersion version = bw_read_version(gap->page, interval + 1);
-
-            /* A page that a device has written has a version of its own there. */
-            sound = version.first == interval + 1;
-            memcpy(log->data + gap->offset, bw_read_content(version.content), BW_PAGE_SIZE);
-        }
-    }
-    if (!sound) {
-        bw_fail(BW_DAMAGED, bw_checkpoint_time(interval),
-                "the pages that the interval's log leaves out are missing");
-    }
-}
-
 /* Returns the number of events that it is said to have. */
 static uint64_t read_log(Query table, uint32_t interval, GByteArray *log)
 {
@@ -370,7 +350,9 @@ static uint64_t read_log(Query table, uint32_t interval, GByteArray *log)
     if (!parts) {
         bw_fail(BW_DAMAGED, start, "the events of interval %u are missing", interval);
     }
-    fill_gaps(interval, log, gaps);
+    if (gaps->len) {
+        bw_fill_gaps(interval, log, gaps);
+    }
     return promised;
 }
 

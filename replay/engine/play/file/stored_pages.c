@@ -1,5 +1,7 @@
 #include "engine/qemu.h"
 
+#include "engine/format/gaps.h"
+#include "engine/format/limits.h"
 #include "engine/format/page_versions.h"
 #include "engine/machine/clock.h"
 #include "engine/machine/memory/ram.h"
@@ -286,5 +288,36 @@ void bw_audit_stored_pages(uint32_t checkpoint)
     }
     if (checkpoint == bw_first_checkpoint()) {
         audit_older_versions(checkpoint);
+    }
+}
+
+static int by_page(const void *one, const void *other)
+{
+    const BwListedPage *a = one, *b = other;
+
+    return (a->page > b->page) - (a->page < b->page);
+}
+
+void bw_fill_gaps(uint32_t interval, GByteArray *log, const GByteArray *gaps)
+{
+    GArray *list = bw_read_page_list(interval + 1);
+    BW_DEFER(unref_if_any, list);
+    const BwGap *gap = (const BwGap *)gaps->data;
+    bool sound = list && list->len && bw_gaps_open(log, gaps, BW_LARGEST_LOG(bw_ram_size()));
+
+    if (sound) {
+        g_array_sort(list, by_page);
+    }
+    for (size_t left = gaps->len / sizeof(BwGap); sound && left--; gap++) {
+        const BwListedPage *listed = bsearch(&(BwListedPage){.page = gap->page}, list->data,
+                                             list->len, sizeof(*listed), by_page);
+
+        if ((sound = listed)) {
+            memcpy(log->data + gap->offset, bw_read_content(listed->content), BW_PAGE_SIZE);
+        }
+    }
+    if (!sound) {
+        bw_fail(BW_DAMAGED, bw_checkpoint_time(interval),
+                "the pages that the interval's log leaves out are missing");
     }
 }

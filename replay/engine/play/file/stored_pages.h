@@ -24,3 +24,6 @@ const uint8_t *bw_read_content(int64_t content);
 
 /* Reads every page that a checkpoint stores, and holds its rows against its list. */
 void bw_audit_stored_pages(uint32_t checkpoint);
+
+/* Puts the pages back into an interval's log that its list of BwGap names. */
+void bw_fill_gaps(uint32_t interval, GByteArray *log, const GByteArray *gaps);

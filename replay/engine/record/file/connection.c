@@ -82,9 +82,9 @@ void bw_sql_put_blob(const void *data, size_t size)
 
 void bw_sql_put_packed(const void *data, size_t size)
 {
-    g_autoptr(GBytes) frame = bw_pack(data, size);
+    void *frame = g_bytes_unref_to_data(bw_pack(data, size), &size);
 
-    bw_sql_put_blob(g_bytes_get_data(frame, NULL), g_bytes_get_size(frame));
+    sqlite3_bind_blob64(current, ++bound, frame, size, g_free);
 }
 
 void bw_sql_put_packed_bytes(GBytes *bytes)

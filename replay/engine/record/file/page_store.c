@@ -15,8 +15,11 @@
 
 /* A number is never used again, since a reader may remember what it stood for. */
 static int64_t last_content;
-/* For each page, the base that its next content would build on, or 0. */
-static int64_t *bases;
+/* For each page, the base that its next content would build on, or 0, and a sample of the page. */
+static struct Base {
+    int64_t id;
+    uint64_t sample;
+} * bases;
 /* Some bases, unpacked, each in the place that its number gives. */
 static struct Unpacked {
     int64_t id;
@@ -25,7 +28,7 @@ static struct Unpacked {
 
 void bw_page_store_init(uint64_t ram_size)
 {
-    bases = g_new0(int64_t, ram_size >> BW_PAGE_BITS);
+    bases = g_new0(struct Base, ram_size >> BW_PAGE_BITS);
     unpacked = g_malloc0(BW_CACHE_FOR_BASES);
     bw_version_rows_init(ram_size);
 }
@@ -75,6 +78,25 @@ static bool subtract(const uint64_t *page, const uint64_t *base, uint64_t *diffe
     return differing * 2 <= filled;
 }
 
+/* A byte for each of eight words. */
+static uint64_t sample_of(const uint8_t *page)
+{
+    uint64_t sample = 0;
+
+    for (unsigned at = 0; at < BW_PAGE_SIZE; at += BW_PAGE_SIZE / 8 + 8) {
+        sample = sample << 8 | ldq_le_p(page + at) * 0x9e3779b97f4a7c15 >> 56;
+    }
+    return sample;
+}
+
+/* It spares reading the base of a page that has been put to another use. */
+static bool may_be_alike(uint64_t sample, uint64_t other)
+{
+    uint64_t difference = sample ^ other;
+
+    return memchr(&difference, 0, sizeof(difference));
+}
+
 static BwContent store_content(const uint8_t *page, int64_t base)
 {
     uint64_t difference[WORDS];
@@ -116,10 +138,12 @@ GBytes *bw_store_pages(const BwJob *job, int64_t checkpoint)
     for (unsigned i = 0; i < job->pages->len && !bw_writer_failure(); i++) {
         uint32_t page = g_array_index(job->pages, uint32_t, i);
         const uint8_t *bytes = bw_page_copies_take(job->copies);
-        BwContent content = store_content(bytes, bases[page]);
+        uint64_t sample = sample_of(bytes);
+        BwContent content =
+            store_content(bytes, may_be_alike(sample, bases[page].sample) ? bases[page].id : 0);
 
         bw_dma_pages_compare(job->dma_pages, page, bytes, job->log);
-        bases[page] = content.base;
+        bases[page] = (struct Base){content.base, sample};
         g_array_append_vals(list, (&(BwListedPage){page, content.id}), 1);
         bw_flight_recorder_hold(content.id);
         if (bw_writer_wants_a_break()) {

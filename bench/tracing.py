@@ -90,7 +90,7 @@ def memory(path: Path, output: Path) -> Found:
         yield f"megabytes {share}", peak_megabytes_of(*command)
 
 
-def print_tables(samples: Samples) -> None:
+def print_all_writes(samples: Samples) -> None:
     print_table(
         ["all writes", "plain TCG", "rows", "the hook", "with the file", "bytes in a row"],
         [
@@ -107,6 +107,9 @@ def print_tables(samples: Samples) -> None:
             for phase in (*PHASES, "all")
         ],
     )
+
+
+def print_other_tables(samples: Samples) -> None:
     print_table(
         ["one page in a boot", "a replay of its intervals", "the trace against that"],
         [
@@ -125,7 +128,8 @@ def print_tables(samples: Samples) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    rounds, samples = parser.parse_args().rounds, Samples()
+    parser.add_argument("--quick", action="store_true", help="only the trace of all writes")
+    options, samples = parser.parse_args(), Samples()
     report = partial(print, file=sys.stderr)
     with tempfile.TemporaryDirectory() as name:
         path, output, guest = Path(name, "run.db"), Path(name, "out.parquet"), Guest(Path(name))
@@ -134,13 +138,16 @@ def main() -> None:
         phases_of(*record(path), *machine)
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
         with backwalk.open(path, guest.symbols) as recording:
-            for _ in range(rounds):
+            for _ in range(options.rounds):
                 plain = phases_of(*qemu, *machine)
                 samples.add(with_totals((f"plain {name}", plain[name]) for name in PHASES), report)
                 samples.add(with_totals(all_writes(recording, output)), report)
-                samples.add(one_page(recording, path, output), report)
-        samples.add(memory(path, output), report)
-    print_tables(samples)
+                if not options.quick:
+                    samples.add(one_page(recording, path, output), report)
+        print_all_writes(samples)
+        if not options.quick:
+            samples.add(memory(path, output), report)
+            print_other_tables(samples)
 
 
 if __name__ == "__main__":

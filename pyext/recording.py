@@ -242,8 +242,8 @@ class Recording:
         """Replay the whole recording, and return the failures. An empty list means it is sound.
 
         The list has the first failure of each interval, and then any damage to the file as a whole.
-        `each` is called with a `Verdict` as soon as an interval has been replayed. With `follow`,
-        the check goes on beside a running recorder until that ends.
+        `each` is called with a `Verdict` for each interval, in their order, while the check goes
+        on. With `follow`, it goes on beside a running recorder until that ends.
         """
         return verify(self._fresh, jobs, follow, each, scheduler)
 

@@ -31,6 +31,9 @@
 /* A signal is lost if it comes between two calls of KVM_RUN. */
 #define KICK_AGAIN_MS 1
 #define LONGEST_TURN_NS (50 * SCALE_MS)
+/* In a storm of interrupts, a run takes little longer than a look at the clock does. */
+#define MOST_UNTIMED_RUNS 16
+#define MOST_UNTIMED_STEPS 1000
 /* What an orphan has to commit its last interval. */
 #define ORPHAN_SECONDS 3
 
@@ -141,6 +144,8 @@ static bool make_steps(void)
 static void run_guest(void)
 {
     int64_t last_ns = get_clock(), now_ns;
+    uint64_t next_look = 0;
+    unsigned runs = 0;
 
     RCU_READ_LOCK_GUARD();
     bw_run_control_arm();
@@ -151,10 +156,13 @@ static void run_guest(void)
             return;
         }
         /* Under KVM, only the time in the guest counts, which bw_kvm_run knows. */
-        if (!bw_on_hardware) {
+        if (!bw_on_hardware &&
+            (++runs == MOST_UNTIMED_RUNS || bw_now() >= next_look || !bw_log_has_begun())) {
+            runs = 0;
             now_ns = get_clock();
             bw_log_tick(now_ns - last_ns);
             last_ns = now_ns;
+            next_look = MIN(bw_now() + MOST_UNTIMED_STEPS, bw_log_limit());
         }
     }
 }

@@ -95,7 +95,16 @@ static GBytes *gather(const Field *fields)
     uint8_t *bytes = g_malloc(size), *out = bytes;
 
     for (; fields->name; out += fields++->size) {
-        memcpy(out, (uint8_t *)bw_cpu + fields->offset, fields->size);
+        const uint8_t *in = (uint8_t *)bw_cpu + fields->offset;
+
+        /* The recorder does this twice in each turn of the main loop, so most need no call. */
+        if (fields->size == 8) {
+            memcpy(out, in, 8);
+        } else if (fields->size == 4) {
+            memcpy(out, in, 4);
+        } else {
+            memcpy(out, in, fields->size);
+        }
     }
     return g_bytes_new_take(bytes, size);
 }

@@ -96,6 +96,7 @@ bench: linux
 	$(BIN)/python bench/against_qemu.py
 	$(BIN)/python bench/cpus.py
 	$(BIN)/python bench/scaling.py
+	$(BIN)/python bench/indexing.py
 	$(BIN)/python bench/pauses.py
 	$(BIN)/python bench/write_sets.py
 	$(BIN)/python bench/forensics.py

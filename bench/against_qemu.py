@@ -31,6 +31,7 @@ from measuring import (
 )
 from stubs import Stub, stub_of
 
+import backwalk
 from backwalk.symbols.table import Symbols
 
 STEPS = 1000
@@ -64,6 +65,10 @@ def backwalk_after_a_boot(guest: Guest, scratch: Path) -> Found:
     yield "verify -j2", seconds_to_run(BACKWALK, "verify", "-j2", path)
     yield "index", seconds_to_run("taskset", "-c", "0", BACKWALK, "index", "-j1", path)
     yield "file megabytes", path.stat().st_size / 1e6
+    with backwalk.open(path) as recording, recording.replay() as machine:
+        machine.seek(recording.end)
+        last_write = partial(machine.last_write, symbols.address_of(QUIET_NEIGHBOUR), 8)
+        yield "last of the quiet neighbour", seconds_for(last_write)
     serve = [BACKWALK, "serve", str(path), "--listen", "127.0.0.1:PORT"]
     with stub_of(*serve) as stub:
         yield from going_back(stub, symbols, "Backwalk")
@@ -140,6 +145,7 @@ def print_tables(samples: Samples) -> None:
     rows = [faster(title, f"Backwalk {name}", f"QEMU {name}") for name, title in back.items()]
     rows += [
         dearer("a quiet variable in a busy page", "quiet neighbour", "verify -j1", "a replay"),
+        dearer("`last` of that variable", "last of the quiet neighbour", "verify -j1", "a replay"),
         dearer("further reverse steps", "reverse step", "forward step", "a forward step"),
         faster("`verify -j2`", "verify -j2", "verify -j1", "`-j1`"),
         dearer("the index, on one core", "index", "verify -j1", "a replay"),

@@ -4,7 +4,8 @@
 -- leaves the whole index of a recording that ends earlier.
 
 DROP VIEW IF EXISTS pte_changes_hex;
-DROP TABLE IF EXISTS pte_changes;
+DROP VIEW IF EXISTS pte_changes;
+DROP TABLE IF EXISTS pte_runs;
 DROP TABLE IF EXISTS root_changes;
 DROP TABLE IF EXISTS link_changes;
 DROP TABLE IF EXISTS table_births;
@@ -16,23 +17,24 @@ DROP TABLE IF EXISTS last_births;
 DROP TABLE IF EXISTS index_reach;
 DROP TABLE IF EXISTS index_checksums;
 
--- Every change to a page-table entry. An entry that was filled before the recording's start has a
--- row by 'unknown', one step before the start, in which only `new` means anything.
-CREATE TABLE pte_changes (
-    entry  INTEGER NOT NULL,         -- the entry's guest-physical address
-    time   INTEGER NOT NULL,         -- the moment before the step that changed it
+-- Every change to a page-table entry. A row stands for the changes to `count` entries in a row,
+-- and the view pte_changes has them one by one. An entry that was filled before the recording's
+-- start has a change by 'unknown', one step before the start, in which only `new` means anything.
+CREATE TABLE pte_runs (
+    entry  INTEGER NOT NULL,         -- the first entry's guest-physical address
+    count  INTEGER NOT NULL,         -- 1; or 4 or 16 entries of 8 bytes, aligned to their whole size
+    time   INTEGER NOT NULL,         -- the moment before the step that changed the first
     turn   INTEGER NOT NULL,         -- orders the changes to one entry within a step
+    pace   INTEGER NOT NULL,         -- the steps from one change to the next, at most 4096
     level  INTEGER NOT NULL,         -- 1 is a PTE; in recursive tables, the highest that applies
     old    INTEGER NOT NULL,
     new    INTEGER NOT NULL,
+    rises  INTEGER NOT NULL,         -- bit 0: `old` grows by 4096 with each entry; bit 1: `new` does
     writer INTEGER NOT NULL,
     rip    INTEGER NOT NULL,
     cr3    INTEGER NOT NULL,         -- the address space that was active, not always the entry's
-    origin INTEGER NOT NULL,         -- 1 if the frame was no table yet, so `old` is no entry
     cpu    INTEGER NOT NULL,         -- the CPU that made the change; for DMA, the one that was running
-    "by"   TEXT GENERATED ALWAYS AS
-           (CASE writer WHEN 0 THEN 'cpu' WHEN 1 THEN 'mmu' WHEN 2 THEN 'dma' ELSE 'unknown' END)
-           VIRTUAL,
+    origin INTEGER NOT NULL,         -- 1 if the frame was no table yet, so `old` is no entry
     -- Where the entry points, if it is present and did not point there before; else NULL.
     target INTEGER GENERATED ALWAYS AS
            (CASE WHEN new & 1 AND (origin OR (old | new) & ~(old & new) & 0xFFFFFFFFFF081)
@@ -41,13 +43,22 @@ CREATE TABLE pte_changes (
     used   INTEGER GENERATED ALWAYS AS
            (CASE WHEN origin OR NOT new & 1 THEN 0 WHEN target IS NULL THEN new & ~old & 0x60
             WHEN new & 0x20 THEN new & 0x60 ELSE 0 END) VIRTUAL,
-    PRIMARY KEY (entry, time, turn)
+    PRIMARY KEY (entry, count, time, turn)
 ) WITHOUT ROWID;
 
-CREATE INDEX pte_changes_by_target ON pte_changes (target, time) WHERE target IS NOT NULL;
-CREATE INDEX pte_changes_by_use ON pte_changes (time) WHERE used > 0;
-CREATE INDEX large_changes_by_slot ON pte_changes (entry & 4095, entry)
+CREATE INDEX pte_runs_by_target ON pte_runs (count, target, time) WHERE target IS NOT NULL;
+CREATE INDEX pte_runs_by_use ON pte_runs (time) WHERE used > 0;
+CREATE INDEX large_runs_by_slot ON pte_runs (entry & 4095, count, entry)
     WHERE level > 1 AND (old | new) & 0x80;
+
+CREATE VIEW pte_changes AS
+SELECT entry + 8 * column1 AS entry, time + pace * column1 AS time, turn, level,
+       old + (rises & 1) * 4096 * column1 AS old, new + (rises & 2) * 2048 * column1 AS new,
+       writer, rip, cr3, origin, cpu,
+       CASE writer WHEN 0 THEN 'cpu' WHEN 1 THEN 'mmu' WHEN 2 THEN 'dma' ELSE 'unknown' END AS "by",
+       target + (rises & 2) * 2048 * column1 AS target, used
+FROM pte_runs CROSS JOIN (VALUES (0), (1), (2), (3), (4), (5), (6), (7),
+                                 (8), (9), (10), (11), (12), (13), (14), (15)) ON column1 < count;
 
 CREATE VIEW pte_changes_hex AS
 SELECT time, printf('0x%x', entry) AS entry, level, printf('0x%016x', old) AS old,

@@ -25,7 +25,7 @@ QUESTIONS = [
     lambda recording: recording.paging_modes,
 ]
 DERIVED = (
-    "pte_changes pte_changes_by_target pte_changes_by_use root_changes link_changes table_births "
+    "pte_runs pte_runs_by_target pte_runs_by_use root_changes link_changes table_births "
     "table_links table_links_by_slot last_births index_reach index_checksums console "
     "root_sightings checksums"
 ).split()
@@ -95,9 +95,9 @@ def test_a_flipped_bit_changes_no_answer(indexed, tmp_path, flips):
 @pytest.mark.parametrize(
     "change",
     [
-        "UPDATE pte_changes SET time = time + 1 WHERE writer = 1",
-        "UPDATE pte_changes SET rip = (SELECT max(rip) + min(rip) FROM pte_changes) - rip",
-        "DELETE FROM pte_changes WHERE used = 0x40",
+        "UPDATE pte_runs SET time = time + 1 WHERE writer = 1",
+        "UPDATE pte_runs SET rip = (SELECT max(rip) + min(rip) FROM pte_runs) - rip",
+        "DELETE FROM pte_runs WHERE used = 0x40",
         "INSERT INTO index_gaps VALUES (0, 5, 3, 'nothing', 1)",
         "UPDATE facts SET value = value + 64 WHERE name = 'indexed_until'",
     ],
@@ -117,7 +117,7 @@ def test_pages_that_have_passed_do_not_vouch_for_others(indexed, path, cache, mo
     monkeypatch.setattr(soundness, "_FEWEST_REMEMBERED", 0)
     assert right_answers(path, indexed[1]) == (len(QUESTIONS), "")
     assert len(list(cache.glob("*/passed"))) == 1
-    flip(path, bytes_in_use(path, "pte_changes")[-3], 0)
+    flip(path, bytes_in_use(path, "pte_runs")[-3], 0)
     assert "the index fails its checksum" in right_answers(path, indexed[1])[1]
 
 
@@ -126,7 +126,7 @@ def test_a_damaged_index_in_the_cache_is_built_again(indexed, tmp_path, cache):
     path.chmod(0o400)
     right_answers(path, indexed[1])
     [cached] = cache.glob("*/index.db")
-    execute(cached, "UPDATE pte_changes SET time = time + 1 WHERE writer = 1")
+    execute(cached, "UPDATE pte_runs SET time = time + 1 WHERE writer = 1")
     assert right_answers(path, indexed[1]) == (len(QUESTIONS), "")
 
 

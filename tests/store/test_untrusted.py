@@ -52,7 +52,7 @@ def complaints(path):
         ("CREATE TRIGGER t AFTER INSERT ON facts BEGIN DELETE FROM console; END", "trigger 't'"),
         ("CREATE INDEX i ON facts (hex(value))", "index 'i' would run SQL"),
         ("ALTER TABLE console ADD COLUMN more AS (zeroblob(999999999))", "'console' is not as"),
-        ("CREATE VIRTUAL TABLE pte_changes USING dbstat", "'pte_changes' is not as"),
+        ("CREATE VIRTUAL TABLE pte_runs USING dbstat", "'pte_runs' is not as"),
         ("DROP INDEX page_versions_by_checkpoint", "is missing"),
     ],
 )
@@ -178,9 +178,9 @@ def test_side_files_that_lead_elsewhere_are_refused(path, tmp_path):
 @pytest.mark.parametrize(
     "change",
     [
-        "pte_changes SET writer = 7",
-        "pte_changes SET old = 'x'",
-        "pte_changes SET level = 99",
+        "pte_runs SET writer = 7",
+        "pte_runs SET old = 'x'",
+        "pte_runs SET level = 99",
         "table_births SET filled = 'x'",
         "table_links SET paging = 9",
         "table_links SET until = x'00'",

@@ -16,6 +16,7 @@ from ...host.installed import SCHEMA
 from ...jobs.scheduling import Pool
 from ...store import Store, writing
 from ...store.sqlite.connection import connect, create_database, run_script, transaction
+from ...store.tables import pte_runs
 from ...store.tables.checksums import INDEX
 from ...store.tables.schema import columns_of
 from ...text.progress import ProgressBar, no_progress_bar
@@ -23,7 +24,7 @@ from . import unions
 from .location import belongs_in_file, is_ready, is_sound, reach, reaches_end
 from .origins import Birth, Search
 from .partial import PartialResults
-from .staging import LOADING, STAGES
+from .staging import STAGES, load
 from .survey import Survey, idle_at_start, survey_all
 
 # Questions about a live recording wait for each transaction. This many rows take about 0.1 s.
@@ -163,7 +164,8 @@ class _Builder:
             gap = span.start, span.stop, failure.time, failure.detail
             damaged = isinstance(failure, DamageError)
             self._db.execute("INSERT INTO gaps VALUES (?, ?, ?, ?, ?)", (*gap, damaged))
-        self._stage("changes", survey.tables.changes())
+        born = [birth[3] for birth in survey.tables.births()]
+        self._stage("runs", pte_runs.packed(list(survey.tables.changes()), born))
         self._stage("roots", survey.tables.root_changes())
         self._stage("links", survey.tables.link_changes())
         self._stage("births", survey.tables.births())
@@ -212,7 +214,7 @@ class _Builder:
             else:
                 INDEX.track_changes(db)
                 unions.drop_united_code(db, "written_bytes", self._store, range(self._reach, until))
-            run_script(db, LOADING)
+            load(db)
             run_script(db, f"DELETE FROM index_reach; INSERT INTO index_reach VALUES ({until});")
             if self._reach is None:
                 INDEX.recount(db)

@@ -23,8 +23,8 @@ _Answer = TypeVar("_Answer")
 # Its text can overflow a page, and it is small.
 _ALWAYS_READ = "index_gaps"
 # An index of fewer rows is checked in a few milliseconds.
-_FEWEST_REMEMBERED = 5000
-_RANGES = {"level": (1, 5), "paging": (1, 5), "writer": (0, 3)}
+_FEWEST_REMEMBERED = 2000
+_RANGES = {"level": (1, 5), "paging": (1, 5), "writer": (0, 3), "count": (1, 16)}
 
 
 def _damage(part: str) -> FileDamageError:
@@ -33,7 +33,7 @@ def _damage(part: str) -> FileDamageError:
 
 def _receipt(store: Store) -> Path | None:
     """The file in the cache that says that the index's pages, as they are now, have passed."""
-    is_large = store.rows("SELECT 1 FROM pte_changes LIMIT 1 OFFSET ?", _FEWEST_REMEMBERED)
+    is_large = store.rows("SELECT 1 FROM pte_runs LIMIT 1 OFFSET ?", _FEWEST_REMEMBERED)
     if store.live or not is_large:
         return None
     roots = store.rows(

@@ -1,10 +1,17 @@
 """The temporary tables in which new rows wait, and the SQL that adds them to the index."""
 
+import sqlite3
+from itertools import groupby
+from operator import itemgetter
+
+from ...store.sqlite.connection import run_script
+from ...store.tables import pte_runs
+
 _FOR_EVER = 2**59
 _CHANGE = "entry, time, turn, level, old, new, writer, rip, cr3, cpu"
 # Rows arrive by time and are wanted by entry, so they wait in SQLite's temporary file.
 STAGES = {
-    "changes": f"({_CHANGE})",
+    "runs": f"({pte_runs.COLUMNS.removesuffix(', origin')})",
     "roots": "(address, paging, time, live)",
     "links": "(entry, level, paging, time, child)",
     "births": "(address, paging, level, time, page, filled)",
@@ -26,7 +33,7 @@ _LINKS_SINCE = f"""
     FROM rerooted CROSS JOIN root_changes USING (address, paging) WHERE time >= since
 """
 _SCALE = "length(printf('%x', until - time))"
-LOADING = f"""
+_LOADING = f"""
     INSERT INTO relinked SELECT *, (
         SELECT coalesce(max(time), -1) FROM link_changes
         WHERE (entry, level, paging) = (new.entry, new.level, new.paging))
@@ -38,10 +45,7 @@ LOADING = f"""
     DELETE FROM table_links WHERE (address, scale, since, paging, level, parent) IN (
         SELECT address, {_SCALE}, time, paging, level, parent FROM ({_LINKS_SINCE}));
 
-    INSERT OR IGNORE INTO pte_changes ({_CHANGE}, origin)
-        SELECT {_CHANGE}, born >= 0 FROM (
-            SELECT -1 AS born, {_CHANGE} FROM changes UNION ALL SELECT born, {_CHANGE} FROM origins)
-        ORDER BY entry, time, turn, born;
+    INSERT OR IGNORE INTO pte_runs ({pte_runs.COLUMNS}) SELECT *, 0 FROM runs ORDER BY 1, 2, 3, 4;
     INSERT OR REPLACE INTO root_changes SELECT * FROM roots ORDER BY address, paging, time, rowid;
     INSERT OR REPLACE INTO link_changes
         SELECT * FROM links ORDER BY entry, level, paging, time, rowid;
@@ -58,3 +62,31 @@ LOADING = f"""
     DELETE FROM idle_roots;
     INSERT INTO idle_roots SELECT * FROM idle;
 """
+_IS_NEW = " AND ".join(
+    f"NOT EXISTS (SELECT 1 FROM {pte_runs.changes_of('o.entry', 'o.time', 'o.time + 1', count)} "
+    "WHERE turn = o.turn)"
+    for count in pte_runs.COUNTS
+)
+# An origin may be known already, as a change to an earlier table in its frame or as that one's.
+_NEW_ORIGINS = f"""
+    SELECT * FROM (SELECT min(born), {_CHANGE} FROM origins GROUP BY entry, time, turn) AS o
+    WHERE {_IS_NEW} ORDER BY 1, 2
+"""
+
+
+def load(db: sqlite3.Connection) -> None:
+    """Add all that is staged to the index, within the open transaction."""
+    run_script(db, _LOADING)
+    db.execute("DELETE FROM runs")
+    db.executemany(
+        f"INSERT INTO runs VALUES ({', '.join('?' * 13)})",
+        (
+            run
+            for _born, origins in groupby(db.execute(_NEW_ORIGINS), itemgetter(0))
+            for run in pte_runs.packed([origin[1:] for origin in origins])
+        ),
+    )
+    db.execute(
+        f"INSERT OR IGNORE INTO pte_runs ({pte_runs.COLUMNS}) "
+        "SELECT *, 1 FROM runs ORDER BY 1, 2, 3, 4"
+    )

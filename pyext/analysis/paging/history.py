@@ -4,20 +4,27 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...store import Store, signed, unsigned
+from ...store.tables import pte_runs
 from ...x86.entries import PAGE_SIZE_BIT, PRESENT_BIT, PteChange, Writer, flips_in_leaf, mask_of
 from .paths import Path, paths_of, time_of_recent_tables
 from .scope import Scope, overlap
 
 _WRITERS = list(Writer)
-_CHANGES = (
-    "SELECT turn, time, rip, cr3, entry, level, old, new, cpu, writer, origin FROM pte_changes"
-)
+_COLUMNS = "turn, time, rip, cr3, entry, level, old, new, cpu, writer, origin"
 _BY_KNOWN_WRITER = f"writer < {len(_WRITERS)}"
+_DURING = pte_runs.of_entry(_COLUMNS, _BY_KNOWN_WRITER)
+_LAST = pte_runs.of_entry(_COLUMNS, _BY_KNOWN_WRITER, "DESC", 1)
+_LAST_FLIPS = pte_runs.of_entry(
+    _COLUMNS,
+    f"{_BY_KNOWN_WRITER} AND (time < ?3 - 1 OR turn < ?4) "
+    "AND (origin OR (old | new) & ~(old & new) & ?5)",
+    "DESC",
+    4,
+)
 _FIRST_TABLES = 128
 
 
-def _changes(store: Store, condition: str, *values: int) -> Iterator[tuple[int, PteChange]]:
-    query = f"{_CHANGES} WHERE {_BY_KNOWN_WRITER} AND {condition}"
+def _changes(store: Store, query: str, *values: int) -> Iterator[tuple[int, PteChange]]:
     for turn, *numbers, writer, origin in store.rows(query, *values):
         time, rip, cr3, entry, level, old, new, cpu = map(unsigned, numbers)
         by = _WRITERS[writer]
@@ -25,8 +32,7 @@ def _changes(store: Store, condition: str, *values: int) -> Iterator[tuple[int, 
 
 
 def _during(store: Store, entry: int, span: range) -> Iterator[tuple[int, PteChange]]:
-    condition = "entry = ? AND time >= ? AND time < ? ORDER BY time, turn"
-    return _changes(store, condition, signed(entry), span.start, span.stop)
+    return _changes(store, _DURING, signed(entry), span.start, span.stop)
 
 
 def of_entry(store: Store, entry: int, span: range) -> list[PteChange]:
@@ -36,8 +42,7 @@ def of_entry(store: Store, entry: int, span: range) -> list[PteChange]:
 def _origin(store: Store, path: Path) -> list[tuple[int, PteChange]]:
     """The change that gave the entry the value it has when a path begins, unless that is zero."""
     table, slot, entry, time = path.table, path.slot, path.entry, path.span.start
-    condition = "entry = ? AND time < ? ORDER BY time DESC, turn DESC LIMIT 1"
-    last = [found for found in _changes(store, condition, entry, time) if found[1].new]
+    last = [found for found in _changes(store, _LAST, entry, -1, time) if found[1].new]
     if last:
         births = store.rows(
             "SELECT filled FROM table_births WHERE address = ? AND time > ? AND time <= ? "
@@ -75,14 +80,10 @@ def of_address(
 
 def _flips(store: Store, path: Path, mask: int, before: int) -> Iterator[tuple[int, PteChange]]:
     """Newest first, the changes on a path that can have flipped a bit of `mask`."""
-    condition = (
-        "entry = ? AND time >= ? AND (time, turn) < (?, ?) "
-        "AND (origin OR (old | new) & ~(old & new) & ?) ORDER BY time DESC, turn DESC LIMIT 4"
-    )
-    after = min(path.span.stop, before), 0
-    while page := list(_changes(store, condition, path.entry, path.span.start, *after, mask)):
+    after = min(path.span.stop, before) + 1, 0
+    while page := list(_changes(store, _LAST_FLIPS, path.entry, path.span.start, *after, mask)):
         yield from page
-        after = page[-1][1].time, page[-1][0]
+        after = page[-1][1].time + 1, page[-1][0]
     yield from (found for found in _origin(store, path) if found[1].time < before)
 
 

@@ -6,10 +6,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...store import Store, unsigned
+from ...store.tables import pte_runs
 from ...x86.entries import PAGE_SIZE, PAGE_SIZE_BIT, page_of
 from ...x86.modes import leaf_targets
 from .scope import Scope, merged, overlap
 from .upwards import Ascent, Place
+
+_REPLACEMENT = pte_runs.of_entry(
+    "time + 1", "(time > ?2 OR turn > ?4) AND (target IS NOT NULL OR NOT new & 1)", limit=1
+)
+# The changes that make an entry point to ?1 before the time ?3. A run's target is its first.
+_POINTING = " UNION ALL ".join(
+    f"SELECT {pte_runs.change_at('place')} FROM pte_runs INDEXED BY pte_runs_by_target "
+    f"CROSS JOIN {pte_runs.PLACES} ON place < count WHERE count = {count} AND time < ?3 "
+    f"AND target IN ({', '.join(f'?1 - {n * PAGE_SIZE}' for n in range(count))})"
+    for count in pte_runs.COUNTS
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,13 +44,7 @@ class Mapping:
 
 def _lasting(store: Store, entry: int, time: int, turn: int) -> range:
     """For how long an entry points where a change has made it point."""
-    replaced = store.rows(
-        "SELECT time + 1 FROM pte_changes WHERE entry = ? AND (time, turn) > (?, ?) "
-        "AND (target IS NOT NULL OR NOT new & 1) ORDER BY time, turn LIMIT 1",
-        entry,
-        time,
-        turn,
-    )
+    replaced = store.rows(_REPLACEMENT, entry, time, 2**62, turn)
     return range(time + 1, replaced[0][0] if replaced else store.end + 1)
 
 
@@ -53,10 +59,9 @@ def _wiped(store: Store, entry: int, entry_size: int, since: int, until: int) ->
 def _changes_to(store: Store, target: int, span: range) -> list[tuple[int, int, int, int]]:
     """Those that made an entry point there within a span, and each entry's last before it."""
     return store.rows(
-        "SELECT entry, time, turn, new FROM pte_changes INDEXED BY pte_changes_by_target "
-        "WHERE target = ?1 AND time >= ?2 AND time < ?3 UNION ALL "
-        "SELECT entry, max(time), turn, new FROM pte_changes INDEXED BY pte_changes_by_target "
-        "WHERE target = ?1 AND time < ?2 GROUP BY entry",
+        f"WITH found AS MATERIALIZED (SELECT * FROM ({_POINTING}) WHERE target = ?1) "
+        "SELECT entry, time, turn, new FROM found WHERE time >= ?2 AND time < ?3 UNION ALL "
+        "SELECT entry, max(time), turn, new FROM found WHERE time < ?2 GROUP BY entry",
         target,
         span.start,
         span.stop,

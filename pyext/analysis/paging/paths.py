@@ -11,6 +11,7 @@ from itertools import count
 from typing import NamedTuple
 
 from ...store import Store
+from ...store.tables import pte_runs
 from ...x86.entries import page_of
 from ...x86.modes import Paging
 from .scope import Scope, merged, overlap
@@ -128,12 +129,16 @@ class _Search:
 
     def _with_large_pages(self, level: int) -> Iterator[tuple[int, range]]:
         query = (
-            "SELECT min(entry) FROM pte_changes INDEXED BY large_changes_by_slot "
-            "WHERE level > 1 AND (old | new) & 0x80 AND entry & 4095 = ? AND entry > ?"
+            "SELECT min(entry) FROM pte_runs INDEXED BY large_runs_by_slot "
+            "WHERE level > 1 AND (old | new) & 0x80 "
+            "AND entry & 4095 = ? AND count = ? AND entry > ?"
         )
-        entry = -1
-        while (entry := self._store.rows(query, self._offset(level), entry)[0][0]) is not None:
-            table = page_of(entry)
+        tables = set()
+        for size in pte_runs.COUNTS:
+            entry, offset = -1, self._offset(level) & ~(8 * (size - 1))
+            while (entry := self._store.rows(query, offset, size, entry)[0][0]) is not None:
+                tables.add(page_of(entry))
+        for table in sorted(tables):
             yield from ((table, part) for part in self._on_path(table, level, self._span))
 
     def paths(self, level: int, large: bool) -> Iterator[Path]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ...errors import ArgumentError
 from ...store import Store, unsigned
+from ...store.tables import pte_runs
 from ...x86.entries import (
     ACCESSED_BIT,
     DIRTY_BIT,
@@ -22,13 +23,22 @@ from .scope import Scope
 
 # Tables that link to themselves in every slot map billions of ranges.
 MOST_RANGES = 1_000_000
-_LAST_CHANGES = """
-    WITH RECURSIVE slots(slot) AS (VALUES (0) UNION ALL SELECT slot + 1 FROM slots LIMIT ?3)
-    SELECT slot, time, new FROM slots CROSS JOIN pte_changes
-    ON entry = ?1 + slot * ?2 AND (time, turn) = (
-        SELECT time, turn FROM pte_changes WHERE entry = ?1 + slot * ?2 AND time < ?4
-        ORDER BY time DESC, turn DESC LIMIT 1)
-"""
+_ENTRY = "(?1 + slot * ?2)"
+# For each of the ?3 entries of ?2 bytes in the table ?1, its last change before the time ?4 in a
+# run of each size. The latest of them comes last.
+_LAST_CHANGES = (
+    "WITH RECURSIVE slots(slot) AS (VALUES (0) UNION ALL SELECT slot + 1 FROM slots LIMIT ?3) "
+    + " UNION ALL ".join(
+        f"SELECT slot, time, turn, new FROM (SELECT slot, {pte_runs.change_at(place)} "
+        f"FROM slots CROSS JOIN pte_runs ON entry = {_ENTRY} - 8 * {place} AND count = {count} "
+        f"AND (time, turn) = (SELECT began, turn FROM "
+        f"{pte_runs.changes_of(_ENTRY, '-1', '?4', count)} "
+        "ORDER BY began DESC, turn DESC LIMIT 1))"
+        for count in pte_runs.COUNTS
+        for place in [pte_runs.place_of(_ENTRY, count)]
+    )
+    + " ORDER BY slot, time, turn"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +100,8 @@ def _entries(
     [(born, filled)] = store.rows(query, table, time)
     at_birth = int.from_bytes(filled or b"", "little")
     count = paging.entry_count(level)
-    for slot, changed, new in store.rows(_LAST_CHANGES, table, paging.entry_size, count, time):
+    found = store.rows(_LAST_CHANGES, table, paging.entry_size, count, time)
+    for slot, changed, _turn, new in {row[0]: row for row in found}.values():
         # The frame may have been wiped while it was no table.
         if new & PRESENT_BIT and (changed >= (born or 0) or at_birth >> slot & 1):
             yield slot, unsigned(new)

@@ -9,6 +9,7 @@ from ...engine.client import Engine
 from ...engine.pool import EnginePool
 from ...engine.protocol import NEVER
 from ...store import Store, unsigned
+from ...store.tables import pte_runs
 from ...text.progress import progress_bar
 from ...x86.entries import DIRTY_BIT, PAGE_SIZE
 from ...x86.modes import Paging
@@ -44,8 +45,10 @@ def touches_by_bits(store: Store, span: range, scope: Scope) -> Iterator[Touch]:
     """Each time that an entry gains A or D, or is made with them, oldest first."""
     ascent = Ascent(store, span)
     for time, entry, new, used in store.rows(
-        "SELECT time, entry, new, used FROM pte_changes "
-        "WHERE used > 0 AND time >= ? AND time < ? ORDER BY time",
+        f"SELECT time, entry, new, used FROM (SELECT {pte_runs.change_at('place')} "
+        f"FROM pte_runs INDEXED BY pte_runs_by_use CROSS JOIN {pte_runs.PLACES} ON place < count "
+        f"WHERE used > 0 AND time >= ?1 - {16 * pte_runs.SLOWEST_PACE} AND time < ?2) "
+        "WHERE time >= ?1 AND time < ?2 ORDER BY time, entry, turn",
         span.start,
         span.stop,
     ):

@@ -12,7 +12,10 @@ from . import schema
 
 _PRIME = 2**31 - 1
 # One for each column. Times any number below the prime, all of them still fit in 63 bits.
-_FACTORS = (48271, 48428193, 16807, 69621, 39373, 40692, 40014, 41358, 45991, 65539, 742938)
+_FACTORS = (
+    *(48271, 48428193, 16807, 69621, 39373, 40692, 40014, 41358, 45991, 65539, 742938),
+    *(950706, 630360, 397204),
+)
 
 
 def _number(table: str, prefix: str = "") -> str:
@@ -65,7 +68,7 @@ RECORDED = Ledger("checksums", ("console", "root_sightings"))
 INDEX = Ledger(
     "index_checksums",
     (
-        *("pte_changes", "root_changes", "link_changes", "table_births", "table_links"),
+        *("pte_runs", "root_changes", "link_changes", "table_births", "table_links"),
         *("index_gaps", "idle_roots", "last_births", "index_reach", "written_bytes"),
     ),
 )

@@ -6,7 +6,7 @@ An index that was built in the cache moves into the recording once the recorder 
 import sqlite3
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from itertools import chain, count
+from itertools import chain, count, islice
 from pathlib import Path
 
 from ...engine.messages import IdleRoots
@@ -30,6 +30,8 @@ from .survey import Survey, idle_at_start, survey_all
 # Questions about a live recording wait for each transaction. This many rows take about 0.1 s.
 _MOST_ROWS_BESIDE_RECORDER = 5000
 _MOST_FRESH_STARTS = 5
+# An interval can have millions, and each takes 400 bytes as a tuple.
+_CHANGES_AT_ONCE = 1 << 16
 # This bounds the temporary file. The engines run dry each time, so it must not be small.
 _MOST_INTERVALS_UNUNITED = 256
 
@@ -165,7 +167,9 @@ class _Builder:
             damaged = isinstance(failure, DamageError)
             self._db.execute("INSERT INTO gaps VALUES (?, ?, ?, ?, ?)", (*gap, damaged))
         born = [birth[3] for birth in survey.tables.births()]
-        self._stage("runs", pte_runs.packed(list(survey.tables.changes()), born))
+        changes = survey.tables.changes()
+        while some := list(islice(changes, _CHANGES_AT_ONCE)):
+            self._stage("runs", pte_runs.packed(some, born))
         self._stage("roots", survey.tables.root_changes())
         self._stage("links", survey.tables.link_changes())
         self._stage("births", survey.tables.births())

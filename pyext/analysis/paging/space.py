@@ -24,20 +24,32 @@ from .scope import Scope
 # Tables that link to themselves in every slot map billions of ranges.
 MOST_RANGES = 1_000_000
 _ENTRY = "(?1 + slot * ?2)"
+
+
+def _last_in_runs_of(count: int) -> str:
+    place, slots = pte_runs.place_of(_ENTRY, count), "slots"
+    if count > 1:
+        # Most of a table never had a run, and one seek tells that for all of a run's entries.
+        slots = (
+            f"(SELECT slot + place * 8 / ?2 AS slot FROM slots CROSS JOIN {pte_runs.PLACES} "
+            f"WHERE {_ENTRY} % {8 * count} = 0 AND place < {count} AND "
+            f"EXISTS (SELECT 1 FROM pte_runs WHERE entry = {_ENTRY} AND count = {count}) "
+            "AND slot + place * 8 / ?2 < ?3)"
+        )
+    return (
+        f"SELECT slot, time, turn, new FROM (SELECT slot, {pte_runs.change_at(place)} "
+        f"FROM {slots} CROSS JOIN pte_runs ON entry = {_ENTRY} - 8 * {place} AND count = {count} "
+        "AND (time, turn) = (SELECT began, turn "
+        f"FROM {pte_runs.changes_of(_ENTRY, '-1', '?4', count)} "
+        "ORDER BY began DESC, turn DESC LIMIT 1))"
+    )
+
+
 # For each of the ?3 entries of ?2 bytes in the table ?1, its last change before the time ?4 in a
 # run of each size. The latest of them comes last.
 _LAST_CHANGES = (
     "WITH RECURSIVE slots(slot) AS (VALUES (0) UNION ALL SELECT slot + 1 FROM slots LIMIT ?3) "
-    + " UNION ALL ".join(
-        f"SELECT slot, time, turn, new FROM (SELECT slot, {pte_runs.change_at(place)} "
-        f"FROM slots CROSS JOIN pte_runs ON entry = {_ENTRY} - 8 * {place} AND count = {count} "
-        f"AND (time, turn) = (SELECT began, turn FROM "
-        f"{pte_runs.changes_of(_ENTRY, '-1', '?4', count)} "
-        "ORDER BY began DESC, turn DESC LIMIT 1))"
-        for count in pte_runs.COUNTS
-        for place in [pte_runs.place_of(_ENTRY, count)]
-    )
-    + " ORDER BY slot, time, turn"
+    f"{' UNION ALL '.join(map(_last_in_runs_of, pte_runs.COUNTS))} ORDER BY slot, time, turn"
 )
 
 

@@ -8,11 +8,13 @@ import os
 import random
 import resource
 import shutil
-import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +24,7 @@ from measuring import Samples, engines_of, print_table, seconds_to_run
 
 import backwalk
 
-QUESTIONS = 40
+QUESTIONS = 30
 # The guest has 160 MiB.
 ADDRESSES = range(1 << 20, 159 << 20, 8)
 
@@ -44,42 +46,45 @@ def seconds_so_far() -> float:
     return time.process_time() + spent / 1e9
 
 
-def seconds_in(work: Callable[[], object]) -> float:
-    before = seconds_so_far()
-    work()
-    return seconds_so_far() - before
+def questions(paths: dict[str, Path]) -> Found:
+    """Random words at random checkpoints in the second half, with no snapshot left from before.
 
-
-def questions(path: Path, which: str) -> Found:
-    """Random words at random checkpoints in the second half, with no snapshot left from before."""
-    dice, seconds = random.Random(0), []
-    with backwalk.open(path) as recording, recording.replay() as machine:
-        times = recording.checkpoints[len(recording.checkpoints) // 2 :]
+    A third engine makes the same seeks, and replays the whole interval that has each answer.
+    """
+    dice, seconds = random.Random(0), defaultdict[str, float](float)
+    with ExitStack() as stack:
+        files = {name: stack.enter_context(backwalk.open(path)) for name, path in paths.items()}
+        machines = {name: recording.replay() for name, recording in files.items()}
+        twin, times = files["with"].replay(), files["with"].checkpoints
+        twin.take_shortcuts(False)
         for _ in range(QUESTIONS):
-            machine.take_shortcuts(True)
-            machine.seek(dice.choice(times))
-            word = dice.choice(ADDRESSES), 8
-            seconds.append(seconds_in(partial(machine.last_write_phys, [word])))
-    yield f"{which} median", statistics.median(seconds)
-    yield f"{which} longest", max(seconds)
+            now, word = dice.choice(times[len(times) // 2 :]), (dice.choice(ADDRESSES), 8)
+            for name, machine in machines.items():
+                machine.take_shortcuts(True)
+                machine.seek(now)
+                before = seconds_so_far()
+                write = machine.last_write_phys([word])
+                seconds[name] += seconds_so_far() - before
+            twin.seek(now)
+            before = seconds_so_far()
+            twin.seek(times[bisect_right(times, write.time if write else 0)] - 1)
+            seconds["interval"] += seconds_so_far() - before
+    yield from ((name, total / QUESTIONS) for name, total in seconds.items())
 
 
 def measure(recorded: Path, path: Path) -> Found:
     shutil.copyfile(recorded, path)
-    yield "verify", (verifying := command_seconds(BACKWALK, "verify", "-j1", path))
+    yield "verify", command_seconds(BACKWALK, "verify", "-j1", path)
     yield "index", command_seconds(BACKWALK, "index", "-j1", path)
     yield "file", recorded.stat().st_size / 1e6
     yield "added", (path.stat().st_size - recorded.stat().st_size) / 1e6
-    with backwalk.open(path) as recording:
-        yield "interval", verifying / (len(recording.checkpoints) - 1)
-    yield from questions(recorded, "without")
-    yield from questions(path, "with")
+    yield from questions({"without": recorded, "with": path})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=int, default=20, help="how long the guest runs")
+    parser.add_argument("--seconds", type=int, default=30, help="how long the guest runs")
     parser.add_argument("--recording", type=Path, help="one of that load, without an index")
     options = parser.parse_args()
     samples = Samples()
@@ -103,13 +108,12 @@ def main() -> None:
     ]
     rows += [
         [
-            f"`last` {which} it, {figure}",
-            ms(f"{which} {figure}"),
-            f"a mean interval: {ms('interval')}",
-            samples.ratio(f"{which} {figure}", "interval"),
+            f"`last` of a random word, {which} it",
+            ms(which),
+            f"its interval: {ms('interval')}",
+            samples.ratio(which, "interval"),
         ]
         for which in ("with", "without")
-        for figure in ("median", "longest")
     ]
     print_table(["the index", "Backwalk", "against", "ratio"], rows)
 

@@ -17,7 +17,9 @@ from rig.command import backwalk as command
 from rig.kernels import recorded
 from rig.log_format import alter
 
-INDEX_TABLES = re.findall(r"CREATE (?:TABLE|VIEW) (\w+)", (ROOT / "db-schema" / "index.sql").read_text())
+INDEX_TABLES = re.findall(
+    r"CREATE (?:TABLE|VIEW) (\w+)", (ROOT / "db-schema" / "index.sql").read_text()
+)
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +37,10 @@ def run(tmp_path_factory):
 def index_of(path):
     with closing(sqlite3.connect(path)) as db:
         # The code that is noted besides what ran depends on where an engine's blocks end.
-        db.execute("CREATE TEMP VIEW written_bytes AS SELECT * FROM main.written_bytes "
- "WHERE first_key < 5 << 56 ORDER BY level, number, first_key")
+        db.execute(
+            "CREATE TEMP VIEW written_bytes AS SELECT * FROM main.written_bytes "
+            "WHERE first_key < 5 << 56 ORDER BY level, number, first_key"
+        )
         return {table: db.execute(f"SELECT * FROM {table}").fetchall() for table in INDEX_TABLES}
 
 

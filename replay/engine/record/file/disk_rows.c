@@ -201,6 +201,11 @@ static void store_tally(void)
     }
 }
 
+bool bw_disk_rows_have_come(void)
+{
+    return g_async_queue_length(arrivals) > 0;
+}
+
 void bw_disk_rows_serve(void (*commit)(void))
 {
     int count = g_async_queue_length(arrivals);

@@ -25,6 +25,8 @@ bool bw_disk_rows_will_keep_write(unsigned drive);
 /* The rest is for the writer. `wake` is called whenever there is a new row. */
 void bw_disk_rows_start(void (*wake)(void));
 
+bool bw_disk_rows_have_come(void);
+
 /* Stores the rows that have come, and commits them with this function. */
 void bw_disk_rows_serve(void (*commit)(void));
 

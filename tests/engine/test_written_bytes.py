@@ -81,6 +81,7 @@ def test_it_has_exactly_the_bytes_that_a_trace_sees(busy, tmp_path):
     compare_breakpoints(path, 20)
 
 
+@pytest.mark.long
 def test_stores_by_helpers_and_across_pages_are_there(tmp_path):
     run = indexed_from_main(recorded("accesses", 4, tmp_path), tmp_path / "run.db")
     # To a watchpoint, XSAVE writes all of its area, and not just the parts that it fills.
@@ -95,11 +96,11 @@ def test_several_cpus(relay, tmp_path):
     compare_breakpoints(path, 15)
 
 
-def test_a_recording_from_kvm_and_one_of_the_released_format(tmp_path, cache):
-    for accel, version in (("kvm", 2), ("tcg", 1)):
-        path = unpacked(accel, tmp_path, version)
-        assert compare_with_trace(path) == set()
-        compare_runs(path, 15)
+@pytest.mark.parametrize("kept", [("kvm", 2), ("tcg", 1)], ids=str)
+def test_a_recording_from_kvm_and_one_of_the_released_format(kept, tmp_path, cache):
+    path = unpacked(kept[0], tmp_path, kept[1])
+    assert compare_with_trace(path) == set()
+    compare_runs(path, 15)
 
 
 def test_a_block_is_the_union_of_its_intervals(aliases):

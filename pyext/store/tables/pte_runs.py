@@ -61,12 +61,13 @@ def of_entry(columns: str, condition: str = "1", order: str = "ASC", limit: int 
     return f"SELECT {columns} FROM ({parts}) ORDER BY time {order}, turn {order} LIMIT {limit}"
 
 
-def _step_of(values: Sequence[int]) -> int | None:
-    first, step = values[0], values[1] - values[0]
-    return step if all(one == first + n * step for n, one in enumerate(values)) else None
+def _step_of(values: tuple[int, ...]) -> int | None:
+    first, step, count = values[0], values[1] - values[0], len(values)
+    steady = tuple(range(first, first + count * step, step)) if step else (first,) * count
+    return step if values == steady else None
 
 
-def _rises(values: Sequence[int]) -> int | None:
+def _rises(values: tuple[int, ...]) -> int | None:
     """1 if each points to the frame after the one before, and 0 if they are all the same."""
     step = _step_of(values)
     return step // 4096 if step in (0, 4096) and not (values[0] ^ values[-1]) & ~_FRAME else None

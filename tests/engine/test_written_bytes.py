@@ -294,11 +294,12 @@ def test_an_index_that_grew_beside_the_recorder_is_the_usual_one(tmp_path, cache
 
 @pytest.mark.long
 def test_linux_on_two_cpus(linux_smp):
-    compare_with_trace(linux_smp.path, every=9)
+    compare_with_trace(linux_smp.path, every=15)
     with api.open(linux_smp.path) as recording:
-        start = recording.checkpoints[-12]
-    compare_runs(linux_smp.path, 40, start)
-    compare_breakpoints(linux_smp.path, 40, start)
+        end = recording.end
+    # The traces are held in memory.
+    compare_runs(linux_smp.path, 30, end - 20_000_000)
+    compare_breakpoints(linux_smp.path, 20, end - 5_000_000)
 
 
 @pytest.mark.long

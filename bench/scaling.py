@@ -1,7 +1,8 @@
 """What a recording a hundred times as long costs, and one with ten times the RAM.
 
-The guest repeats one round of work. The short recording is a hundredth of the long one, cut from
-the start of the first process, so both have the same kind of intervals. It prints Markdown.
+The guest repeats one round of work. The short recording is the first hundredth of the long one.
+For seeks it is the last hundredth, since the first round has few steps in an interval while its
+code is being translated. It prints Markdown.
 """
 
 import argparse
@@ -11,6 +12,8 @@ import sqlite3
 import statistics
 import sys
 import tempfile
+import warnings
+from bisect import bisect
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -67,10 +70,10 @@ def work_in(path: Path, variable: int) -> range:
         return range(start, times[console.rindex(b"@age")])
 
 
-def cut(path: Path, span: range, steps: int, output: Path) -> range:
+def cut(path: Path, span: range, output: Path) -> tuple[Path, range]:
     with backwalk.open(path) as recording:
-        recording.trim(output, span.start, span[:steps].stop)
-    return span[:steps]
+        recording.trim(output, span.start, span.stop)
+    return output, span
 
 
 def open_and_look(path: Path) -> int:
@@ -84,6 +87,14 @@ def seconds_to_seek(machine: backwalk.Machine, time: int) -> float:
     return seconds_for(partial(machine.seek, time))
 
 
+def seek_costs(path: Path, span: range) -> Found:
+    with backwalk.open(path) as recording, recording.replay() as machine:
+        times, starts = random.Random(0).choices(span, k=SEEKS), recording.checkpoints
+        yield "seek", statistics.median(seconds_to_seek(machine, time) for time in times)
+        yield "replayed", statistics.median(at - starts[bisect(starts, at) - 1] for at in times)
+        yield "replay", max(map(peak_megabytes, engines_of(os.getpid())))
+
+
 def replay_costs(path: Path, span: range, variable: int) -> Found:
     yield "open", statistics.median(seconds_for(lambda: open_and_look(path)) for _ in range(9))
     with backwalk.open(path) as recording, recording.replay() as machine:
@@ -93,9 +104,6 @@ def replay_costs(path: Path, span: range, variable: int) -> Found:
         yield "last_write", seconds_for(lambda: machine.last_write(variable, 4))
         back = partial(machine.step, -1)
         yield "step", statistics.median(seconds_for(back) for _ in range(STEPS))
-        times = random.Random(0).choices(span, k=SEEKS)
-        yield "seek", statistics.median(seconds_to_seek(machine, time) for time in times)
-        yield "replay", max(map(peak_megabytes, engines_of(os.getpid())))
         space = recording.pte_history(STORY_PAGE)[0].cr3
         history = partial(recording.pte_history, STORY_PAGE, space)
         yield "pte_history", statistics.median(seconds_for(history) for _ in range(9))
@@ -106,27 +114,34 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--times", type=int, default=100, help="how much longer the long one is")
     options = parser.parse_args()
+    warnings.simplefilter("ignore", backwalk.CutOffWarning)
     samples, report = Samples(), partial(print, file=sys.stderr)
 
     def add(which: str, found: Found) -> None:
         samples.add(((f"{which} {name}", value) for name, value in found), report)
 
     with tempfile.TemporaryDirectory() as name:
-        guest, path = Guest(Path(name)), {w: Path(name, w) for w in ("base", "long", "big")}
-        variable, whole = Symbols(guest.symbols).address_of(VARIABLE), Path(name, "whole")
+        guest, long, whole = Guest(Path(name)), Path(name, "long"), Path(name, "whole")
+        variable = Symbols(guest.symbols).address_of(VARIABLE)
         add("base", recording_costs(whole, guest.machine(f"{JOBS} rounds=2")))
-        add("long", recording_costs(path["long"], guest.machine(f"{JOBS} rounds={options.times}")))
+        add("long", recording_costs(long, guest.machine(f"{JOBS} rounds={options.times}")))
         add("big", recording_costs(whole, guest.machine(f"{JOBS} rounds=2", megabytes=2560)))
-        span = {"long": work_in(path["long"], variable)}
-        steps = len(span["long"]) // options.times
-        span["base"] = cut(path["long"], span["long"], steps, path["base"])
-        span["big"] = cut(whole, work_in(whole, variable), steps, path["big"])
-        for which in path:
-            with backwalk.open(path[which]) as recording:
+        work = work_in(long, variable)
+        steps, first, last = (
+            len(work) // options.times,
+            {"long": (long, work)},
+            {"long": (long, work)},
+        )
+        for which, path, span in ("base", long, work), ("big", whole, work_in(whole, variable)):
+            first[which] = cut(path, span[:steps], Path(name, f"{which}-first"))
+            last[which] = cut(path, span[-steps:], Path(name, f"{which}-last"))
+        for path, _span in first.values():
+            with backwalk.open(path) as recording:
                 recording.build_index()
         for _ in range(options.rounds):
-            for which in path:
-                add(which, replay_costs(path[which], span[which], variable))
+            for which in first:
+                add(which, replay_costs(*first[which], variable))
+                add(which, seek_costs(*last[which]))
 
     def row(name: str, title: str, unit: str, scale: float) -> list[str]:
         ratios = (samples.ratio(f"{which} {name}", f"base {name}") for which in ("long", "big"))
@@ -137,6 +152,7 @@ def main() -> None:
         [
             row("steps", "steps", " million", 1e-6),
             row("checkpoints", "checkpoints", "", 1),
+            row("replayed", "steps that a seek replays, median", " million", 1e-6),
             *(row(name, title, " ms", 1e3) for name, title in TIMES.items()),
             *(row(name, title, " MB", 1) for name, title in SIZES.items()),
         ],

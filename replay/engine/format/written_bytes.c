@@ -22,7 +22,6 @@ typedef struct Page {
 
 struct BwWrites {
     GArray *runs, *pages;
-    bool splits;
 };
 
 typedef struct Head {
@@ -38,13 +37,12 @@ typedef struct Columns {
     uint8_t slices[MOST_RUNS];
 } Columns;
 
-BwWrites *bw_writes_new(bool splits)
+BwWrites *bw_writes_new(void)
 {
     BwWrites *writes = g_new(BwWrites, 1);
 
     writes->runs = g_array_new(false, false, sizeof(Run));
     writes->pages = g_array_new(false, false, sizeof(Page));
-    writes->splits = splits;
     return writes;
 }
 
@@ -124,7 +122,7 @@ static unsigned find_runs(const uint8_t *marks, bool splits, Run *found)
 BwRuns bw_writes_scan(BwWrites *writes, const uint8_t *marks)
 {
     Run found[BW_PAGE_SIZE];
-    BwRuns runs = {writes->runs->len, find_runs(marks, writes->splits, found)};
+    BwRuns runs = {writes->runs->len, find_runs(marks, true, found)};
 
     if (runs.count > MOST_RUNS) {
         runs.count = find_runs(marks, false, found);

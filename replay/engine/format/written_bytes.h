@@ -49,11 +49,13 @@ typedef struct BwRuns {
 
 typedef struct BwWrites BwWrites;
 
-/* With `splits`, a run also ends where its slice changes, as far as a blob has room. */
-BwWrites *bw_writes_new(bool splits);
+BwWrites *bw_writes_new(void);
 void bw_writes_free(BwWrites *writes);
 
-/* `marks` has a number for each byte of a page: the last slice that wrote it, or 0. */
+/*
+ * `marks` has a number for each byte of a page: the last slice that wrote it, or 0. A run also ends
+ * where that changes, unless a blob would have no room for so many.
+ */
 BwRuns bw_writes_scan(BwWrites *writes, const uint8_t *marks);
 
 /* Raises each of some marks to at least this. */

@@ -239,8 +239,8 @@ void bw_note_writes(uint32_t interval, const BwStoreWatcher *watcher,
         bw_fail(BW_REFUSED, bw_now(), "the index needs address space for a second copy of RAM");
     }
     bw_code_begin();
-    writes = bw_writes_new(false);
-    code = bw_writes_new(true);
+    writes = bw_writes_new();
+    code = bw_writes_new();
     pages = g_hash_table_new_full(NULL, NULL, NULL, free_page);
     stored = g_hash_table_new(NULL, NULL);
     outside_frames = g_array_new(false, false, sizeof(uint64_t));
@@ -266,7 +266,7 @@ void bw_note_writes(uint32_t interval, const BwStoreWatcher *watcher,
 void bw_unite_writes(const BwWritesScope *scope, bool keeps_slices, const uint8_t *blobs,
                      size_t size, GByteArray *out)
 {
-    BwWrites *all = bw_writes_new(keeps_slices);
+    BwWrites *all = bw_writes_new();
     BW_DEFER(bw_writes_free, all);
 
     for (uint64_t length; size; blobs += 8 + length, size -= 8 + length) {

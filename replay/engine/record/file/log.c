@@ -50,6 +50,7 @@ static BwPiece cut_piece(void)
         .reach = {interval, job->event_count, bw_now(), get_clock() - started_ns},
         .start = handed.bytes,
         .running_ns = running_ns - handed.running_ns,
+        .cut_ns = get_clock(),
     };
 
     handed = (typeof(handed)){bw_now(), job->log->len, get_clock(), running_ns};

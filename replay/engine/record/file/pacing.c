@@ -20,10 +20,12 @@
 #define SHARE 5
 /* What cheap checkpoints leave of their share is kept for a burst, up to this much. */
 #define MOST_SAVED_NS (250 * SCALE_MS)
+/* A boot begins with a larger burst. */
+#define SAVED_AT_START_NS NANOSECONDS_PER_SECOND
 /* So many entries of a TLB or a summary take as long to store as one page does. */
 #define ENTRIES_LIKE_A_PAGE 32
-/* A checkpoint waits while the writer has more than this to do. */
-#define MOST_BACKLOG 8192
+/* With more pages than this waiting for the writer, the guest might have to wait too. */
+#define CACHED_PAGES (BW_CACHE_FOR_PAGES / BW_PAGE_SIZE)
 /* The estimate weighs as much as this work. Small checkpoints teach little but their fixed cost. */
 #define WEIGHT_OF_ESTIMATE 4096
 #define LEAST_WORK_TO_LEARN_FROM 1024
@@ -36,7 +38,7 @@
 #define MOST_NOTES_BESIDE_PAGES (1 << 20)
 #define MOST_RUNNING_NS (100 * NANOSECONDS_PER_SECOND)
 
-static int64_t ns_per_page = 20000, saved_ns = MOST_SAVED_NS;
+static int64_t ns_per_page = 20000, saved_ns = SAVED_AT_START_NS;
 static uint64_t backlog, footprint_at_start;
 /* For tests. Unless it is 0, an interval ends with this many written pages, whatever the time. */
 static uint64_t fixed_pages;
@@ -70,14 +72,14 @@ bool bw_pacing_is_due(const BwProgress *progress, bool is_idle)
 static int64_t balance_ns(int64_t wall_ns)
 {
     uint64_t free_pages =
-        MIN(bw_footprint_pages() - footprint_at_start, BW_CACHE_FOR_PAGES / BW_PAGE_SIZE);
+        MIN(bw_footprint_pages() - footprint_at_start, CACHED_PAGES);
 
     return saved_ns + wall_ns / SHARE - (work_so_far() - free_pages) * qatomic_read(&ns_per_page);
 }
 
 bool bw_pacing_can_afford(const BwProgress *progress)
 {
-    return !fixed_pages && qatomic_read(&backlog) <= MOST_BACKLOG &&
+    return !fixed_pages && qatomic_read(&backlog) <= CACHED_PAGES &&
            balance_ns(progress->wall_ns) >= 0;
 }
 
@@ -96,7 +98,7 @@ uint64_t bw_pacing_take_work(int64_t wall_ns)
 {
     uint64_t work = work_so_far();
 
-    saved_ns = CLAMP(balance_ns(wall_ns), 0, MOST_SAVED_NS);
+    saved_ns = CLAMP(balance_ns(wall_ns), 0, MAX(saved_ns, MOST_SAVED_NS));
     footprint_at_start = bw_footprint_pages();
     qatomic_add(&backlog, work);
     return work;

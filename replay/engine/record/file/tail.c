@@ -5,6 +5,8 @@
 
 /* With the piece that is being gathered, a kill loses less than a second. */
 #define MOST_UNCOMMITTED_NS (650 * SCALE_MS)
+/* How long a piece waits for its checkpoint while the writer is busy. */
+#define PATIENCE_NS (300 * SCALE_MS)
 #define PART_SIZE (8 * MiB)
 
 static GMutex lock;
@@ -40,6 +42,14 @@ bool bw_tail_has_pieces(void)
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
 
     return pieces.length;
+}
+
+bool bw_tail_is_overdue(void)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    const BwPiece *oldest = g_queue_peek_head(&pieces);
+
+    return oldest && get_clock() - oldest->cut_ns >= PATIENCE_NS;
 }
 
 /* NULL if there is none, or if it belongs to a later interval. */

@@ -14,8 +14,8 @@ typedef struct BwPiece {
     /* The piece is this log from `start` on. */
     GByteArray *log;
     size_t start;
-    /* How long the guest ran for it. */
-    int64_t running_ns;
+    /* How long the guest ran for it, and when it ended by the host's clock. */
+    int64_t running_ns, cut_ns;
 } BwPiece;
 
 /* Takes over the piece's references. Waits while a kill would lose too much of the guest's run. */
@@ -23,6 +23,7 @@ void bw_tail_add(const BwPiece *piece);
 
 /* The rest is for the writer, within a transaction. */
 bool bw_tail_has_pieces(void);
+bool bw_tail_is_overdue(void);
 void bw_tail_store_pieces(void);
 bool bw_tail_was_used(void);
 /* The interval's own rows take the place of its tail. */

@@ -20,7 +20,7 @@
 /* These bound the memory of the jobs that wait. A job takes a place, and one for each such log. */
 #define PLACES 24
 #define LOG_FOR_A_PLACE (2 * MiB)
-#define WORK_BETWEEN_BREAKS_NS (200 * SCALE_MS)
+#define WORK_BETWEEN_BREAKS_NS (500 * SCALE_MS)
 /* A write to a disk may be waiting for its row. */
 #define WORK_BEFORE_DISK_ROWS_NS (10 * SCALE_MS)
 #define CALLS_FOR_A_LOOK 64
@@ -40,7 +40,7 @@ static int64_t checkpoint;
 static bool replaces_a_file, is_published;
 /* Whether a piece may wait that no checkpoint is about to follow. */
 static bool has_lone_piece;
-static int64_t last_commit_ns, pieces_due_ns;
+static int64_t last_commit_ns;
 /* What the current job has spent on other things than its checkpoint. */
 static int64_t other_work_ns;
 
@@ -158,23 +158,22 @@ static void wake(void)
 bool bw_writer_wants_a_break(void)
 {
     static unsigned calls;
-    int64_t now_ns;
+    int64_t worked_ns;
 
     if (!checkpoint || ++calls % CALLS_FOR_A_LOOK) {
         return false;
     }
-    now_ns = get_clock();
-    return now_ns >= pieces_due_ns ||
-           (now_ns - last_commit_ns >= WORK_BEFORE_DISK_ROWS_NS && bw_disk_rows_have_come());
+    worked_ns = get_clock() - last_commit_ns;
+    return worked_ns >= WORK_BETWEEN_BREAKS_NS || bw_tail_is_overdue() ||
+           (worked_ns >= WORK_BEFORE_DISK_ROWS_NS && bw_disk_rows_have_come());
 }
 
 void bw_writer_take_a_break(void)
 {
     int64_t since_ns = get_clock();
 
-    if (since_ns >= pieces_due_ns) {
+    if (bw_tail_is_overdue()) {
         bw_tail_store_pieces();
-        pieces_due_ns = get_clock() + WORK_BETWEEN_BREAKS_NS;
     }
     other_work_ns += get_clock() - since_ns;
     commit();
@@ -207,7 +206,6 @@ static void write_job(BwJob *job)
     int64_t since_ns = last_commit_ns = get_clock(), used_ns = processor_ns();
 
     other_work_ns = 0;
-    pieces_due_ns = since_ns + WORK_BETWEEN_BREAKS_NS;
     check_limits(job);
     bw_sql_execute("BEGIN IMMEDIATE");
     bw_store_checkpoint(job, checkpoint);

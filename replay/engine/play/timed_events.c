@@ -1,5 +1,6 @@
 #include "engine/qemu.h"
 
+#include "engine/machine/hardware/host_cpu.h"
 #include "engine/machine/landmark.h"
 #include "engine/machine/memory/map.h"
 #include "engine/machine/observer.h"
@@ -32,7 +33,7 @@ const BwEvent *bw_timed_events(uint32_t interval, size_t *count)
         bw_read_events(interval, true, log_bytes, events);
         loaded = interval;
         has_results = false;
-        for (unsigned i = 0; bw_on_hardware && i < events->len; i++) {
+        for (unsigned i = 0; bw_host_traits && i < events->len; i++) {
             has_results |= g_array_index(events, BwEvent, i).kind == BW_RESULT;
         }
     }

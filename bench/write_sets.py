@@ -24,9 +24,9 @@ from suite import TEST_GUESTS, WORKLOADS
 import backwalk
 from builder.guests import build_kernel
 
-LARGE = [one for one in WORKLOADS if one.name in ("strided", "sieve", "random")]
-# So much work that only the time ends it.
-ENDLESS = 100
+# Each gets so many times its work that only the time ends it.
+ENDLESS = {"strided": 5000, "sieve": 100, "random": 5000}
+LARGE = [one for one in WORKLOADS if one.name in ENDLESS]
 SEEKS = 5
 
 
@@ -84,7 +84,7 @@ def main() -> None:
         scratch = Path(name)
         for _ in range(options.rounds):
             for workload in LARGE:
-                machine = workload.machine(scratch, ENDLESS)
+                machine = workload.machine(scratch, ENDLESS[workload.name])
                 found = large(scratch / "run.db", machine, options.seconds)
                 samples.add(((f"{workload.name} {what}", value) for what, value in found), report)
             samples.add([("scattered", scattered_megabytes(scratch))], report)

@@ -104,6 +104,11 @@ uint64_t bw_pacing_take_work(int64_t wall_ns)
     return work;
 }
 
+uint64_t bw_pacing_backlog(void)
+{
+    return qatomic_read(&backlog);
+}
+
 void bw_pacing_note_done(uint64_t work, int64_t spent_ns)
 {
     if (work >= LEAST_WORK_TO_LEARN_FROM) {

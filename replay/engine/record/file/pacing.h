@@ -20,5 +20,8 @@ bool bw_pacing_is_full(const BwProgress *progress);
 /* Ends the interval. Returns the work of its checkpoint, counted in pages. */
 uint64_t bw_pacing_take_work(int64_t wall_ns);
 
+/* The work that has been taken, and is not done yet. */
+uint64_t bw_pacing_backlog(void);
+
 /* For the writer's thread, when it has done that work. */
 void bw_pacing_note_done(uint64_t work, int64_t spent_ns);

@@ -1,12 +1,15 @@
 #include "engine/qemu.h"
 
 #include "engine/record/file/connection.h"
+#include "engine/record/file/pacing.h"
 #include "engine/record/file/tail.h"
 
 /* With the piece that is being gathered, a kill loses less than a second. */
 #define MOST_UNCOMMITTED_NS (650 * SCALE_MS)
 /* How long a piece waits for its checkpoint while the writer is busy. */
 #define PATIENCE_NS (300 * SCALE_MS)
+/* With more log than this for each page that waits, the pieces would take as long as the pages. */
+#define BYTES_FOR_A_PAGE KiB
 #define PART_SIZE (8 * MiB)
 
 static GMutex lock;
@@ -14,6 +17,7 @@ static GCond committed;
 /* Under the lock. The pieces are in the order of time. */
 static GQueue pieces;
 static int64_t uncommitted_ns;
+static uint64_t queued_bytes;
 
 /* The writer's own: the share of the open transaction, and where the table ends. */
 static int64_t committing_ns;
@@ -32,6 +36,7 @@ void bw_tail_add(const BwPiece *added)
 
     g_queue_push_tail(&pieces, g_memdup2(added, sizeof(*added)));
     uncommitted_ns += added->running_ns;
+    queued_bytes += added->log->len - added->start;
     while (uncommitted_ns > MAX(MOST_UNCOMMITTED_NS, added->running_ns)) {
         g_cond_wait(&committed, &lock);
     }
@@ -49,7 +54,8 @@ bool bw_tail_is_overdue(void)
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
     const BwPiece *oldest = g_queue_peek_head(&pieces);
 
-    return oldest && get_clock() - oldest->cut_ns >= PATIENCE_NS;
+    return oldest && get_clock() - oldest->cut_ns >= PATIENCE_NS &&
+           queued_bytes <= MiB + bw_pacing_backlog() * BYTES_FOR_A_PAGE;
 }
 
 /* NULL if there is none, or if it belongs to a later interval. */
@@ -62,6 +68,7 @@ static BwPiece *take_piece(uint64_t up_to_interval)
         return NULL;
     }
     committing_ns += next->running_ns;
+    queued_bytes -= next->log->len - next->start;
     return g_queue_pop_head(&pieces);
 }
 

@@ -71,8 +71,7 @@ bool bw_pacing_is_due(const BwProgress *progress, bool is_idle)
  */
 static int64_t balance_ns(int64_t wall_ns)
 {
-    uint64_t free_pages =
-        MIN(bw_footprint_pages() - footprint_at_start, CACHED_PAGES);
+    uint64_t free_pages = MIN(bw_footprint_pages() - footprint_at_start, CACHED_PAGES);
 
     return saved_ns + wall_ns / SHARE - (work_so_far() - free_pages) * qatomic_read(&ns_per_page);
 }

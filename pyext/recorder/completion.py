@@ -12,12 +12,15 @@ from ..engine.client import Engine
 from ..errors import DamageError, DivergenceError
 from ..store import Store, waypoints, writing_beside_readers
 from ..store.sqlite.connection import move_wal_in, note_end, run_script, transaction
+from ..store.sqlite.waiting import notify
 from ..store.tables import versions
 from ..store.tables.checksums import RECORDED
 from ..text.progress import progress_bar
 from . import timing
 
 _PAGES_IN_A_COMMIT = 16384
+# More of them take over two seconds to replay.
+_MOST_SILENT_PARTS = 8
 
 
 def _tail_intervals(store: Store) -> int:
@@ -57,6 +60,8 @@ def _adopt_interval(store: Store, db: sqlite3.Connection) -> None:
 
 
 def _adopt_tail(store: Store) -> None:
+    if store.rows("SELECT 1 FROM tail LIMIT 1 OFFSET ?", _MOST_SILENT_PARTS):
+        notify(f"the recorder of {store.name} was cut off; replaying its last moments, once")
     store.make_writable()
     with (
         writing_beside_readers(store.path) as db,

@@ -237,7 +237,8 @@ def test_steps_in_the_kernel_stay_with_their_thread_across_a_sleep(with_kernel):
         assert (thread.user_regs.pc, thread.user_regs.rbp) == (before.pc + 2, before.rbp)
     process.leave_kernel(backwards=True)
     assert (process.machine.time, process.enter_system_call()) == (called, SYS_NANOSLEEP)
-    assert process.run_to("__switch_to").thread == thread.tid
+    # The other threads may be going to sleep too.
+    assert any(process.run_to("__switch_to").thread == thread.tid for _ in range(20))
     times = []
     for _ in range(200):
         times.append(process.stride(tid=thread.tid).time)

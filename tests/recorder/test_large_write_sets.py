@@ -101,7 +101,7 @@ def test_salvage_keeps_the_tail(copy):
     "damage",
     [
         "UPDATE tail SET data = substr(data, 2) WHERE part = 1",
-        "DELETE FROM tail WHERE part = 1",
+        "DELETE FROM tail WHERE part = (SELECT max(part) - 1 FROM tail)",
         "UPDATE tail SET reach = (SELECT reach FROM tail WHERE part = 0)",
     ],
 )

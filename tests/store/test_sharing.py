@@ -16,7 +16,7 @@ from rig.kept import FOLDER, answers_of, unpacked
 
 pytestmark = pytest.mark.usefixtures("cache")
 PAGE = 0x40000000
-INDEX = ("pte_changes", "root_changes", "link_changes", "table_births", "table_links")
+INDEX = ("pte_runs", "root_changes", "link_changes", "table_births", "table_links")
 
 
 def unindexed_copy(run, path):

@@ -17,6 +17,13 @@ uint32_t bw_version_seal(uint64_t page, uint64_t checkpoint, uint64_t content, u
     return (page * 8191 + checkpoint * 131071 + content * 524287 + 1 + link) % SEAL_MODULUS;
 }
 
+int bw_list_by_page(const void *one, const void *other)
+{
+    const BwListedPage *a = one, *b = other;
+
+    return (a->page > b->page) - (a->page < b->page);
+}
+
 GBytes *bw_list_pack(const GArray *list)
 {
     size_t size = list->len * sizeof(BwListedPage);

@@ -18,6 +18,9 @@ typedef struct BwListedPage {
 uint32_t bw_version_link(uint64_t page, uint64_t checkpoint);
 uint32_t bw_version_seal(uint64_t page, uint64_t checkpoint, uint64_t content, uint32_t link);
 
+/* Compares two BwListedPage, for sorting and searching. */
+int bw_list_by_page(const void *one, const void *other);
+
 /* A zlib stream, since Python can read that with no other library. */
 GBytes *bw_list_pack(const GArray *list);
 

@@ -1,5 +1,6 @@
 #include "engine/qemu.h"
 
+#include "engine/format/packing.h"
 #include "engine/machine/clock.h"
 #include "engine/play/file/database.h"
 #include "engine/play/file/failure.h"
@@ -106,4 +107,11 @@ void bw_database_release(void)
         }
         sqlite3_exec(db, "ROLLBACK", NULL, NULL, NULL);
     }
+}
+
+bool bw_database_unpack(sqlite3_stmt *row, int column, size_t limit, GByteArray *out)
+{
+    const void *frame = sqlite3_column_blob(row, column);
+
+    return bw_unpack(frame, sqlite3_column_bytes(row, column), limit, out);
 }

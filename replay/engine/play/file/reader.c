@@ -50,13 +50,6 @@ static sqlite3_stmt *query(Query which, int64_t one, int64_t other)
     return bw_database_query(statements[which], one, other);
 }
 
-static bool unpack_column(sqlite3_stmt *row, int column, size_t limit, GByteArray *out)
-{
-    const void *frame = sqlite3_column_blob(row, column);
-
-    return bw_unpack(frame, sqlite3_column_bytes(row, column), limit, out);
-}
-
 static G_NORETURN void fail_on_blob(sqlite3_stmt *row, int column, size_t limit, uint64_t time,
                                     const char *what)
 {
@@ -73,7 +66,7 @@ static GBytes *unpacked(sqlite3_stmt *row, int column, size_t limit, uint64_t ti
 {
     GByteArray *out = g_byte_array_new();
 
-    if (!unpack_column(row, column, limit, out)) {
+    if (!bw_database_unpack(row, column, limit, out)) {
         g_byte_array_unref(out);
         fail_on_blob(row, column, limit, time, what);
     }
@@ -329,7 +322,7 @@ static uint64_t read_log(Query table, uint32_t interval, GByteArray *log)
     if ((has_row = bw_database_next_row(rows)) && sqlite3_column_int64(rows, 2) == BW_GAPS_PART) {
         size_t room = BW_LARGEST_LOG(bw_ram_size()) / BW_PAGE_SIZE * sizeof(BwGap);
 
-        if (!unpack_column(rows, 0, room, gaps)) {
+        if (!bw_database_unpack(rows, 0, room, gaps)) {
             fail_on_blob(rows, 0, room, start, "a part of the interval's log");
         }
         has_row = bw_database_next_row(rows);
@@ -343,7 +336,7 @@ static uint64_t read_log(Query table, uint32_t interval, GByteArray *log)
             bw_fail(BW_DAMAGED, start, "the interval has more events than the limit of %d",
                     BW_MOST_EVENTS);
         }
-        if (!unpack_column(rows, 0, room, log)) {
+        if (!bw_database_unpack(rows, 0, room, log)) {
             fail_on_blob(rows, 0, room, start, "a part of the interval's log");
         }
     }
@@ -410,7 +403,8 @@ const BwSummary *bw_read_summary(uint32_t interval)
     bytes = bytes ? g_byte_array_set_size(bytes, 0) : g_byte_array_new();
     summary.pages = summary.pages ?: g_array_new(false, false, sizeof(BwUsedPage));
     if (sqlite3_column_int64(row, 1) != interval ||
-        !unpack_column(row, 0, BW_LARGEST_SUMMARY, bytes) || !bw_summary_decode(bytes, &summary)) {
+        !bw_database_unpack(row, 0, BW_LARGEST_SUMMARY, bytes) ||
+        !bw_summary_decode(bytes, &summary)) {
         fail_on_blob(row, 0, BW_LARGEST_SUMMARY, bw_checkpoint_time(interval),
                      "the interval's summary");
     }

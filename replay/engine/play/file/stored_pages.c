@@ -291,13 +291,6 @@ void bw_audit_stored_pages(uint32_t checkpoint)
     }
 }
 
-static int by_page(const void *one, const void *other)
-{
-    const BwListedPage *a = one, *b = other;
-
-    return (a->page > b->page) - (a->page < b->page);
-}
-
 void bw_fill_gaps(uint32_t interval, GByteArray *log, const GByteArray *gaps)
 {
     GArray *list = bw_read_page_list(interval + 1);
@@ -306,11 +299,11 @@ void bw_fill_gaps(uint32_t interval, GByteArray *log, const GByteArray *gaps)
     bool sound = list && list->len && bw_gaps_open(log, gaps, BW_LARGEST_LOG(bw_ram_size()));
 
     if (sound) {
-        g_array_sort(list, by_page);
+        g_array_sort(list, bw_list_by_page);
     }
     for (size_t left = gaps->len / sizeof(BwGap); sound && left--; gap++) {
         const BwListedPage *listed = bsearch(&(BwListedPage){.page = gap->page}, list->data,
-                                             list->len, sizeof(*listed), by_page);
+                                             list->len, sizeof(*listed), bw_list_by_page);
 
         if ((sound = listed)) {
             memcpy(log->data + gap->offset, bw_read_content(listed->content), BW_PAGE_SIZE);

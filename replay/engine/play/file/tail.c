@@ -1,7 +1,6 @@
 #include "engine/qemu.h"
 
 #include "engine/format/limits.h"
-#include "engine/format/packing.h"
 #include "engine/machine/memory/ram.h"
 #include "engine/play/file/database.h"
 #include "engine/play/file/failure.h"
@@ -9,13 +8,6 @@
 
 static BwTail tail;
 static bool is_loaded;
-
-static bool append(sqlite3_stmt *row, int column, size_t limit, GByteArray *out)
-{
-    const void *frame = sqlite3_column_blob(row, column);
-
-    return bw_unpack(frame, sqlite3_column_bytes(row, column), limit, out);
-}
 
 const BwTail *bw_tail_load(uint32_t interval, uint64_t start)
 {
@@ -31,9 +23,10 @@ const BwTail *bw_tail_load(uint32_t interval, uint64_t start)
                                       "ORDER BY part");
     for (bw_database_query(rows, interval, 0); sound && bw_database_next_row(rows);) {
         g_byte_array_set_size(reach, 0);
-        sound = append(rows, 0, BW_LARGEST_LOG(bw_ram_size()) - tail.log->len, tail.log) &&
-                (sqlite3_column_type(rows, 1) == SQLITE_NULL ||
-                 append(rows, 1, sizeof(BwReach) + BW_LARGEST_STATE, reach));
+        sound =
+            bw_database_unpack(rows, 0, BW_LARGEST_LOG(bw_ram_size()) - tail.log->len, tail.log) &&
+            (sqlite3_column_type(rows, 1) == SQLITE_NULL ||
+             bw_database_unpack(rows, 1, sizeof(BwReach) + BW_LARGEST_STATE, reach));
     }
     if ((sound &= reach->len >= sizeof(BwReach))) {
         memcpy(&tail.reach, reach->data, sizeof(BwReach));

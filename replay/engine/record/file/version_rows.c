@@ -70,16 +70,9 @@ static uint32_t relink(uint64_t page, uint32_t link)
     return former;
 }
 
-static int by_page(const void *one, const void *other)
-{
-    const BwListedPage *a = one, *b = other;
-
-    return (a->page > b->page) - (a->page < b->page);
-}
-
 void bw_version_rows_add(GArray *list, int64_t checkpoint)
 {
-    g_array_sort(list, by_page);
+    g_array_sort(list, bw_list_by_page);
     for (unsigned i = 0; i < list->len; i++) {
         const BwListedPage *listed = &g_array_index(list, BwListedPage, i);
         uint64_t before = page_before(listed->page + 1);

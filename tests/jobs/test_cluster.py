@@ -165,6 +165,9 @@ def test_the_loss_of_all_workers_or_the_scheduler_is_an_error(run, tmp_path, mon
 @pytest.mark.long
 def test_linux_is_verified_and_indexed_though_workers_are_killed(linux, tmp_path):
     here, there = (shutil.copyfile(linux.path, tmp_path / name) for name in ("here.db", "there.db"))
+    for path in (here, there):  # an earlier test may have indexed the recording
+        with closing(sqlite3.connect(path)) as db, db:
+            db.execute("DELETE FROM facts WHERE name = 'indexed_until'")
     with cluster_in(tmp_path, workers=3) as cluster, backwalk.open(there) as recording:
         assert (
             kill_a_worker_during(lambda: recording.verify(scheduler=cluster.address), cluster) == []

@@ -48,6 +48,8 @@ HANDLER on_shootdown(Frame *frame __attribute__((unused)))
 {
     read_the_others_pages();
     invlpg(target);
+    /* So that the next shootdown finds an entry, even on a CPU that only spins until then. */
+    read_the_others_pages();
     __sync_fetch_and_sub(&awaited, 1);
     end_interrupt();
 }

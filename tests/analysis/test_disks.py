@@ -240,16 +240,21 @@ def test_writes_cost_almost_nothing_with_snapshot_on_100_gib(kernel, out, tmp_pa
     assert f"sector {77 << 21} on" in refusal(run.path, "--base", run.image, "-o", out, "--force")
 
 
+def last_recorded_round(run):
+    with api.open(run.path) as recording:
+        return max(round_times(recording), default=0)
+
+
 def killed_in_round(kernel, run, number, *options):
     machine = scribbler.machine_for(kernel, run)
     with running(BACKWALK, "record", "-o", run.path, *options, "--", *machine) as process:
         said = read_until(process.stdout, f"round={number:016x}")
-        # A recorder that is killed at once may have committed no round.
-        while True:
-            with api.open(run.path) as recording:
-                if len(round_times(recording)) > 1:
-                    break
+        # The kill comes some rounds after a new commit, and so long before the next one.
+        earlier = max(last_recorded_round(run), 1)
+        while (last := last_recorded_round(run)) <= earlier:
             said += read_until(process.stdout, "round=")
+        while f"round={last + 3:016x}" not in said:
+            said += read_until(process.stdout, "\n")
         [engine] = children_of(process.pid)
         os.kill(engine, signal.SIGKILL)
         wait_until(lambda: not is_alive(engine))

@@ -14,6 +14,7 @@ from rig.debugger import backwalk_gdb, time_in
 from rig.tenants import recorded_tenants, recorded_tenants_on
 
 FRESH_PAGE = 0x5000_0000
+SYS_UNAME = 63
 PUSH_AND_SET_RBP = bytes.fromhex("554889e5")
 NEAR_JUMP, SHORT_JUMP = 0xE9, 0xEB
 # What gdb shows for the entry code of an exception or an interrupt.
@@ -70,19 +71,15 @@ def passage_here(machine):
 
 
 def find_passages(machine, return_thunk=None):
-    """The call to address 0, a healthy call by another register, and perhaps a return."""
+    """The call to address 0, a healthy call on the way to it, and perhaps a return."""
     machine.seek(machine.definitions("alpha_init")[-1].times.stop)
     machine.run_to(0)
     machine.stride(backwards=True)
     found = [passage_here(machine)]
-    machine.seek(found[0].inside[0])
-    kind = re.match(r".*thunk_", machine.locate(machine.regs.pc).function)[0]
-    machine.seek(found[0].start)
-    while len(found) < 2:
-        assert machine.run_to(f"{kind}rdx", backwards=True)
-        passage = passage_here(machine)
-        found += [passage] * passage.is_call
-        machine.seek(passage.start)
+    machine.run_to("param_attr_store", backwards=True)
+    machine.stride(backwards=True)
+    found.append(passage_here(machine))
+    assert found[1].is_call
     if return_thunk:
         machine.run_to("__x64_sys_getppid", backwards=True)
         machine.run_to(return_thunk)
@@ -182,24 +179,17 @@ def cases(tenants, machine):
                 return
         raise AssertionError(f"{function} is never called so")
 
-    def is_below(function):
-        return lambda: function in [place.function for place in machine.backtrace()]
+    def is_called_by(function):
+        return lambda: machine.backtrace()[1].function == function
 
     def has_interrupted(function):
-        """Somewhere in C code below it, and not where lldb would trust a frame pointer too soon."""
+        """A loop that waits for ticks, and not where lldb would trust a frame pointer too soon."""
 
         def holds():
             stack = machine.backtrace()
             struck = next((b for a, b in pairwise(stack) if "asm_" in str(a.function)), None)
-            if (
-                not (struck and struck.line)
-                or struck.line.file.endswith(".S")
-                or not is_below(function)()
-            ):
-                return False
-            if machine.peek(struck.symbol.address, 4) != PUSH_AND_SET_RBP:
-                return True
-            return struck.function == "by_interrupt" and struck.address > struck.symbol.address + 4
+            is_inside = struck and struck.function == function
+            return is_inside and struck.address > struck.symbol.address + len(PUSH_AND_SET_RBP)
 
         return holds
 
@@ -208,7 +198,7 @@ def cases(tenants, machine):
     note(
         "system call", "do_syscall_64", "entry_SYSCALL_64.*", ".*getppid", "by_system_call", "main"
     )
-    machine.run_to("entry_SYSCALL_64")
+    run_until("entry_SYSCALL_64", lambda: machine.regs.rax == SYS_UNAME)
     note("first instruction", "entry_SYSCALL_64", ".*uname", "by_system_call", "main")
     run_until("do_user_addr_fault", lambda: machine.regs.cr2 == FRESH_PAGE)
     note("fault", "exc_page_fault", handler, "by_fault", "main")
@@ -219,9 +209,10 @@ def cases(tenants, machine):
     note("address 0", *callers)
     machine.run_to("page_fault_oops")
     note("oops", "exc_page_fault", handler, *callers)
-    run_until("schedule", is_below("worker_thread"), backwards=True)
+    run_until("schedule", is_called_by("worker_thread"), backwards=True)
     note("kernel thread", "worker_thread", "kthread", outer="ret_from_fork.*")
-    run_until("__common_interrupt", has_interrupted("start_kernel"), backwards=True)
+    machine.run_to("setup_IO_APIC", backwards=True)
+    run_until("__common_interrupt", has_interrupted("timer_irq_works"))
     note("interrupt stack", "common_interrupt", handler, "start_kernel", outer=".*startup_64.*")
     return found
 
@@ -239,6 +230,11 @@ def test_a_thunk_has_the_callers_of_its_function(machine, passages):
     check_python_in_thunks(machine, passages)
 
 
+def is_in_c_code(place):
+    """A header's macro makes the retpolines, so their lines are those of that header."""
+    return place.line and place.line.file.endswith((".c", ".h")) and "thunk" not in place.name
+
+
 def test_the_kernels_frames_are_those_that_drgn_finds(machine, cases):
     chosen, compared = random.Random(1), 0
     for case in cases.values():
@@ -246,7 +242,7 @@ def test_the_kernels_frames_are_those_that_drgn_finds(machine, cases):
             machine.seek(time)
             ours = list(takewhile(lambda place: place.address >> 63, machine.backtrace()))
             # drgn's own tables do not hold in all of the assembly code.
-            if ours and ours[0].line and ours[0].line.file.endswith((".c", ".h")):
+            if ours and is_in_c_code(ours[0]):
                 theirs = [f.pc for f in machine.stack_trace() if f.pc >> 63 and not f.is_inline]
                 entered = next(
                     (n for n, one in enumerate(ours) if "asm_" in str(one.name)), len(ours)

@@ -237,8 +237,10 @@ def test_steps_in_the_kernel_stay_with_their_thread_across_a_sleep(with_kernel):
         assert (thread.user_regs.pc, thread.user_regs.rbp) == (before.pc + 2, before.rbp)
     process.leave_kernel(backwards=True)
     assert (process.machine.time, process.enter_system_call()) == (called, SYS_NANOSLEEP)
-    # The other threads may be going to sleep too.
-    assert any(process.run_to("__switch_to").thread == thread.tid for _ in range(20))
+    # The other threads may yield to each other meanwhile.
+    while process.run_to("__switch_to").thread != thread.tid:
+        pass
+    assert thread.state == f"in system call {SYS_NANOSLEEP}"
     times = []
     for _ in range(200):
         times.append(process.stride(tid=thread.tid).time)

@@ -131,6 +131,21 @@ static void have_children(void)
     visit(5);
 }
 
+/* Linux leaves a sleeper's vector registers in its CPU until another thread has run there. */
+static void run_on_each_cpu(void)
+{
+    cpu_set_t all;
+
+    sched_getaffinity(0, sizeof(all), &all);
+    for (int cpu = 0; cpu < CPU_COUNT(&all); cpu++) {
+        cpu_set_t one = {0};
+
+        CPU_SET(cpu, &one);
+        sched_setaffinity(0, sizeof(one), &one);
+    }
+    sched_setaffinity(0, sizeof(all), &all);
+}
+
 static void use_plugin(int amount)
 {
     void *plugin = dlopen("/lib/plugin.so", RTLD_NOW);
@@ -239,6 +254,7 @@ int main(int count, char **arguments)
         await_sleep(worker ? "worker1" : "worker0", tids[worker], SYS_read);
     }
     all_asleep();
+    run_on_each_cpu();
     use_plugin(1);
     use_plugin(2);
     open_gate(0);

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 import backwalk
 import linux_guest
 from rig.crew import recorded_crew
-from rig.kernels import Run, compiled, recorded, recorded_linux
+from rig.kernels import NO_PIT, Run, compiled, recorded, recorded_linux
 from rig.lldb import OLD_LLDB, Lldb
 from rig.log_format import alter
 from rig.relay import Relay
@@ -63,7 +63,7 @@ def journeys(folder):
 
 @pytest.fixture(scope="session")
 def relay(folder):
-    return Relay(recorded("relay", 4, folder, "-smp", "3"))
+    return Relay(recorded("relay", 4, folder, "-smp", "3", *NO_PIT))
 
 
 @pytest.fixture(scope="session", params=[OLD_LLDB, 19], ids="lldb-{}".format)

@@ -10,7 +10,7 @@ import backwalk
 from backwalk import Benign
 from rig.command import backwalk as command
 from rig.debugger import backwalk_gdb
-from rig.kernels import SOURCES, recorded
+from rig.kernels import NO_PIT, SOURCES, recorded
 
 
 def line_of(text):
@@ -21,7 +21,7 @@ def line_of(text):
 
 @pytest.fixture(scope="module")
 def racers(folder):
-    return recorded("racers", 4, folder, "-smp", "2", checkpoint_steps=100003)
+    return recorded("racers", 4, folder, "-smp", "2", *NO_PIT, checkpoint_steps=100003)
 
 
 @pytest.fixture(scope="module")

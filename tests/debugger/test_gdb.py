@@ -241,10 +241,10 @@ def test_when_seek_and_pte_take_expressions(calls, recording):
 
 @pytest.mark.parametrize(("command", "at"), [("continue", "start"), ("reverse-continue", "end")])
 def test_ctrl_c_stops_a_long_run(linux_at_fixed_address, command, at):
-    path = linux_at_fixed_address.path
+    path, tick = linux_at_fixed_address.path, linux_at_fixed_address.symbols["irq_enter_rcu"]
     with running(BACKWALK, "gdb", path, "--at", at, "--", "-nx", "-i=mi") as session:
-        # Nothing writes here, so only Ctrl-C or an end of the recording can stop the run.
-        session.stdin.write(f"awatch *(char *)0x123400000\n{command}\n".encode())
+        # Only Ctrl-C or an end of the recording can stop the run, and it can skip few intervals.
+        session.stdin.write(f"break *{tick:#x} if 0\n{command}\n".encode())
         read_until(session.stdout, "*running")
         [gdb] = children_of(session.pid, named="gdb")
         os.kill(gdb, signal.SIGINT)

@@ -13,6 +13,8 @@ from .command import ROOT, backwalk
 
 SOURCES = ROOT / "tests" / "guests"
 MACHINE = "-m 32 -nic none -display none -serial stdio -device isa-debug-exit,iobase=0xf4".split()
+# For a guest that counts on its own order of turns. Even a masked tick of the PIT can end a turn.
+NO_PIT = "-machine", "pit=off"
 
 
 def compiled(name, paging, folder):

@@ -131,6 +131,14 @@ static void have_children(void)
     visit(5);
 }
 
+static void pin(pid_t tid, int cpu)
+{
+    cpu_set_t one = {0};
+
+    CPU_SET(cpu, &one);
+    sched_setaffinity(tid, sizeof(one), &one);
+}
+
 /* Linux leaves a sleeper's vector registers in its CPU until another thread has run there. */
 static void run_on_each_cpu(void)
 {
@@ -138,10 +146,7 @@ static void run_on_each_cpu(void)
 
     sched_getaffinity(0, sizeof(all), &all);
     for (int cpu = 0; cpu < CPU_COUNT(&all); cpu++) {
-        cpu_set_t one = {0};
-
-        CPU_SET(cpu, &one);
-        sched_setaffinity(0, sizeof(one), &one);
+        pin(0, cpu);
     }
     sched_setaffinity(0, sizeof(all), &all);
 }
@@ -262,6 +267,9 @@ int main(int count, char **arguments)
     nap();
     touch(new_page());
     pthread_join(threads[1], NULL);
+    /* So at the crash, no other CPU is half way into the kernel or out of it. */
+    pin(0, 0);
+    pin(tids[0], 0);
     spoil_pointer();
     open_gate(0);
     return pthread_join(threads[0], NULL);

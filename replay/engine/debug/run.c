@@ -1,5 +1,6 @@
 #include "engine/qemu.h"
 
+#include "engine/debug/pruning.h"
 #include "engine/debug/run.h"
 #include "engine/machine/clock.h"
 #include "engine/machine/memory/ram.h"
@@ -141,7 +142,7 @@ static BwSpan next_part(uint64_t from, uint64_t limit)
 
 static bool may_hit_in(BwSpan part)
 {
-    return bw_stops_may_hit_in_leg(MIN(part.start, part.end));
+    return bw_pruning_may_hit_in_leg(MIN(part.start, part.end));
 }
 
 BwHit bw_skip_to_stop(uint64_t limit)
@@ -167,7 +168,7 @@ BwHit bw_skip_to_stop(uint64_t limit)
 
 void bw_list_stop_candidates(uint64_t from, uint64_t limit, uint64_t most, GByteArray *out)
 {
-    while (from != limit && most && bw_stops_may_hit()) {
+    while (from != limit && most && bw_pruning_may_hit()) {
         BwSpan part = next_part(from, limit);
 
         if (may_hit_in(part)) {

@@ -13,42 +13,8 @@
  */
 #pragma once
 
+#include "engine/debug/triggers.h"
 #include "engine/machine/clock.h"
-
-/* The numbers are those of the protocol. */
-typedef enum BwStopKind {
-    BW_STOP_LIMIT,
-    BW_STOP_BREAKPOINT,
-    BW_STOP_WRITE,
-    BW_STOP_READ,
-    BW_STOP_ACCESS,
-    BW_STOP_INTERRUPTED,
-    BW_STOP_MODE_CHANGE,
-    /* Only while a context is tracked. */
-    BW_STOP_IN_CONTEXT,
-    BW_STOP_LEAVING_CONTEXT,
-} BwStopKind;
-
-#define BW_ANY_CPU UINT64_MAX
-#define BW_ANY_ROOT UINT64_MAX
-
-typedef struct BwTrigger {
-    uint64_t kind;
-    uint64_t address;
-    uint64_t size;
-    /* It is hit only by the steps from the first of these times until before the second. */
-    uint64_t from, until;
-    /* It is hit only in this CPU's turns, unless this is BW_ANY_CPU. */
-    uint64_t cpu;
-    /*
-     * A CPU hits it only while CR3 points to this table, unless this is BW_ANY_ROOT. The MMU and
-     * DMA hit it in the memory that this table maps, whatever is in CR3.
-     */
-    uint64_t root;
-    uint32_t physical;
-    /* A multiple of 8. A BwCondition of this size follows, unless it is 0. */
-    uint32_t condition_size;
-} BwTrigger;
 
 typedef struct BwHit {
     uint64_t kind;
@@ -66,22 +32,6 @@ typedef struct BwHit {
  */
 void bw_stops_set(const uint8_t *records, size_t size, const uint64_t *frames, size_t frame_count);
 void bw_stops_frames(GByteArray *out);
-
-/* Some bytes of a page in the index of written bytes. */
-typedef struct BwIndexKey {
-    uint64_t key, first, size;
-} BwIndexKey;
-
-/* Appends such rows. A write or a breakpoint can hit only where the index has one of their bytes.
- */
-void bw_stops_index_keys(GByteArray *out);
-
-/* Lets the next two functions assume that those do not hit, until the stops are set again. */
-void bw_stops_rule_out(bool writes, bool code);
-
-/* False only if there is sure to be no hit: at all, or in the leg at this time. */
-bool bw_stops_may_hit(void);
-bool bw_stops_may_hit_in_leg(uint64_t time);
 
 bool bw_stops_any(void);
 bool bw_stops_any_watchpoint(void);

@@ -3,6 +3,7 @@
 #include "engine/debug/conditions.h"
 #include "engine/debug/copy.h"
 #include "engine/debug/inspect.h"
+#include "engine/debug/pruning.h"
 #include "engine/debug/run.h"
 #include "engine/debug/step_over.h"
 #include "engine/format/hunt.h"
@@ -276,7 +277,7 @@ static void on_watched_frames(void)
 static void on_index_keys(void)
 {
     bw_stops_set(records, records_size, NULL, 0);
-    bw_stops_index_keys(reply);
+    bw_pruning_index_keys(reply);
 }
 
 static void set_stops_with_frames(uint64_t frame_count)
@@ -289,7 +290,7 @@ static void set_stops_with_frames(uint64_t frame_count)
 static void on_stop_candidates(const BwStopCandidatesRequest *request)
 {
     set_stops_with_frames(request->frame_count);
-    bw_stops_rule_out(!request->writes_may_hit, !request->code_may_hit);
+    bw_pruning_rule_out(!request->writes_may_hit, !request->code_may_hit);
     bw_list_stop_candidates(bw_checked_limit(request->start), bw_checked_limit(request->limit),
                             request->most, reply);
 }

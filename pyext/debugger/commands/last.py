@@ -5,7 +5,7 @@ from ...machine import Cpu
 from ...symbols import isolation
 from ...text.notation import code_address, parse_address, parse_size
 from ...triggers import LARGEST_WATCH
-from ...x86.entries import split_at_pages
+from ...x86.entries import Writer, split_at_pages
 from .table import Session, command, since_start
 
 
@@ -34,5 +34,5 @@ def _last(session: Session, address: str, size: str = "1") -> str:
     values = f": {write.old:#x} -> {write.new:#x}" if count <= 16 else ""
     pc = session.machine.regs.pc
     where = code_address(pc, session.machine.name_at(pc))
-    who = f"{write.by}{session.on_cpu(write.cpu)}"
+    who = write.by if write.by == Writer.DMA else f"{write.by}{session.on_cpu(write.cpu)}"
     return f"last write at time {write.time} by {who}, RIP {where}\n{what}{values}"

@@ -4,6 +4,7 @@
 #include "engine/machine/memory/usage.h"
 #include "engine/machine/mmu/roots_seen.h"
 #include "engine/record/file/dma_pages.h"
+#include "engine/record/file/pacing.h"
 #include "engine/record/file/page_copies.h"
 
 typedef struct BwConsoleByte {
@@ -13,6 +14,7 @@ typedef struct BwConsoleByte {
 
 /* A checkpoint, and the interval that it ends. */
 typedef struct BwJob {
+    int64_t checkpoint;
     uint64_t time;
     int64_t elapsed_ns, pause_ns;
     unsigned cpu_count;
@@ -29,6 +31,5 @@ typedef struct BwJob {
     /* Under KVM it is NULL, and the timing pass makes the summary. */
     BwUsage *usage;
     BwDmaPages *dma_pages;
-    /* What it costs the writer: see pacing.h. */
-    uint64_t work;
+    BwWork work;
 } BwJob;

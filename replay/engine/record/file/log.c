@@ -19,8 +19,6 @@ static BwJob *job;
 static bool beginning_is_due, checkpoint_is_due;
 static BwEventCodec codec;
 static uint64_t interval_steps, last_time;
-/* The number of the current interval. The empty one that checkpoint 0 ends is -1. */
-static int64_t interval = -2;
 static int64_t started_ns, last_ns, running_ns;
 /* Where the last piece of the log ended. */
 static struct {
@@ -29,9 +27,10 @@ static struct {
     int64_t wall_ns, running_ns;
 } handed;
 
-static void open_interval(void)
+static void open_interval(int64_t ending_checkpoint)
 {
     job = g_new0(BwJob, 1);
+    job->checkpoint = ending_checkpoint;
     job->log = g_byte_array_new();
     job->console = g_array_new(false, false, sizeof(BwConsoleByte));
     job->dma_pages = bw_dma_pages_new();
@@ -40,14 +39,13 @@ static void open_interval(void)
     running_ns = 0;
     checkpoint_is_due = false;
     handed = (typeof(handed)){.time = last_time, .wall_ns = last_ns};
-    interval++;
 }
 
 /* It holds the rest of the log, and neither that nor the CPUs' states yet. */
 static BwPiece cut_piece(void)
 {
     BwPiece piece = {
-        .reach = {interval, job->event_count, bw_now(), get_clock() - started_ns},
+        .reach = {job->checkpoint - 1, job->event_count, bw_now(), get_clock() - started_ns},
         .start = handed.bytes,
         .running_ns = running_ns - handed.running_ns,
         .cut_ns = get_clock(),
@@ -71,7 +69,7 @@ static void commit_without_checkpoint(void)
 
 static void close_interval(void)
 {
-    int64_t paused_since_ns = get_clock();
+    int64_t paused_since_ns = get_clock(), checkpoint = job->checkpoint;
     const GArray *written = bw_ram_written();
     BwPageCopies *copies;
 
@@ -96,7 +94,7 @@ static void close_interval(void)
         job->usage = bw_usage_detach();
     }
     bw_ram_forget_writes();
-    if (interval >= 0) {
+    if (checkpoint) {
         BwPiece last = cut_piece();
 
         last.cpu = g_bytes_ref(job->cpu);
@@ -105,7 +103,7 @@ static void close_interval(void)
     }
     bw_writer_submit(job, paused_since_ns);
     bw_page_copies_complete(copies);
-    open_interval();
+    open_interval(checkpoint + 1);
 }
 
 void bw_log_prepare(uint64_t most_steps, const BwCheckpointHooks *checkpoint_hooks)
@@ -122,7 +120,7 @@ void bw_log_begin(void)
     if (!bw_on_hardware) {
         bw_usage_start();
     }
-    open_interval();
+    open_interval(0);
     close_interval();
 }
 

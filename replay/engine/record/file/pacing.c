@@ -29,6 +29,8 @@
 /* The estimate weighs as much as this work. Small checkpoints teach little but their fixed cost. */
 #define WEIGHT_OF_ESTIMATE 4096
 #define LEAST_WORK_TO_LEARN_FROM 1024
+/* On a busy host the guest is slow too. Past this, the writer is rather waiting for its disk. */
+#define MOST_SLOWDOWN 2
 
 /* It is less than a page, so an interval whose pages came by DMA gains nothing by going on. */
 #define LOG_BYTES_FOR_A_PAGE (3 * KiB)
@@ -38,7 +40,13 @@
 #define MOST_NOTES_BESIDE_PAGES (1 << 20)
 #define MOST_RUNNING_NS (100 * NANOSECONDS_PER_SECOND)
 
-static int64_t ns_per_page = 20000, saved_ns = SAVED_AT_START_NS;
+static int64_t ns_per_page = 15000, saved_ns = SAVED_AT_START_NS;
+/* How much longer than their estimates the checkpoints have taken, since the last one was due. */
+static int64_t overrun_ns;
+/* How long the guest has waited for the current checkpoint. */
+static int64_t waited_ns;
+/* The writer's own: what it has spent on the current checkpoint. */
+static int64_t spent_ns, processor_spent_ns;
 static uint64_t backlog, footprint_at_start;
 /* For tests. Unless it is 0, an interval ends with this many written pages, whatever the time. */
 static uint64_t fixed_pages;
@@ -69,17 +77,21 @@ bool bw_pacing_is_due(const BwProgress *progress, bool is_idle)
  * A page's first version must be stored sooner or later, so to wait saves nothing. Those are free,
  * as long as they fit the cache, and so cannot hold up a guest that writes them again.
  */
-static int64_t balance_ns(int64_t wall_ns)
+static BwWork estimate(void)
 {
-    uint64_t free_pages = MIN(bw_footprint_pages() - footprint_at_start, CACHED_PAGES);
+    BwWork work = {.pages = work_so_far()};
 
-    return saved_ns + wall_ns / SHARE - (work_so_far() - free_pages) * qatomic_read(&ns_per_page);
+    work.charged_pages =
+        work.pages - MIN(MIN(bw_footprint_pages() - footprint_at_start, CACHED_PAGES), work.pages);
+    work.charged_ns = work.charged_pages * qatomic_read(&ns_per_page);
+    return work;
 }
 
 bool bw_pacing_can_afford(const BwProgress *progress)
 {
     return !fixed_pages && qatomic_read(&backlog) <= CACHED_PAGES &&
-           balance_ns(progress->wall_ns) >= 0;
+           saved_ns + progress->wall_ns / SHARE >=
+               qatomic_read(&overrun_ns) + estimate().charged_ns;
 }
 
 bool bw_pacing_is_full(const BwProgress *progress)
@@ -93,13 +105,15 @@ bool bw_pacing_is_full(const BwProgress *progress)
            (fixed_pages && pages >= fixed_pages);
 }
 
-uint64_t bw_pacing_take_work(int64_t wall_ns)
+BwWork bw_pacing_take_work(int64_t wall_ns)
 {
-    uint64_t work = work_so_far();
+    BwWork work = estimate();
+    int64_t left_ns = saved_ns + wall_ns / SHARE - qatomic_xchg(&overrun_ns, 0) - work.charged_ns;
 
-    saved_ns = CLAMP(balance_ns(wall_ns), 0, MAX(saved_ns, MOST_SAVED_NS));
+    /* A checkpoint that was forced leaves no debt, which would only lengthen later intervals. */
+    saved_ns = CLAMP(left_ns, 0, MAX(saved_ns, MOST_SAVED_NS));
     footprint_at_start = bw_footprint_pages();
-    qatomic_add(&backlog, work);
+    qatomic_add(&backlog, work.pages);
     return work;
 }
 
@@ -108,11 +122,41 @@ uint64_t bw_pacing_backlog(void)
     return qatomic_read(&backlog);
 }
 
-void bw_pacing_note_done(uint64_t work, int64_t spent_ns)
+static int64_t processor_ns(void)
 {
-    if (work >= LEAST_WORK_TO_LEARN_FROM) {
-        qatomic_set(&ns_per_page,
-                    (ns_per_page * WEIGHT_OF_ESTIMATE + spent_ns) / (WEIGHT_OF_ESTIMATE + work));
+    struct timespec used;
+
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return used.tv_sec * NANOSECONDS_PER_SECOND + used.tv_nsec;
+}
+
+void bw_pacing_start_clock(void)
+{
+    spent_ns -= get_clock();
+    processor_spent_ns -= processor_ns();
+}
+
+void bw_pacing_stop_clock(void)
+{
+    spent_ns += get_clock();
+    processor_spent_ns += processor_ns();
+}
+
+void bw_pacing_note_wait(int64_t ns)
+{
+    qatomic_add(&waited_ns, ns);
+}
+
+void bw_pacing_note_done(const BwWork *work)
+{
+    int64_t felt_ns = MAX(MOST_SLOWDOWN * processor_spent_ns, qatomic_xchg(&waited_ns, 0));
+    int64_t took_ns = MIN(spent_ns, felt_ns);
+
+    if (work->pages >= LEAST_WORK_TO_LEARN_FROM) {
+        qatomic_set(&ns_per_page, (ns_per_page * WEIGHT_OF_ESTIMATE + took_ns) /
+                                      (WEIGHT_OF_ESTIMATE + work->pages));
+        qatomic_add(&overrun_ns, took_ns / work->pages * work->charged_pages - work->charged_ns);
     }
-    qatomic_sub(&backlog, work);
+    spent_ns = processor_spent_ns = 0;
+    qatomic_sub(&backlog, work->pages);
 }

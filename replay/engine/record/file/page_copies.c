@@ -7,6 +7,7 @@
 #include "engine/machine/memory/ram.h"
 #include "engine/process/cache.h"
 #include "engine/record/file/connection.h"
+#include "engine/record/file/pacing.h"
 #include "engine/record/file/page_copies.h"
 
 /* The writer and a saver race for each page. The first to change its cell has the right content. */
@@ -101,6 +102,14 @@ static void draw_spares(void)
     g_array_set_size(free_buffers, left);
 }
 
+static void wait_for_writer(void)
+{
+    int64_t since_ns = get_clock();
+
+    g_cond_wait(&progress, &lock);
+    bw_pacing_note_wait(get_clock() - since_ns);
+}
+
 /* Returns false if there is no room, unless it may wait until there is or the page is taken. */
 static bool save(uint64_t *cell, const void *host, bool may_wait)
 {
@@ -110,7 +119,7 @@ static bool save(uint64_t *cell, const void *host, bool may_wait)
         g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
 
         while (may_wait && !free_buffers->len && qatomic_read(cell) == IN_RAM) {
-            g_cond_wait(&progress, &lock);
+            wait_for_writer();
         }
         draw_spares();
     }
@@ -150,7 +159,7 @@ struct backwalk_saving *bw_page_copies_for_module(void)
         g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
 
         while (saving.spare_count + free_buffers->len < ENOUGH_SPARES) {
-            g_cond_wait(&progress, &lock);
+            wait_for_writer();
         }
         draw_spares();
     }

@@ -24,8 +24,6 @@
 /* A write to a disk may be waiting for its row. */
 #define WORK_BEFORE_DISK_ROWS_NS (10 * SCALE_MS)
 #define CALLS_FOR_A_LOOK 64
-/* A job's time counts up to this many times its processor time, since the host may be suspended. */
-#define MOST_SLOWDOWN 4
 #define INBOX_POLL_US (20 * 1000)
 
 static const char *final_path;
@@ -36,13 +34,11 @@ static GAsyncQueue *jobs;
 static QemuSemaphore room, published;
 static QemuThread thread;
 static BwJob no_more_jobs, wakeup;
-static int64_t checkpoint;
+static int64_t stored_checkpoints;
 static bool replaces_a_file, is_published;
 /* Whether a piece may wait that no checkpoint is about to follow. */
 static bool has_lone_piece;
 static int64_t last_commit_ns;
-/* What the current job has spent on other things than its checkpoint. */
-static int64_t other_work_ns;
 
 static unsigned places_of(const BwJob *job)
 {
@@ -98,7 +94,7 @@ static void publish(void)
 /* An old file outlives a recording with no step. */
 static void publish_if_due(void)
 {
-    if (!is_published && (!replaces_a_file || checkpoint > 1 || bw_tail_was_used())) {
+    if (!is_published && (!replaces_a_file || stored_checkpoints > 1 || bw_tail_was_used())) {
         publish();
         is_published = true;
         qemu_sem_post(&published);
@@ -160,7 +156,7 @@ bool bw_writer_wants_a_break(void)
     static unsigned calls;
     int64_t worked_ns;
 
-    if (!checkpoint || ++calls % CALLS_FOR_A_LOOK) {
+    if (!stored_checkpoints || ++calls % CALLS_FOR_A_LOOK) {
         return false;
     }
     worked_ns = get_clock() - last_commit_ns;
@@ -170,27 +166,18 @@ bool bw_writer_wants_a_break(void)
 
 void bw_writer_take_a_break(void)
 {
-    int64_t since_ns = get_clock();
-
     if (bw_tail_is_overdue()) {
+        bw_pacing_stop_clock();
         bw_tail_store_pieces();
+        bw_pacing_start_clock();
     }
-    other_work_ns += get_clock() - since_ns;
     commit();
-    since_ns = get_clock();
+    bw_pacing_stop_clock();
     publish_if_due();
     bw_disk_rows_serve(commit);
     bw_inbox_serve(apply_change);
-    other_work_ns += get_clock() - since_ns;
+    bw_pacing_start_clock();
     bw_sql_execute("BEGIN IMMEDIATE");
-}
-
-static int64_t processor_ns(void)
-{
-    struct timespec used;
-
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    return used.tv_sec * NANOSECONDS_PER_SECOND + used.tv_nsec;
 }
 
 static void check_limits(const BwJob *job)
@@ -203,17 +190,18 @@ static void check_limits(const BwJob *job)
 
 static void write_job(BwJob *job)
 {
-    int64_t since_ns = last_commit_ns = get_clock(), used_ns = processor_ns();
+    int64_t checkpoint = job->checkpoint;
 
-    other_work_ns = 0;
+    last_commit_ns = get_clock();
+    bw_pacing_start_clock();
     check_limits(job);
     bw_sql_execute("BEGIN IMMEDIATE");
     bw_store_checkpoint(job, checkpoint);
     bw_page_copies_release(job->copies);
     if (checkpoint) {
-        other_work_ns -= get_clock();
+        bw_pacing_stop_clock();
         bw_store_log(job, checkpoint - 1);
-        other_work_ns += get_clock();
+        bw_pacing_start_clock();
         bw_store_interval(job, checkpoint - 1);
         bw_tail_drop(checkpoint - 1);
     } else if (job->usage) {
@@ -222,8 +210,8 @@ static void write_job(BwJob *job)
     bw_sql_execute(bw_layout_script(checkpoint));
     bw_flight_recorder_move(checkpoint);
     commit();
-    bw_pacing_note_done(job->work, MIN(get_clock() - since_ns - other_work_ns,
-                                       MOST_SLOWDOWN * (processor_ns() - used_ns)));
+    bw_pacing_stop_clock();
+    bw_pacing_note_done(&job->work);
 }
 
 static void *write_jobs(void *opaque G_GNUC_UNUSED)
@@ -232,7 +220,7 @@ static void *write_jobs(void *opaque G_GNUC_UNUSED)
 
     while ((job = next_job()) != &no_more_jobs) {
         write_job(job);
-        checkpoint++;
+        stored_checkpoints++;
         publish_if_due();
         for (unsigned i = 0; i < places_of(job); i++) {
             qemu_sem_post(&room);
@@ -278,7 +266,7 @@ static void keep_writer_off_this_core(void)
 
 void bw_writer_submit(BwJob *job, int64_t paused_since_ns)
 {
-    static int64_t submitted;
+    bool is_first = !job->checkpoint;
 
     for (unsigned i = 0; i < places_of(job); i++) {
         qemu_sem_wait(&room);
@@ -286,7 +274,7 @@ void bw_writer_submit(BwJob *job, int64_t paused_since_ns)
     keep_writer_off_this_core();
     job->pause_ns = get_clock() - paused_since_ns;
     g_async_queue_push(jobs, job);
-    if (!submitted++ && !replaces_a_file) {
+    if (is_first && !replaces_a_file) {
         qemu_sem_wait(&published);
     }
 }

@@ -84,13 +84,15 @@ CREATE TABLE follower_counts (
     diverged      INTEGER NOT NULL
 );
 
--- Each different 4 KiB page, once. Content 0 is a page of zeros, and has no row.
+-- What 4 KiB pages hold. Equal pages usually share a row. Content 0 is all zeros, and has no row.
 CREATE TABLE page_contents (
     id   INTEGER PRIMARY KEY,
-    hash BLOB NOT NULL UNIQUE,       -- XXH3-128 of the page, big-endian
+    hash BLOB NOT NULL,              -- XXH3-128 of the page, big-endian
     base INTEGER,                    -- if set, the page is `data` XOR this content, which has none
     data BLOB NOT NULL
 );
+-- A second copy of each number and hash, which shows damage to either.
+CREATE INDEX page_hashes ON page_contents (id, hash);
 
 -- A row for each page that was written since the checkpoint before. At checkpoint N a page has
 -- the content of its last row up to N, or zeros if there is none. That row may be older than the

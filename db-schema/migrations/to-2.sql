@@ -22,6 +22,16 @@ CREATE TABLE untimed_chunks (
 INSERT INTO untimed_chunks SELECT * FROM old_untimed_chunks;
 DROP TABLE old_untimed_chunks;
 
+-- Making page_contents anew would double the file. Its rows stay as they are, so this only takes
+-- the constraint out of its definition, and makes the constraint's index one that can be dropped.
+PRAGMA writable_schema = ON;
+UPDATE sqlite_master SET sql = replace(sql, ' UNIQUE', '') WHERE name = 'page_contents';
+UPDATE sqlite_master SET name = 'old_hashes', sql = 'CREATE INDEX old_hashes ON page_contents (hash)'
+    WHERE name = 'sqlite_autoindex_page_contents_1';
+PRAGMA writable_schema = RESET;
+DROP INDEX old_hashes;
+CREATE INDEX page_hashes ON page_contents (id, hash);
+
 CREATE TABLE follower_counts (
     interval      INTEGER PRIMARY KEY,
     patched_bytes INTEGER NOT NULL,

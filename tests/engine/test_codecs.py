@@ -1,6 +1,7 @@
 """The C codecs, against the formulas of db-schema/README.md and against other libraries."""
 
 import ctypes
+import random
 import struct
 import zlib
 from dataclasses import replace
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 from rig.codecs import Codecs, Event, Summary, content_of
 from rig.log_format import KINDS, Logged, encoded
+from rig.stored_ram import page_from
 
 GOLDEN = 0x9E3779B97F4A7C15
 REGISTERS = "rax rcx rdx rbx rsp rbp rsi rdi r8 r9 r10 r11 r12 r13 r14 r15".split()
@@ -120,6 +122,22 @@ def test_a_frame_gives_back_its_bytes_or_nothing(c, piece, repeats, data):
     flipped = (int.from_bytes(frame) ^ 1 << bit).to_bytes(len(frame))
     if c.bw_unpack(flipped, len(frame), 1 << 20, out := c.array()):
         assert content_of(out) == content
+
+
+@given(st.sampled_from([0, 1, 9, 500, 1000, 1001, 4096]), st.integers(0, 2**32))
+def test_a_content_gives_back_its_page_in_either_form(c, count, seed):
+    chosen, page = random.Random(seed), bytearray(4096)
+    for place in chosen.sample(range(chosen.choice([count, 4096])), count):
+        page[-1 - place] = chosen.choice([1, 0x7F, 0x80, 0xFF])
+    frame = c.bytes_of(c.bw_content_pack(bytes(page)))
+    data = zstandard.decompress(frame)
+    assert (page_from(data), len(data) < 4096) == (page, count <= 1000)
+    out = ctypes.create_string_buffer(base := chosen.randbytes(4096), 4096)
+    assert c.bw_content_apply(frame, len(frame), out)
+    assert int.from_bytes(out.raw) == int.from_bytes(base) ^ int.from_bytes(page)
+    for wrong in (data[:63], data + b"?", *[data[:-1]] * (len(data) < 4096)):
+        frame = zstandard.compress(wrong)
+        assert not c.bw_content_apply(frame, len(frame), out)
 
 
 @given(st.dictionaries(st.integers(0, 2**28), st.integers(0, 2**32), min_size=1))

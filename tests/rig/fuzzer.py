@@ -18,6 +18,7 @@ from .log_format import KINDS, encoded, pack, read_interval
 
 DECODERS = (
     *(
+        "format/contents.c",
         "format/event.c",
         "format/packing.c",
         "format/summary.c",

@@ -9,6 +9,24 @@ import zstandard
 FRAME = 0xFFFFFFFFFF000
 
 
+def page_from(data):
+    """The 4,096 bytes that the unpacked data of a content stands for."""
+    if len(data) == 4096:
+        return data
+    words = [word for word in range(512) if data[word // 8] >> word % 8 & 1]
+    masks, values = data[64 : 64 + len(words)], data[64 + len(words) :]
+    places = [
+        8 * word + byte
+        for word, mask in zip(words, masks, strict=True)
+        for byte in range(8)
+        if mask >> byte & 1
+    ]
+    page = bytearray(4096)
+    for place, value in zip(places, values, strict=True):
+        page[place] = value
+    return bytes(page)
+
+
 class StoredRam:
     """Main memory starts at offset 0, so below 3 GiB a physical address is its own offset."""
 
@@ -25,7 +43,7 @@ class StoredRam:
         [(base, data)] = self.db.execute(
             "SELECT base, data FROM page_contents WHERE id = ?", [number]
         )
-        return int.from_bytes(zstandard.decompress(data), "little") ^ self.content(base)
+        return int.from_bytes(page_from(zstandard.decompress(data)), "little") ^ self.content(base)
 
     def page(self, checkpoint, address):
         found = self.db.execute(

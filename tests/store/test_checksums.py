@@ -196,7 +196,7 @@ def test_no_page_version_can_vanish_from_a_file_of_any_size(indexed, tmp_path, m
 
 def test_a_content_under_the_number_of_another_is_an_error(path):
     """As when a bit of its number flips, which SQLite's index of hashes does not follow."""
-    query = "SELECT pageno FROM dbstat WHERE name = 'sqlite_autoindex_page_contents_1'"
+    query = "SELECT pageno FROM dbstat WHERE name = 'page_hashes'"
     start = (execute(path, query)[0][0] - 1) * FILE_PAGE
     hashes = path.read_bytes()[start : start + FILE_PAGE]
     [(number,)] = execute(path, "SELECT max(content) FROM page_versions WHERE page = 5")

@@ -197,7 +197,12 @@ def test_a_changed_page_version_gives_no_wrong_state(original, path, column):
     first = "(page, checkpoint) = (SELECT page, checkpoint FROM page_versions WHERE checkpoint = 0)"
     execute(path, f"UPDATE OR REPLACE page_versions SET {column} = {column} + 1 WHERE {first}")
     with api.open(path) as recording:
-        assert 0 not in original.times_that_replay(recording)
+        refused = pytest.raises(api.DamageError, match="version of page")
+        with refused, recording.replay() as machine:
+            machine.read_phys(0xFFFC0000, 256 << 10)
+        # Where it needs many pages, a replay may get them from the checkpoint's list instead.
+        original.times_that_replay(recording)
+        assert recording.verify()
 
 
 def test_page_versions_that_have_vanished_are_mended_at_once(original, path):

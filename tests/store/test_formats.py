@@ -10,6 +10,7 @@ import pytest
 
 import backwalk as api
 from backwalk.store import FORMAT_VERSION
+from backwalk.store.tables.schema import usual_roots
 from rig.command import output_of
 from rig.kept import FOLDER, answers_of, check_firmware_run, record_firmware, unpacked
 
@@ -84,6 +85,20 @@ def test_damage_to_an_old_file_gets_no_fresh_checksum(tmp_path, damage):
     execute(path, damage)
     with pytest.warns(api.DamageWarning, match="page version"):
         assert answers_of(path) == kept_answers("tcg")
+
+
+def test_nor_does_a_content_whose_number_has_changed(tmp_path):
+    """Only the index of hashes shows that, so it is put back as it was."""
+    path = unpacked("tcg", tmp_path, 1)
+    root = usual_roots(1)["sqlite_autoindex_page_contents_1"]
+    index = slice((root - 1) * 16384, root * 16384)
+    before = path.read_bytes()[index]
+    execute(path, "UPDATE page_contents SET id = id + 1000 WHERE id = 1")
+    damaged = bytearray(path.read_bytes())
+    damaged[index] = before
+    path.write_bytes(damaged)
+    with pytest.warns(api.DamageWarning, match="missing from index"):
+        api.open(path).close()
 
 
 @pytest.mark.parametrize(("command", "accel"), [("trim", "tcg"), ("salvage", "kvm")])

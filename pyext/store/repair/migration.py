@@ -18,9 +18,18 @@ from ..tables import checksums, schema, versions
 DERIVED_FACTS = ("indexed_until", "processes_key")
 
 
+def _check_trees(db: sqlite3.Connection, tables: list[str], check: str = "quick_check") -> None:
+    """A forged tree can be endless, and dropping a damaged one can take pages of another."""
+    for table in tables:
+        [(verdict,), *_more] = db.execute(f"PRAGMA {check}({table})")
+        if verdict != "ok":
+            raise FileDamageError(f"SQLite says: {verdict.splitlines()[-1]}")
+
+
 def _check_format_1(db: sqlite3.Connection) -> None:
     """Its seals cannot show that a page version has vanished, but the checkpoints' lists do."""
     versions.check_all(lambda query: db.execute(query).fetchall(), 1)
+    _check_trees(db, ["page_contents"], "integrity_check")
     counts = dict(db.execute("SELECT checkpoint, count(*) FROM page_versions GROUP BY 1"))
     for number, stream in db.execute("SELECT id, pages FROM checkpoints"):
         listed = versions.unpack_list(stream)
@@ -40,14 +49,6 @@ class _Step(NamedTuple):
 
 # By the format that they lead to.
 _STEPS = {2: _Step(_check_format_1, _finish_format_2)}
-
-
-def _check_trees(db: sqlite3.Connection, tables: list[str]) -> None:
-    """A forged tree can be endless, and dropping a damaged one can take pages of another."""
-    for table in tables:
-        [(verdict,), *_more] = db.execute(f"PRAGMA quick_check({table})")
-        if verdict != "ok":
-            raise FileDamageError(f"SQLite says: {verdict.splitlines()[-1]}")
 
 
 def _migrate(db: sqlite3.Connection, name: str, version: int, is_salvaged: bool) -> None:

@@ -55,13 +55,12 @@ def add_contents(
 ) -> list[tuple[int, int]]:
     """From the number, hash and data of some pages, return the number and content of each."""
     listed = []
+    added: dict[bytes, int] = {}
     for page, digest, data in pages:
-        content = 0
-        if data:
-            add = "INSERT OR IGNORE INTO page_contents (hash, data) VALUES (?, ?)"
-            db.execute(add, (digest, data))
-            [(content,)] = db.execute("SELECT id FROM page_contents WHERE hash = ?", (digest,))
-        listed.append((page, content))
+        if data and digest not in added:
+            add = "INSERT INTO page_contents (hash, data) VALUES (?, ?) RETURNING id"
+            [(added[digest],)] = db.execute(add, (digest, data))
+        listed.append((page, added[digest] if data else 0))
     return listed
 
 

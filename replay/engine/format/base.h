@@ -29,3 +29,11 @@ static inline uint32_t bw_load32(const void *bytes)
     memcpy(&number, bytes, sizeof(number));
     return number;
 }
+
+static inline uint64_t bw_load64(const void *bytes)
+{
+    uint64_t number;
+
+    memcpy(&number, bytes, sizeof(number));
+    return number;
+}

@@ -5,6 +5,7 @@
 
 /* The writer must keep up with the guest. Higher levels gain a few percent on 4 KiB pages. */
 #define LEVEL 1
+#define QUICK_LEVEL (-1)
 
 BwHash bw_hash(const void *data, size_t size)
 {
@@ -16,20 +17,33 @@ BwHash bw_hash(const void *data, size_t size)
     return hash;
 }
 
-GBytes *bw_pack(const void *data, size_t size)
+static GBytes *pack(ZSTD_CCtx **context, int level, const void *data, size_t size)
 {
-    static ZSTD_CCtx *context;
     size_t room = ZSTD_compressBound(size), packed;
     void *frame = g_malloc(room);
 
-    if (!context) {
-        context = ZSTD_createCCtx();
-        ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, LEVEL);
-        ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
+    if (!*context) {
+        *context = ZSTD_createCCtx();
+        ZSTD_CCtx_setParameter(*context, ZSTD_c_compressionLevel, level);
+        ZSTD_CCtx_setParameter(*context, ZSTD_c_checksumFlag, 1);
     }
-    packed = ZSTD_compress2(context, frame, room, data, size);
+    packed = ZSTD_compress2(*context, frame, room, data, size);
     g_assert(!ZSTD_isError(packed));
     return g_bytes_new_take(frame, packed);
+}
+
+GBytes *bw_pack(const void *data, size_t size)
+{
+    static ZSTD_CCtx *context;
+
+    return pack(&context, LEVEL, data, size);
+}
+
+GBytes *bw_pack_quickly(const void *data, size_t size)
+{
+    static ZSTD_CCtx *context;
+
+    return pack(&context, QUICK_LEVEL, data, size);
 }
 
 bool bw_claims_more(const void *frame, size_t size, size_t limit)

@@ -12,6 +12,9 @@ BwHash bw_hash(const void *data, size_t size);
 /* One zstd frame, with its size and checksum. */
 GBytes *bw_pack(const void *data, size_t size);
 
+/* The same with no entropy coding, whose tables take longer than a few hundred bytes do. */
+GBytes *bw_pack_quickly(const void *data, size_t size);
+
 /* Whether a frame's header is sound, and says that it holds more than `limit` bytes. */
 bool bw_claims_more(const void *frame, size_t size, size_t limit);
 

@@ -15,6 +15,8 @@
  */
 #define UNKNOWN (-1)
 #define OF_WAYPOINTS ((int64_t)1 << BW_WAYPOINT_KEY_BITS)
+/* A guest that needs this many pages will probably need most of those that it has just written. */
+#define SEARCHES_LIKE_A_LIST 2048
 
 typedef struct Page {
     /* The last version that was looked up. */
@@ -27,6 +29,8 @@ typedef struct Page {
 
 static Page *pages;
 static uint32_t base;
+/* How many versions at that checkpoint have been looked up one by one. */
+static uint32_t searches;
 /* The pages that have been copied since that checkpoint. */
 static BwOverlay *overlaid;
 /* Scratch for page numbers. */
@@ -58,12 +62,45 @@ void bw_pages_init(void)
     listed = g_array_new(false, false, sizeof(uint32_t));
 }
 
+static bool holds_at(const BwVersion *version, uint32_t checkpoint)
+{
+    return version->first <= checkpoint && checkpoint < version->end;
+}
+
+/* It is empty if it is damaged, since the rows of page_versions say the same. */
+static GArray *list_of(uint32_t checkpoint)
+{
+    return bw_read_page_list(checkpoint) ?: g_array_new(false, false, 1);
+}
+
+static bool is_in_range(BwListedPage one)
+{
+    return one.page < page_count() && one.content < OF_WAYPOINTS;
+}
+
+static void take_versions_from_list(uint32_t checkpoint)
+{
+    GArray *list = list_of(checkpoint);
+    BW_DEFER(g_array_unref, list);
+
+    for (unsigned i = 0; i < list->len; i++) {
+        BwListedPage one = g_array_index(list, BwListedPage, i);
+
+        if (is_in_range(one) && !holds_at(&pages[one.page].stored, checkpoint)) {
+            pages[one.page].stored = (BwVersion){one.content, checkpoint, checkpoint + 1};
+        }
+    }
+}
+
 static int64_t stored_content(uint32_t page, uint32_t checkpoint)
 {
     BwVersion *version = &pages[page].stored;
 
-    if (checkpoint < version->first || checkpoint >= version->end) {
+    if (!holds_at(version, checkpoint)) {
         *version = bw_read_version(page, checkpoint);
+        if (checkpoint == base && ++searches == SEARCHES_LIKE_A_LIST) {
+            take_versions_from_list(checkpoint);
+        }
     }
     return version->content;
 }
@@ -251,6 +288,7 @@ static void replace_overlay(const BwOverlay *overlay)
 
 void bw_pages_restore(uint32_t checkpoint, const BwOverlay *overlay)
 {
+    searches = base == checkpoint ? searches : 0;
     base = checkpoint;
     replace_overlay(overlay);
     refresh_code_pages();
@@ -314,14 +352,14 @@ static gint by_number(gconstpointer one, gconstpointer other)
  */
 static void compare_by_list(uint32_t checkpoint, uint64_t mark)
 {
-    GArray *list = bw_read_page_list(checkpoint) ?: g_array_new(false, false, 1);
+    GArray *list = list_of(checkpoint);
     BW_DEFER(g_array_unref, list);
 
     for (unsigned i = 0; i < list->len; i++) {
         BwListedPage one = g_array_index(list, BwListedPage, i);
         BwHash ours, theirs;
 
-        if (one.page < page_count() && bw_ram_is_written(one.page) && one.content < OF_WAYPOINTS) {
+        if (is_in_range(one) && bw_ram_is_written(one.page)) {
             ours = bw_hash(bytes_of(one.page), BW_PAGE_SIZE);
             theirs = bw_read_hash(one.content);
             if (!memcmp(&ours, &theirs, sizeof(ours))) {
@@ -355,6 +393,7 @@ void bw_pages_reach(uint32_t checkpoint, BwPatcher *patch)
     forget_writes();
     lay_over(NULL);
     base = checkpoint;
+    searches = 0;
 }
 
 void bw_pages_reach_waypoint(const BwOverlay *overlay)

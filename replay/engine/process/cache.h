@@ -10,3 +10,5 @@ extern uint64_t bw_cache_size;
 #define BW_CACHE_FOR_SQLITE (bw_cache_size / 32)
 /* The unpacked pages from which the writer makes differences. */
 #define BW_CACHE_FOR_BASES (bw_cache_size / 32)
+/* The numbers of the contents that the writer can find again. */
+#define BW_CACHE_FOR_CONTENTS (bw_cache_size / 64)

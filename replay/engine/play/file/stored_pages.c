@@ -1,5 +1,6 @@
 #include "engine/qemu.h"
 
+#include "engine/format/contents.h"
 #include "engine/format/gaps.h"
 #include "engine/format/limits.h"
 #include "engine/format/page_versions.h"
@@ -10,9 +11,22 @@
 #include "engine/play/file/reader.h"
 #include "engine/play/file/stored_pages.h"
 
-typedef enum { LIST, STORED, OLDER, BEFORE, AFTER, FIRST, LAST, HASH, OWNER, CONTENT } Query;
+typedef enum {
+    LIST,
+    STORED,
+    OLDER,
+    BEFORE,
+    AFTER,
+    FIRST,
+    LAST,
+    HASH,
+    ROWS_HASH,
+    CONTENT,
+    BASE
+} Query;
 
 #define VERSIONS "SELECT page, checkpoint, content, seal FROM page_versions "
+#define FROM_ID_ON " WHERE id >= ? ORDER BY id"
 
 static const char *const texts[] = {
     [LIST] = "SELECT pages FROM checkpoints WHERE id = ?",
@@ -22,17 +36,17 @@ static const char *const texts[] = {
     [AFTER] = VERSIONS "WHERE (page, checkpoint) >= (?, ?) ORDER BY page, checkpoint",
     [FIRST] = VERSIONS "ORDER BY page, checkpoint",
     [LAST] = VERSIONS "ORDER BY page DESC, checkpoint DESC",
-    [HASH] = "SELECT hash FROM page_contents WHERE id = ?",
-    [OWNER] = "SELECT id FROM page_contents WHERE hash = ?",
-    [CONTENT] = "SELECT data, hash, base FROM page_contents WHERE id = ?",
+    [HASH] = "SELECT id, hash FROM page_contents INDEXED BY page_hashes" FROM_ID_ON,
+    [ROWS_HASH] = "SELECT id, hash FROM page_contents NOT INDEXED" FROM_ID_ON,
+    [CONTENT] = "SELECT id, hash, data, base FROM page_contents NOT INDEXED" FROM_ID_ON,
+    [BASE] = "SELECT id, hash, data FROM page_contents NOT INDEXED" FROM_ID_ON,
 };
 
+static sqlite3_stmt *statements[ARRAY_SIZE(texts)];
 static const uint8_t zeros[BW_PAGE_SIZE];
 
 static sqlite3_stmt *query(Query which, int64_t first, int64_t second)
 {
-    static sqlite3_stmt *statements[ARRAY_SIZE(texts)];
-
     statements[which] = statements[which] ?: bw_database_prepare(texts[which]);
     return bw_database_query(statements[which], first, second);
 }
@@ -122,36 +136,45 @@ static G_NORETURN void fail_on_content(int64_t content)
             content);
 }
 
-static bool read_hash_column(sqlite3_stmt *row, int column, BwHash *hash)
+/* NULL if there is none. A checkpoint's contents are mostly in order, and so need no search. */
+static sqlite3_stmt *row_of(Query from, int64_t content)
 {
-    const void *stored = sqlite3_column_blob(row, column);
+    sqlite3_stmt *row = statements[from];
 
-    return sqlite3_column_bytes(row, column) == sizeof(*hash) &&
+    if (!sqlite3_stmt_busy(row) || sqlite3_column_int64(row, 0) != content - 1) {
+        row = query(from, content, 0);
+    }
+    return bw_database_next_row(row) && sqlite3_column_int64(row, 0) == content ? row : NULL;
+}
+
+static bool hash_in(sqlite3_stmt *row, BwHash *hash)
+{
+    const void *stored = row ? sqlite3_column_blob(row, 1) : NULL;
+
+    return stored && sqlite3_column_bytes(row, 1) == sizeof(*hash) &&
            memcpy(hash, stored, sizeof(*hash));
 }
 
 BwHash bw_read_hash(int64_t content)
 {
     BW_READING(BW_NO_CHECKPOINT);
-    sqlite3_stmt *row;
     BwHash hash;
 
     if (!content) {
         return bw_hash(zeros, sizeof(zeros));
     }
-    if (!bw_database_next_row(row = query(HASH, content, 0)) || !read_hash_column(row, 0, &hash)) {
+    if (!hash_in(row_of(HASH, content), &hash)) {
         fail_on_content(content);
     }
     return hash;
 }
 
-/* SQLite's index has each hash too, with the number of its content. So damage to either shows. */
-static bool is_hash_of(int64_t content, const BwHash *hash)
+/* A content's row and SQLite's index both have its number and hash. So damage to either shows. */
+static bool has_hash(Query from, int64_t content, const BwHash *hash)
 {
-    sqlite3_stmt *row = query(OWNER, 0, 0);
+    BwHash stored;
 
-    sqlite3_bind_blob(row, 1, hash, sizeof(*hash), SQLITE_TRANSIENT);
-    return bw_database_next_row(row) && sqlite3_column_int64(row, 0) == content;
+    return hash_in(row_of(from, content), &stored) && !memcmp(&stored, hash, sizeof(stored));
 }
 
 BwHash bw_read_sound_hash(int64_t content)
@@ -159,33 +182,23 @@ BwHash bw_read_sound_hash(int64_t content)
     BW_READING(BW_NO_CHECKPOINT);
     BwHash hash = bw_read_hash(content);
 
-    if (content && !is_hash_of(content, &hash)) {
+    if (content && !has_hash(ROWS_HASH, content, &hash)) {
         fail_on_content(content);
     }
     return hash;
 }
 
-/* Appends a content's 4 KiB of data, and returns its row, or NULL. */
-static sqlite3_stmt *append_data(int64_t content, GByteArray *out)
+static bool apply_data(sqlite3_stmt *row, uint8_t *page)
 {
-    sqlite3_stmt *row = query(CONTENT, content, 0);
-    size_t start = out->len;
-    const void *frame;
+    const void *frame = row ? sqlite3_column_blob(row, 2) : NULL;
 
-    if (!bw_database_next_row(row)) {
-        return NULL;
-    }
-    frame = sqlite3_column_blob(row, 0);
-    if (!bw_unpack(frame, sqlite3_column_bytes(row, 0), BW_PAGE_SIZE, out)) {
-        return NULL;
-    }
-    return out->len == start + BW_PAGE_SIZE ? row : NULL;
+    return frame && bw_content_apply(frame, sqlite3_column_bytes(row, 2), page);
 }
 
 /* NULL if it is damaged. */
 static const uint8_t *load_content(int64_t content)
 {
-    static GByteArray *page;
+    static uint8_t page[BW_PAGE_SIZE] QEMU_ALIGNED(64);
     sqlite3_stmt *row;
     BwHash found, stored;
     int64_t base;
@@ -193,24 +206,14 @@ static const uint8_t *load_content(int64_t content)
     if (!content) {
         return zeros;
     }
-    page = page ? g_byte_array_set_size(page, 0) : g_byte_array_new();
-    if (!(row = append_data(content, page)) || !read_hash_column(row, 1, &stored)) {
+    memset(page, 0, sizeof(page));
+    row = row_of(CONTENT, content);
+    if (!apply_data(row, page) || !hash_in(row, &stored) ||
+        ((base = sqlite3_column_int64(row, 3)) && !apply_data(row_of(BASE, base), page))) {
         return NULL;
     }
-    if ((base = sqlite3_column_int64(row, 2))) {
-        uint64_t *words;
-
-        if (!append_data(base, page)) {
-            return NULL;
-        }
-        words = (uint64_t *)page->data;
-        for (unsigned i = 0; i < BW_PAGE_SIZE / 8; i++) {
-            words[i] ^= words[BW_PAGE_SIZE / 8 + i];
-        }
-    }
-    found = bw_hash(page->data, BW_PAGE_SIZE);
-    return !memcmp(&found, &stored, sizeof(found)) && is_hash_of(content, &found) ? page->data
-                                                                                  : NULL;
+    found = bw_hash(page, sizeof(page));
+    return !memcmp(&found, &stored, sizeof(found)) && has_hash(HASH, content, &found) ? page : NULL;
 }
 
 const uint8_t *bw_read_content(int64_t content)

@@ -80,11 +80,17 @@ void bw_sql_put_blob(const void *data, size_t size)
     sqlite3_bind_blob64(current, ++bound, data, size, SQLITE_TRANSIENT);
 }
 
+void bw_sql_give_bytes(GBytes *bytes)
+{
+    size_t size;
+    void *data = g_bytes_unref_to_data(bytes, &size);
+
+    sqlite3_bind_blob64(current, ++bound, data, size, g_free);
+}
+
 void bw_sql_put_packed(const void *data, size_t size)
 {
-    void *frame = g_bytes_unref_to_data(bw_pack(data, size), &size);
-
-    sqlite3_bind_blob64(current, ++bound, frame, size, g_free);
+    bw_sql_give_bytes(bw_pack(data, size));
 }
 
 void bw_sql_put_packed_bytes(GBytes *bytes)

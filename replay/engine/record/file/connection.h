@@ -28,6 +28,7 @@ void bw_sql_put_null(void);
 void bw_sql_put_number(int64_t number);
 void bw_sql_put_text(const char *text);
 void bw_sql_put_blob(const void *data, size_t size);
+void bw_sql_give_bytes(GBytes *bytes);
 void bw_sql_put_packed(const void *data, size_t size);
 void bw_sql_put_packed_bytes(GBytes *bytes);
 /* Runs the statement, and returns the number that it selects, or 0. */

@@ -1,60 +1,81 @@
 #include "engine/qemu.h"
 
+#include "engine/process/cache.h"
 #include "engine/record/file/connection.h"
 #include "engine/record/file/flight_recorder.h"
 #include "engine/record/file/known_contents.h"
 
 #define RECENT (1 << 15)
-/* With a million contents, one new one in a hundred is looked up in vain. More only cost time. */
-#define FILTER_WORDS (1 << 18)
+#define HINTS_IN_A_SET 8
+#define TAG_BITS 20
 
 static struct Recent {
     BwHash hash;
     BwContent content;
 } recent[RECENT];
 
-/* A Bloom filter of every hash so far, with all of one hash's bits in one word. */
-static uint64_t filter[FILTER_WORDS];
+/* A content's number, with enough of its hash that the file is seldom asked in vain. */
+typedef struct Hint {
+    uint64_t tag : TAG_BITS, id : 64 - TAG_BITS;
+} Hint;
+
+/* In each set, the hint that was used last comes first. */
+static Hint (*sets)[HINTS_IN_A_SET];
+static size_t set_count;
+
+void bw_known_contents_init(void)
+{
+    set_count = BW_CACHE_FOR_CONTENTS / sizeof(*sets);
+    sets = g_malloc0_n(set_count, sizeof(*sets));
+}
 
 static struct Recent *recent_for(const BwHash *hash)
 {
-    return &recent[ldl_le_p(hash->bytes) & (RECENT - 1)];
+    return &recent[bw_load32(hash->bytes) % RECENT];
 }
 
-static uint64_t *word_for(const BwHash *hash)
+static Hint *set_for(const BwHash *hash)
 {
-    return &filter[ldl_le_p(hash->bytes + 4) & (FILTER_WORDS - 1)];
+    return sets[bw_load32(hash->bytes + 4) % set_count];
 }
 
-static uint64_t bits_for(const BwHash *hash)
+static uint32_t tag_of(const BwHash *hash)
 {
-    return BIT_ULL(hash->bytes[8] % 64) | BIT_ULL(hash->bytes[9] % 64) |
-           BIT_ULL(hash->bytes[10] % 64);
+    return bw_load32(hash->bytes + 8) >> (32 - TAG_BITS);
+}
+
+/* The place of the hint with this hash's tag, or else of the oldest. */
+static unsigned place_in(const Hint *set, const BwHash *hash)
+{
+    unsigned place = 0;
+
+    while (place < HINTS_IN_A_SET - 1 && set[place].tag != tag_of(hash)) {
+        place++;
+    }
+    return place;
 }
 
 static bool find_in_file(const BwHash *hash, BwContent *content)
 {
-    sqlite3_stmt *row =
-        bw_sql_begin("SELECT id, coalesce(base, id) FROM page_contents WHERE hash = ?");
-    int result;
+    Hint hint = set_for(hash)[place_in(set_for(hash), hash)];
 
+    if (hint.tag != tag_of(hash)) {
+        return false;
+    }
+    bw_sql_begin("SELECT coalesce(base, id) FROM page_contents WHERE id = ? AND hash = ?");
+    bw_sql_put_number(hint.id);
     bw_sql_put_blob(hash, sizeof(*hash));
-    if ((result = sqlite3_step(row)) == SQLITE_ROW) {
-        *content = (BwContent){sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1)};
+    *content = (BwContent){hint.id, bw_sql_run()};
+    if (content->base) {
         bw_known_contents_add(hash, *content);
     }
-    bw_writer_check(result);
-    sqlite3_reset(row);
-    return result == SQLITE_ROW;
+    return content->base;
 }
 
 bool bw_known_contents_find(const BwHash *hash, BwContent *content)
 {
     const struct Recent *found = recent_for(hash);
 
-    if (bits_for(hash) & ~*word_for(hash)) {
-        return false;
-    }
     if (!found->content.id || memcmp(&found->hash, hash, sizeof(*hash))) {
         return find_in_file(hash, content);
     }
@@ -64,6 +85,9 @@ bool bw_known_contents_find(const BwHash *hash, BwContent *content)
 
 void bw_known_contents_add(const BwHash *hash, BwContent content)
 {
+    Hint *set = set_for(hash);
+
     *recent_for(hash) = (struct Recent){*hash, content};
-    *word_for(hash) |= bits_for(hash);
+    memmove(set + 1, set, place_in(set, hash) * sizeof(*set));
+    set[0] = (Hint){tag_of(hash), content.id};
 }

@@ -1,6 +1,6 @@
 #include "engine/qemu.h"
 
-#include "engine/format/packing.h"
+#include "engine/format/contents.h"
 #include "engine/format/page_versions.h"
 #include "engine/process/cache.h"
 #include "engine/record/file/connection.h"
@@ -30,6 +30,7 @@ void bw_page_store_init(uint64_t ram_size)
 {
     bases = g_new0(struct Base, ram_size >> BW_PAGE_BITS);
     unpacked = g_malloc0(BW_CACHE_FOR_BASES);
+    bw_known_contents_init();
     bw_version_rows_init(ram_size);
 }
 
@@ -47,22 +48,23 @@ static void keep_unpacked(int64_t base, const void *page)
 /* NULL if it cannot be read. */
 static const uint64_t *read_base(int64_t base)
 {
-    if (place_for(base)->id != base) {
-        g_autoptr(GByteArray) page = g_byte_array_new();
+    struct Unpacked *place = place_for(base);
+
+    if (place->id != base) {
         sqlite3_stmt *row = bw_sql_begin("SELECT data FROM page_contents WHERE id = ?");
 
+        *place = (struct Unpacked){0};
         bw_sql_put_number(base);
         if (sqlite3_step(row) == SQLITE_ROW) {
             const void *frame = sqlite3_column_blob(row, 0);
 
-            if (bw_unpack(frame, sqlite3_column_bytes(row, 0), BW_PAGE_SIZE, page) &&
-                page->len == BW_PAGE_SIZE) {
-                keep_unpacked(base, page->data);
+            if (bw_content_apply(frame, sqlite3_column_bytes(row, 0), (uint8_t *)place->words)) {
+                place->id = base;
             }
         }
         sqlite3_reset(row);
     }
-    return place_for(base)->id == base ? place_for(base)->words : NULL;
+    return place->id == base ? place->words : NULL;
 }
 
 /* Returns whether the difference is much the smaller. */
@@ -119,7 +121,7 @@ static BwContent store_content(const uint8_t *page, int64_t base)
     bw_sql_put_number(++last_content);
     bw_sql_put_blob(&hash, sizeof(hash));
     bw_sql_put_number(base);
-    bw_sql_put_packed(base ? (const void *)difference : page, BW_PAGE_SIZE);
+    bw_sql_give_bytes(bw_content_pack(base ? (const uint8_t *)difference : page));
     bw_sql_run();
     bw_flight_recorder_hold(base);
     if (!base) {

@@ -60,7 +60,7 @@ static void store_cpu_count(unsigned count)
 
 void bw_store_checkpoint(const BwJob *job, int64_t checkpoint)
 {
-    g_autoptr(GBytes) list = bw_store_pages(job, checkpoint);
+    GBytes *list = bw_store_pages(job, checkpoint);
 
     store_cpu_count(job->cpu_count);
     bw_cpus_sort_tlbs(job->tlb, job->cpu_count);
@@ -76,7 +76,7 @@ void bw_store_checkpoint(const BwJob *job, int64_t checkpoint)
     bw_sql_put_packed_bytes(job->cpu);
     bw_sql_put_packed_bytes(job->tlb);
     bw_sql_put_packed_bytes(job->map);
-    bw_sql_put_blob(g_bytes_get_data(list, NULL), g_bytes_get_size(list));
+    bw_sql_give_bytes(list);
     bw_sql_run();
 }
 

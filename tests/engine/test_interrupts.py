@@ -223,6 +223,8 @@ def test_real_signals_amid_large_requests_and_replies(subject):
             machine.run(subject.home, triggers)
 
     before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    # Python drops an interrupt that comes in a finalizer, or in Hypothesis's hook on the collector.
+    gc.disable()
     try:
         for _ in range(300):
             try:
@@ -234,6 +236,7 @@ def test_real_signals_amid_large_requests_and_replies(subject):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
+        gc.enable()
     assert caught == 300
 
 

@@ -176,10 +176,7 @@ def is_running(pid):
 
 def emulators_of(lab):
     assert lab.poll() is None
-    try:
-        return children_of(lab.pid, "backwalk-engine")
-    except OSError:  # one of the programs that prepare the lab has just ended
-        return []
+    return children_of(lab.pid, "backwalk-engine")
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])

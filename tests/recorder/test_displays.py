@@ -5,7 +5,7 @@ import re
 import socket
 import struct
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -44,7 +44,10 @@ def replayed_console(folder):
 
 def listeners_of(pid):
     """The addresses and ports on which the process listens, by the kernel's own tables."""
-    sockets = {str(link.readlink()) for link in Path(f"/proc/{pid}/fd").iterdir()}
+    sockets = set()
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):  # the recorder opens some files only for a moment
+            sockets.add(str(link.readlink()))
     rows = [row.split() for t in Path("/proc/net").glob("tcp*") for row in t.open()]
     for row in rows:
         if f"socket:[{row[9]}]" in sockets and row[3] == "0A":

@@ -71,7 +71,15 @@ def is_alive(pid):
         return False
 
 
+def _text_unless_ended(path):
+    """A thread or a process can end between its listing and the look at its file."""
+    try:
+        return path.read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
 def children_of(pid, named=""):
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    children = [child for task in tasks for child in (task / "children").read_text().split()]
-    return [int(c) for c in children if Path(f"/proc/{c}/comm").read_text().startswith(named)]
+    lists = (_text_unless_ended(task / "children") for task in Path(f"/proc/{pid}/task").iterdir())
+    names = {int(c): _text_unless_ended(Path(f"/proc/{c}/comm")) for c in " ".join(lists).split()}
+    return [child for child, name in names.items() if name and name.startswith(named)]

@@ -87,6 +87,11 @@ def seconds_to_seek(machine: backwalk.Machine, time: int) -> float:
     return seconds_for(partial(machine.seek, time))
 
 
+def seconds_for_last(machine: backwalk.Machine, time: int, variable: int) -> float:
+    seconds_to_seek(machine, time)
+    return seconds_for(partial(machine.last_write, variable, 4))
+
+
 def seek_costs(path: Path, span: range) -> Found:
     with backwalk.open(path) as recording, recording.replay() as machine:
         times, starts = random.Random(0).choices(span, k=SEEKS), recording.checkpoints
@@ -100,8 +105,13 @@ def replay_costs(path: Path, span: range, variable: int) -> Found:
     with backwalk.open(path) as recording, recording.replay() as machine:
         yield "steps", recording.end - recording.start
         yield "checkpoints", len(recording.checkpoints)
+        # Only the long recording goes on to the interval that writes the variable again.
+        start = max(time for time in recording.checkpoints if time <= span.stop)
+        yield (
+            "last_write",
+            statistics.median(seconds_for_last(machine, start, variable) for _ in range(9)),
+        )
         machine.seek(span.stop)
-        yield "last_write", seconds_for(lambda: machine.last_write(variable, 4))
         back = partial(machine.step, -1)
         yield "step", statistics.median(seconds_for(back) for _ in range(STEPS))
         space = recording.pte_history(STORY_PAGE)[0].cr3

@@ -27,7 +27,8 @@ from builder.guests import build_kernel
 # Each gets so many times its work that only the time ends it.
 ENDLESS = {"strided": 5000, "sieve": 100, "random": 5000}
 LARGE = [one for one in WORKLOADS if one.name in ENDLESS]
-SEEKS = 5
+SEEKS = 9
+POLL_SECONDS = 0.02
 
 
 @contextmanager
@@ -50,14 +51,30 @@ def writer_seconds(engine: int) -> float:
     return int((writer / "schedstat").read_text().split()[0]) / 1e9
 
 
+def writing_by_checkpoint(path: Path, engine: int, seconds: float) -> dict[int, float]:
+    """The writer's processor time when each checkpoint showed in the file."""
+    found: dict[int, float] = {}
+    end = time.monotonic() + seconds
+    with closing(sqlite3.connect(path)) as db:
+        while time.monotonic() < end:
+            [(latest,)] = db.execute("SELECT max(id) FROM checkpoints")
+            found.setdefault(latest, writer_seconds(engine))
+            time.sleep(POLL_SECONDS)
+    return found
+
+
 def large(path: Path, machine: list[str], seconds: float) -> Iterator[tuple[str, float]]:
+    path.unlink(missing_ok=True)
     with recording(path, machine, b"@begin") as engine:
-        time.sleep(seconds)
-        writing = writer_seconds(engine)
+        writing = writing_by_checkpoint(path, engine, seconds)
     with closing(sqlite3.connect(path)) as db:
         rows = db.execute("SELECT elapsed_ns / 1e9, pause_ns / 1e9 FROM checkpoints").fetchall()
     moments, pauses = zip(*rows, strict=True)
-    yield "share", (writing + sum(pauses)) / seconds
+    last = max(writing)
+    settled = max(number for number in writing if moments[number] <= moments[last] / 2)
+    cost = writing[last] - writing[settled] + sum(pauses[settled + 1 : last + 1])
+    yield "share", (writing[last] + sum(pauses[: last + 1])) / moments[last]
+    yield "later share", cost / (moments[last] - moments[settled])
     yield "pause", max(pauses)
     yield "interval", max(end - start for start, end in pairwise(moments))
     with backwalk.open(path) as opened, opened.replay() as replay:
@@ -77,7 +94,7 @@ def scattered_megabytes(scratch: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=40)
+    parser.add_argument("--seconds", type=float, default=60)
     options = parser.parse_args()
     samples, report = Samples(), partial(print, file=sys.stderr)
     with tempfile.TemporaryDirectory() as name:
@@ -89,11 +106,19 @@ def main() -> None:
                 samples.add(((f"{workload.name} {what}", value) for what, value in found), report)
             samples.add([("scattered", scattered_megabytes(scratch))], report)
     print_table(
-        ["workload", "checkpoints' share", "longest pause", "longest interval", "a seek, median"],
+        [
+            "workload",
+            "checkpoints' share",
+            "in the second half",
+            "longest pause",
+            "longest interval",
+            "a seek, median",
+        ],
         (
             [
                 workload.title,
                 samples.of(f"{workload.name} share", "%", 100),
+                samples.of(f"{workload.name} later share", "%", 100),
                 samples.of(f"{workload.name} pause", " ms", 1e3),
                 samples.of(f"{workload.name} interval"),
                 samples.of(f"{workload.name} seek"),

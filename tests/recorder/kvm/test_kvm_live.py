@@ -1,13 +1,15 @@
 """A recording that is still being written under KVM."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 import backwalk
 from rig.command import output_of
 from rig.kernels import compiled, small_machine
-from rig.kvm import record_command
+from rig.kvm import record_command, record_line
 from rig.lab import lab_output
 from rig.waypoints import check_routes, rows_of, waypoint_times
 
@@ -70,3 +72,18 @@ def test_a_flight_recorder_drops_waypoints_with_their_intervals(tmp_path):
     with backwalk.open(path) as recording:
         assert 0 < recording.start < waypoint_times(path)[0]
     assert rows_of(path, "waypoint_contents")[0][0] >= rows_of(path, "checkpoints")[0][0]
+
+
+@pytest.mark.long
+def test_the_index_grows_beside_the_timing_pass(tmp_path, cache):
+    machine = [*small_machine(compiled("calls", 4, tmp_path)), "-nodefaults"]
+    lab_output(record_line("run", machine, "--index"), tmp_path, timeout=800)
+    path = tmp_path / "run.db"
+    grown = rows_of(path, "written_bytes"), rows_of(path, "pte_changes")
+    assert all(grown)
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("DELETE FROM facts WHERE name = 'indexed_until'")
+    with backwalk.open(path) as recording:
+        recording.build_index()
+        assert recording.verify() == []
+    assert (rows_of(path, "written_bytes"), rows_of(path, "pte_changes")) == grown

@@ -16,6 +16,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from machines import record
 from measuring import TIMEOUT_SECONDS, Samples, engines_of, peak_megabytes, print_table, seconds_for
@@ -27,8 +28,15 @@ from builder.guests import build_kernel
 # Each gets so many times its work that only the time ends it.
 ENDLESS = {"strided": 5000, "sieve": 100, "random": 5000}
 LARGE = [one for one in WORKLOADS if one.name in ENDLESS]
-SEEKS = 9
-POLL_SECONDS = 0.02
+SEEKS = 7
+POLL_SECONDS = 0.05
+
+
+class Commit(NamedTuple):
+    """When a checkpoint showed in the file, and the seconds that all had cost by then."""
+
+    moment: float
+    cost: float
 
 
 @contextmanager
@@ -51,30 +59,31 @@ def writer_seconds(engine: int) -> float:
     return int((writer / "schedstat").read_text().split()[0]) / 1e9
 
 
-def writing_by_checkpoint(path: Path, engine: int, seconds: float) -> dict[int, float]:
-    """The writer's processor time when each checkpoint showed in the file."""
-    found: dict[int, float] = {}
-    end = time.monotonic() + seconds
+def commits_of(path: Path, engine: int, seconds: float) -> list[Commit]:
+    found: dict[int, Commit] = {}
+    start = time.monotonic()
     with closing(sqlite3.connect(path)) as db:
-        while time.monotonic() < end:
-            [(latest,)] = db.execute("SELECT max(id) FROM checkpoints")
-            found.setdefault(latest, writer_seconds(engine))
+        while (now := time.monotonic() - start) < seconds:
+            [(latest, paused)] = db.execute("SELECT max(id), sum(pause_ns) / 1e9 FROM checkpoints")
+            found.setdefault(latest, Commit(now, writer_seconds(engine) + paused))
             time.sleep(POLL_SECONDS)
-    return found
+    return list(found.values())
+
+
+def share_between(first: Commit, last: Commit) -> float:
+    return (last.cost - first.cost) / (last.moment - first.moment)
 
 
 def large(path: Path, machine: list[str], seconds: float) -> Iterator[tuple[str, float]]:
     path.unlink(missing_ok=True)
     with recording(path, machine, b"@begin") as engine:
-        writing = writing_by_checkpoint(path, engine, seconds)
+        commits = commits_of(path, engine, seconds)
     with closing(sqlite3.connect(path)) as db:
         rows = db.execute("SELECT elapsed_ns / 1e9, pause_ns / 1e9 FROM checkpoints").fetchall()
     moments, pauses = zip(*rows, strict=True)
-    last = max(writing)
-    settled = max(number for number in writing if moments[number] <= moments[last] / 2)
-    cost = writing[last] - writing[settled] + sum(pauses[settled + 1 : last + 1])
-    yield "share", (writing[last] + sum(pauses[: last + 1])) / moments[last]
-    yield "later share", cost / (moments[last] - moments[settled])
+    middle = max(one for one in commits if one.moment <= commits[-1].moment / 2)
+    yield "share", share_between(commits[0], commits[-1])
+    yield "later share", share_between(middle, commits[-1])
     yield "pause", max(pauses)
     yield "interval", max(end - start for start, end in pairwise(moments))
     with backwalk.open(path) as opened, opened.replay() as replay:

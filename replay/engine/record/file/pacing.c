@@ -40,8 +40,10 @@
 #define MOST_NOTES_BESIDE_PAGES (1 << 20)
 #define MOST_RUNNING_NS (100 * NANOSECONDS_PER_SECOND)
 
-static int64_t ns_per_page = 15000, saved_ns = SAVED_AT_START_NS;
-/* How much longer than their estimates the checkpoints have taken, since the last one was due. */
+static int64_t ns_per_page = 15000;
+/* Below 0, it is a debt. */
+static int64_t saved_ns = SAVED_AT_START_NS;
+/* How much longer than their estimates the checkpoints have taken, since the last one began. */
 static int64_t overrun_ns;
 /* How long the guest has waited for the current checkpoint. */
 static int64_t waited_ns;
@@ -89,9 +91,12 @@ static BwWork estimate(void)
 
 bool bw_pacing_can_afford(const BwProgress *progress)
 {
+    int64_t charged_ns = estimate().charged_ns;
+    /* A debt is paid in parts, so that it makes no interval much longer than the others. */
+    int64_t owed_ns = MIN(qatomic_read(&overrun_ns) - saved_ns, charged_ns / 2);
+
     return !fixed_pages && qatomic_read(&backlog) <= CACHED_PAGES &&
-           saved_ns + progress->wall_ns / SHARE >=
-               qatomic_read(&overrun_ns) + estimate().charged_ns;
+           progress->wall_ns / SHARE >= charged_ns + owed_ns;
 }
 
 bool bw_pacing_is_full(const BwProgress *progress)
@@ -108,10 +113,11 @@ bool bw_pacing_is_full(const BwProgress *progress)
 BwWork bw_pacing_take_work(int64_t wall_ns)
 {
     BwWork work = estimate();
-    int64_t left_ns = saved_ns + wall_ns / SHARE - qatomic_xchg(&overrun_ns, 0) - work.charged_ns;
+    int64_t before_ns = saved_ns - qatomic_xchg(&overrun_ns, 0);
 
-    /* A checkpoint that was forced leaves no debt, which would only lengthen later intervals. */
-    saved_ns = CLAMP(left_ns, 0, MAX(saved_ns, MOST_SAVED_NS));
+    /* A checkpoint that was forced adds no debt, which would only lengthen later intervals. */
+    saved_ns = CLAMP(before_ns + wall_ns / SHARE - work.charged_ns, MIN(before_ns, 0),
+                     MAX(saved_ns, MOST_SAVED_NS));
     footprint_at_start = bw_footprint_pages();
     qatomic_add(&backlog, work.pages);
     return work;

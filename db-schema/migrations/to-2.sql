@@ -1,6 +1,15 @@
 -- From format 1 to format 2. A table that changes is made anew, so that its definition is that of
 -- recording.sql. pyext/store/repair/migration.py then fills in the seals and the checksums.
 
+-- Making page_contents anew would double the file. Its rows stay as they are, so this only takes
+-- the constraint out of its definition, and makes the constraint's index one that can be dropped.
+PRAGMA writable_schema = ON;
+UPDATE sqlite_master SET sql = replace(sql, ' UNIQUE', '') WHERE name = 'page_contents';
+UPDATE sqlite_master SET name = 'old_hashes', sql = 'CREATE INDEX old_hashes ON page_contents (hash)'
+    WHERE name = 'sqlite_autoindex_page_contents_1';
+-- SQLite reads the schema again at the next ALTER TABLE.
+PRAGMA writable_schema = OFF;
+
 ALTER TABLE summaries RENAME TO old_summaries;
 CREATE TABLE summaries (
     interval INTEGER PRIMARY KEY,
@@ -22,13 +31,6 @@ CREATE TABLE untimed_chunks (
 INSERT INTO untimed_chunks SELECT * FROM old_untimed_chunks;
 DROP TABLE old_untimed_chunks;
 
--- Making page_contents anew would double the file. Its rows stay as they are, so this only takes
--- the constraint out of its definition, and makes the constraint's index one that can be dropped.
-PRAGMA writable_schema = ON;
-UPDATE sqlite_master SET sql = replace(sql, ' UNIQUE', '') WHERE name = 'page_contents';
-UPDATE sqlite_master SET name = 'old_hashes', sql = 'CREATE INDEX old_hashes ON page_contents (hash)'
-    WHERE name = 'sqlite_autoindex_page_contents_1';
-PRAGMA writable_schema = RESET;
 DROP INDEX old_hashes;
 CREATE INDEX page_hashes ON page_contents (id, hash);
 

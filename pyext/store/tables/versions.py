@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 from ...errors import FileDamageError
 
@@ -58,8 +58,8 @@ def add_contents(
     added: dict[bytes, int] = {}
     for page, digest, data in pages:
         if data and digest not in added:
-            add = "INSERT INTO page_contents (hash, data) VALUES (?, ?) RETURNING id"
-            [(added[digest],)] = db.execute(add, (digest, data))
+            add = "INSERT INTO page_contents (hash, data) VALUES (?, ?)"
+            added[digest] = cast("int", db.execute(add, (digest, data)).lastrowid)
         listed.append((page, added[digest] if data else 0))
     return listed
 

@@ -55,7 +55,7 @@ void bw_pruning_index_keys(GByteArray *out)
 
             add_key(out, BW_KEY(BW_KEY_VIRTUAL, watch->address), watch);
             add_key(out, has_root ? BW_KEY_ALL_OUTSIDE : BW_KEY_UNPLACED, watch);
-            if (!has_root && watch->paddr != BW_NO_FRAME) {
+            if (!has_root && watch->paddr != BW_UNMAPPED) {
                 add_key(out, BW_KEY(BW_KEY_OUTSIDE, watch->paddr), watch);
             }
         }

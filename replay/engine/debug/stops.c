@@ -280,7 +280,7 @@ static bool leads_to(const BwWatch *watch, uint64_t paddr)
     if (watch->physical || !bw_translate(watch->address, &target)) {
         target = watch->paddr;
     }
-    found = target != BW_NO_FRAME && BW_PAGE_OF(target) == BW_PAGE_OF(paddr);
+    found = target != BW_UNMAPPED && BW_PAGE_OF(target) == BW_PAGE_OF(paddr);
     if (!found && !watch->physical && watch->trigger->cpu == BW_ANY_CPU && bw_vcpu_count > 1) {
         BW_FOR_EACH_CPU {
             /* A CPU that has not been started has no address space to speak of. */

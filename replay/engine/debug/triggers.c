@@ -23,7 +23,7 @@ static int by_address(const void *one, const void *other)
 /* By the trigger's own CPU if it has one, and otherwise by the running one, or any with paging. */
 static uint64_t frame_now(const BwTrigger *trigger, uint64_t vaddr)
 {
-    uint64_t paddr = BW_NO_FRAME, found;
+    uint64_t paddr = BW_UNMAPPED, found;
 
     if (trigger->cpu == BW_ANY_CPU && bw_translate(vaddr, &found)) {
         return found;
@@ -32,7 +32,7 @@ static uint64_t frame_now(const BwTrigger *trigger, uint64_t vaddr)
         bool counts = trigger->cpu == BW_ANY_CPU ? bw_env->cr[0] & CR0_PG_MASK
                                                  : trigger->cpu == bw_vcpu->number;
 
-        if (counts && paddr == BW_NO_FRAME && bw_translate(vaddr, &found)) {
+        if (counts && paddr == BW_UNMAPPED && bw_translate(vaddr, &found)) {
             paddr = found;
         }
     }
@@ -53,7 +53,7 @@ static void add_watch(const BwTrigger *trigger, const uint64_t *frames, size_t f
 
         if (frames) {
             watch.paddr = bw_triggers.watch_count < frame_count ? frames[bw_triggers.watch_count]
-                                                                : BW_NO_FRAME;
+                                                                : BW_UNMAPPED;
         } else if (!watch.physical) {
             watch.paddr = frame_now(trigger, address);
         }

@@ -38,7 +38,7 @@ typedef struct BwTrigger {
     uint32_t condition_size;
 } BwTrigger;
 
-#define BW_NO_FRAME UINT64_MAX
+#define BW_UNMAPPED UINT64_MAX
 
 /* The part of a watchpoint that lies in one page. */
 typedef struct BwWatch {

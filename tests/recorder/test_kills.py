@@ -86,9 +86,11 @@ def test_a_killed_recording_verifies(chatter, tmp_path, victim, seconds):
 @pytest.mark.long
 def test_100_kills_each_lose_at_most_a_second(chatter, debian, tmp_path):
     rng, losses = random.Random(9), []
+    # It waits for a disk, so that it cannot end before the kill.
+    linux = linux_machine(debian, "rdinit=/none root=/dev/vda rootwait")
     for number in range(100):
         path, victim = tmp_path / f"{number}.db", VICTIMS[number % 3]
-        machine, longest = (chatter, 2.5) if number % 10 else (linux_machine(debian), 4)
+        machine, longest = (chatter, 2.5) if number % 10 else (linux, 4)
         heard = kill_after(
             rng.uniform(0, rng.choice([0.05, longest, longest])), victim, path, machine
         )

@@ -20,6 +20,7 @@ DECODERS = (
     *(
         "format/contents.c",
         "format/event.c",
+        "format/gaps.c",
         "format/packing.c",
         "format/summary.c",
         "format/page_versions.c",
@@ -42,7 +43,8 @@ _LONGEST_SEEK = 2000
 
 def sanitized_engine(folder, patterns=DECODERS):
     engine = folder / "backwalk-engine"
-    build_sanitized(engine, patterns, ROOT / "tests/rig/poison.c", "-Wl,--wrap=bw_unpack")
+    wrapped = "-Wl,--wrap=bw_unpack,--wrap=g_byte_array_set_size"
+    build_sanitized(engine, patterns, ROOT / "tests/rig/poison.c", wrapped)
     return engine
 
 

@@ -12,6 +12,7 @@ typedef struct {
 } GByteArray;
 
 bool __real_bw_unpack(const void *frame, size_t size, size_t limit, GByteArray *out);
+GByteArray *__real_g_byte_array_set_size(GByteArray *array, unsigned size);
 
 bool __wrap_bw_unpack(const void *frame, size_t size, size_t limit, GByteArray *out)
 {
@@ -21,6 +22,13 @@ bool __wrap_bw_unpack(const void *frame, size_t size, size_t limit, GByteArray *
     sound = __real_bw_unpack(frame, size, limit, out);
     ASAN_POISON_MEMORY_REGION(out->data + out->len, malloc_usable_size(out->data) - out->len);
     return sound;
+}
+
+GByteArray *__wrap_g_byte_array_set_size(GByteArray *array, unsigned size)
+{
+    __real_g_byte_array_set_size(array, size);
+    ASAN_UNPOISON_MEMORY_REGION(array->data, size);
+    return array;
 }
 
 /* A failed request jumps out from any depth, and leaves a little behind. */

@@ -48,7 +48,7 @@ INSERT INTO spare_pages VALUES (1, zeroblob(68000)), (2, zeroblob(35000));
 CREATE TABLE checkpoints (
     id         INTEGER PRIMARY KEY,  -- from first_checkpoint or 0, with no gaps
     time       INTEGER UNIQUE,       -- NULL until the interval before it has been timed
-    elapsed_ns INTEGER NOT NULL,     -- wall-clock time since recording began
+    elapsed_ns INTEGER NOT NULL,     -- wall-clock time since recording began; a guess at a cut
     pause_ns   INTEGER NOT NULL,     -- how long the guest stood still for it
     cpu        BLOB NOT NULL,
     tlb        BLOB NOT NULL,

@@ -40,6 +40,16 @@ def cut(calls, tmp_path_factory):
     return Run(path, calls.kernel, ""), start - 1, end
 
 
+def test_a_part_of_an_interval_lasts_a_part_of_its_time(calls, tmp_path):
+    path = shutil.copyfile(calls.path, tmp_path / "slow.db")
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("UPDATE checkpoints SET elapsed_ns = time * 1000000")
+    with backwalk.open(path) as whole:
+        whole.trim(tmp_path / "cut.db", 100, 600)
+    with backwalk.open(tmp_path / "cut.db") as part:
+        assert part.info()["seconds"] == 0.5
+
+
 def test_each_time_has_the_digest_that_it_has_in_the_original(busy, tmp_path):
     chance = random.Random(0)
     with backwalk.open(busy.path) as whole, whole.replay() as original:

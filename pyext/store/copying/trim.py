@@ -101,14 +101,26 @@ def _copy_with_disks(
     return None
 
 
+def _elapsed_ns_at(copy: Store, time: int) -> int:
+    """Only checkpoints know it, so this takes the steps between two of them to be evenly spread."""
+    interval = min(copy.interval_at(time), copy.intervals[-1])
+    span, query = (
+        copy.span_of(interval),
+        "SELECT elapsed_ns FROM checkpoints WHERE id IN (?1, ?1 + 1) ORDER BY id",
+    )
+    before, after = (ns if type(ns) is int else 0 for (ns,) in copy.rows(query, interval))
+    return before + (after - before) * (time - span.start) // len(span)
+
+
 def _replace_checkpoint(
-    db: sqlite3.Connection, number: int, time: int, state: CutCheckpoint
+    db: sqlite3.Connection, number: int, time: int, elapsed_ns: int, state: CutCheckpoint
 ) -> None:
     """The state has the pages that differ from the checkpoint before that time."""
     cpu, tlb, memory_map, pages = state
     db.execute(
-        "UPDATE checkpoints SET time = ?, cpu = ?, tlb = ?, memory_map = ? WHERE id = ?",
-        (time, cpu, tlb, memory_map, number),
+        "UPDATE checkpoints SET time = ?, elapsed_ns = ?, cpu = ?, tlb = ?, memory_map = ? "
+        "WHERE id = ?",
+        (time, elapsed_ns, cpu, tlb, memory_map, number),
     )
     versions.add_unsealed(db, number, versions.add_contents(db, pages))
 
@@ -124,7 +136,7 @@ def _cut_edges(path: Path, start: int | None, end: int) -> None:
         start = copy.start if start is None else start
         first, last = copy.intervals.start, copy.intervals.stop
         states = {
-            number: (time, _state_at(engine, time))
+            number: (time, _elapsed_ns_at(copy, time), _state_at(engine, time))
             for number, time, has in ((first, start, copy.start), (last, end, copy.end))
             if time != has
         }
@@ -140,8 +152,8 @@ def _cut_edges(path: Path, start: int | None, end: int) -> None:
         db.execute("BEGIN")
         if last in states:
             db.execute("DELETE FROM page_versions WHERE checkpoint = ?", (last,))
-        for number, (time, state) in states.items():
-            _replace_checkpoint(db, number, time, state)
+        for number, made in states.items():
+            _replace_checkpoint(db, number, *made)
         for interval, (count, log) in logs.items():
             db.execute("DELETE FROM event_chunks WHERE interval = ?", (interval,))
             db.execute("INSERT INTO event_chunks VALUES (?, 0, ?, ?)", (interval, count, log))

@@ -138,6 +138,16 @@ def test_memory_follows_what_the_guest_touches(folder, tmp_path):
 
 
 @pytest.mark.long
+def test_record_says_that_it_stores_a_large_last_checkpoint(sweeper, tmp_path):
+    path, settings = tmp_path / "run.db", os.environ | NO_CHECKPOINTS
+    record = ["record", "-o", path, "--timeout", 200, "--pass", "sweep=00000002"]
+    done = backwalk(*record, "--", *sweeper, "-m", 256, env=settings)
+    assert re.search(r"storing the guest's last 2\d\d MiB of memory", done.stderr)
+    path.with_suffix(".txt").write_text(done.stdout)
+    assert check_against_the_guest(path)
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("options", [(), ("--keep", "2s"), ("--encrypt",)], ids=str)
 def test_kills_while_a_large_checkpoint_is_written(sweeper, tmp_path, monkeypatch, options):
     (key := tmp_path / "key").write_text("a pass phrase")

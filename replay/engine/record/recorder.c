@@ -26,6 +26,8 @@
 #include "engine/record/kvm/slots.h"
 #include "engine/record/recorder.h"
 
+/* The user may have to wait for seconds, and so is told why. */
+#define SLOW_LAST_CHECKPOINT (192 * MiB)
 /* Wakes the main loop, so that a guest that sleeps for good still gets its checkpoint. */
 #define HEARTBEAT_MS 250
 /* A signal is lost if it comes between two calls of KVM_RUN. */
@@ -360,6 +362,10 @@ void bw_on_shutdown(void)
 
         bw_transfers_finish();
         end_parking();
+        if (bw_ram_written()->len * BW_PAGE_SIZE >= SLOW_LAST_CHECKPOINT) {
+            fprintf(stderr, "storing the guest's last %" PRIu64 " MiB of memory\n",
+                    bw_ram_written()->len * BW_PAGE_SIZE / MiB);
+        }
         WITH_RCU_READ_LOCK_GUARD () {
             bw_log_checkpoint();
         }

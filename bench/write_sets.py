@@ -20,14 +20,15 @@ from typing import NamedTuple
 
 from machines import record
 from measuring import TIMEOUT_SECONDS, Samples, engines_of, peak_megabytes, print_table, seconds_for
-from suite import TEST_GUESTS, WORKLOADS
+from suite import TEST_GUESTS, WORKLOADS, Bare
 
 import backwalk
 from builder.guests import build_kernel
 
 # Each gets so many times its work that only the time ends it.
-ENDLESS = {"strided": 5000, "sieve": 100, "random": 5000}
+ENDLESS = {"strided": 5000, "sieve": 100, "random": 5000, "records": 5000}
 LARGE = [one for one in WORKLOADS if one.name in ENDLESS]
+LARGE.insert(2, Bare("records", "records with text over 256 MiB", 4_000_000, 320))
 SEEKS = 7
 POLL_SECONDS = 0.05
 

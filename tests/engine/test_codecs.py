@@ -129,7 +129,7 @@ def test_a_content_gives_back_its_page_in_either_form(c, count, seed):
     chosen, page = random.Random(seed), bytearray(4096)
     for place in chosen.sample(range(chosen.choice([count, 4096])), count):
         page[-1 - place] = chosen.choice([1, 0x7F, 0x80, 0xFF])
-    frame = c.bytes_of(c.bw_content_pack(bytes(page)))
+    frame = c.bytes_of(c.bw_content_pack(bytes(page), seed % 2))
     data = zstandard.decompress(frame)
     assert (page_from(data), len(data) < 4096) == (page, count <= 1000)
     out = ctypes.create_string_buffer(base := chosen.randbytes(4096), 4096)

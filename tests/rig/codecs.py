@@ -39,7 +39,7 @@ _SIGNATURES = {
     "bw_landmark_culprit": (c_char_p, c_uint32, c_uint32),
     "bw_pack": (c_void_p, c_char_p, c_size_t),
     "bw_unpack": (c_bool, c_char_p, c_size_t, c_size_t, _ARRAY),
-    "bw_content_pack": (c_void_p, c_char_p),
+    "bw_content_pack": (c_void_p, c_char_p, c_bool),
     "bw_content_apply": (c_bool, c_char_p, c_size_t, c_char_p),
     "bw_list_pack": (c_void_p, _ARRAY),
     "bw_list_unpack": (_ARRAY, c_char_p, c_size_t, c_size_t),

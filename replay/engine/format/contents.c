@@ -53,12 +53,15 @@ static size_t make_sparse(const uint8_t *page, uint8_t *sparse)
     return mask + count - sparse;
 }
 
-GBytes *bw_content_pack(const uint8_t *page)
+GBytes *bw_content_pack(const uint8_t *page, bool in_haste)
 {
     uint8_t sparse[BITMAP_SIZE + WORDS + MOST_SPARSE_BYTES];
     size_t size = make_sparse(page, sparse);
 
-    return size ? bw_pack_quickly(sparse, size) : bw_pack(page, BW_PAGE_SIZE);
+    if (size) {
+        return bw_pack_by(BW_ONLY_MATCHES, sparse, size);
+    }
+    return bw_pack_by(in_haste ? BW_MOSTLY_ENTROPY : BW_THOROUGHLY, page, BW_PAGE_SIZE);
 }
 
 static bool apply_sparse(const uint8_t *sparse, size_t size, uint8_t *page)

@@ -6,7 +6,7 @@
 
 #include "engine/format/base.h"
 
-GBytes *bw_content_pack(const uint8_t *page);
+GBytes *bw_content_pack(const uint8_t *page, bool in_haste);
 
 /* XORs the data into the page. False if it is damaged, and then the page means nothing. */
 bool bw_content_apply(const void *frame, size_t size, uint8_t *page);

@@ -12,6 +12,9 @@
 #include "engine/record/file/writer.h"
 
 #define WORDS (BW_PAGE_SIZE / 8)
+/* A checkpoint that stores this many pages again makes intervals, and so seeks, last for seconds.
+ */
+#define PAGES_FOR_HASTE 12000
 
 /* A number is never used again, since a reader may remember what it stood for. */
 static int64_t last_content;
@@ -99,7 +102,7 @@ static bool may_be_alike(uint64_t sample, uint64_t other)
     return memchr(&difference, 0, sizeof(difference));
 }
 
-static BwContent store_content(const uint8_t *page, int64_t base)
+static BwContent store_content(const uint8_t *page, int64_t base, bool in_haste)
 {
     uint64_t difference[WORDS];
     const uint64_t *base_words;
@@ -121,7 +124,7 @@ static BwContent store_content(const uint8_t *page, int64_t base)
     bw_sql_put_number(++last_content);
     bw_sql_put_blob(&hash, sizeof(hash));
     bw_sql_put_number(base);
-    bw_sql_give_bytes(bw_content_pack(base ? (const uint8_t *)difference : page));
+    bw_sql_give_bytes(bw_content_pack(base ? (const uint8_t *)difference : page, in_haste));
     bw_sql_run();
     bw_flight_recorder_hold(base);
     if (!base) {
@@ -141,8 +144,8 @@ GBytes *bw_store_pages(const BwJob *job, int64_t checkpoint)
         uint32_t page = g_array_index(job->pages, uint32_t, i);
         const uint8_t *bytes = bw_page_copies_take(job->copies);
         uint64_t sample = sample_of(bytes);
-        BwContent content =
-            store_content(bytes, may_be_alike(sample, bases[page].sample) ? bases[page].id : 0);
+        int64_t base = may_be_alike(sample, bases[page].sample) ? bases[page].id : 0;
+        BwContent content = store_content(bytes, base, job->work.charged_pages >= PAGES_FOR_HASTE);
 
         bw_dma_pages_compare(job->dma_pages, page, bytes, job->log);
         bases[page] = (struct Base){content.base, sample};

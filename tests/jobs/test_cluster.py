@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 
 import backwalk
+from backwalk import StopReason, Trigger
 from backwalk.jobs.cluster import connection, parcels
 from rig.cluster import cluster_in, file_replayed_by
 from rig.command import ROOT, output_of, wait_until
@@ -89,7 +90,13 @@ def test_several_cpus_give_the_same(smp, cluster, tmp_path):
     here, there = tmp_path / "here.parquet", tmp_path / "there.parquet"
     with backwalk.open(smp.path) as recording, recording.replay() as machine:
         start = smp.run_to(recording, machine, "work")
-        recording.trim(tmp_path / "cut.db", start, start + 150_000)
+        # A CPU can wait long for a lock. Each of its rounds makes over 40 writes.
+        ends = [start + 150_000]
+        for cpu in (1, 2):
+            machine.seek(start)
+            a_round = Trigger(StopReason.BREAKPOINT, smp.symbols["count_rudely"], cpu=cpu)
+            ends += [machine.run(recording.end, a_round).time for _ in range(15)]
+        recording.trim(tmp_path / "cut.db", start, max(ends))
     with backwalk.open(tmp_path / "cut.db") as recording:
         assert recording.verify(scheduler=cluster.address) == []
         trace = recording.trace(access="w", by="all", cpu=[1, 2])

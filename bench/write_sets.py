@@ -26,7 +26,7 @@ import backwalk
 from builder.guests import build_kernel
 
 # Each gets so many times its work that only the time ends it.
-ENDLESS = {"strided": 5000, "sieve": 100, "random": 5000, "records": 5000}
+ENDLESS = {"strided": 5000, "sieve": 400, "random": 5000, "records": 5000}
 LARGE = [one for one in WORKLOADS if one.name in ENDLESS]
 LARGE.insert(2, Bare("records", "records with text over 256 MiB", 4_000_000, 320))
 SEEKS = 7

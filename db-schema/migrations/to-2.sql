@@ -1,5 +1,5 @@
--- From format 1 to format 2. A table that changes is made anew, so that its definition is that of
--- recording.sql. pyext/store/repair/migration.py then fills in the seals and the checksums.
+-- From format 1 to format 2. A small table that changes is made anew, so that its definition is
+-- that of recording.sql. pyext/store/repair/migration.py then fills in the seals and the checksums.
 
 -- Making page_contents anew would double the file. Its rows stay as they are, so this only takes
 -- the constraint out of its definition, and makes the constraint's index one that can be dropped.

@@ -104,10 +104,8 @@ def _copy_with_disks(
 def _elapsed_ns_at(copy: Store, time: int) -> int:
     """Only checkpoints know it, so this takes the steps between two of them to be evenly spread."""
     interval = min(copy.interval_at(time), copy.intervals[-1])
-    span, query = (
-        copy.span_of(interval),
-        "SELECT elapsed_ns FROM checkpoints WHERE id IN (?1, ?1 + 1) ORDER BY id",
-    )
+    span = copy.span_of(interval)
+    query = "SELECT elapsed_ns FROM checkpoints WHERE id IN (?1, ?1 + 1) ORDER BY id"
     before, after = (ns if type(ns) is int else 0 for (ns,) in copy.rows(query, interval))
     return before + (after - before) * (time - span.start) // len(span)
 

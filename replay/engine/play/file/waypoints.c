@@ -99,10 +99,9 @@ BwSpan bw_leg_at(uint64_t time)
 static GByteArray *unpacked(sqlite3_stmt *row, int column, size_t limit)
 {
     static GByteArray *bytes;
-    const void *frame = sqlite3_column_blob(row, column);
 
     bytes = bytes ? g_byte_array_set_size(bytes, 0) : g_byte_array_new();
-    return bw_unpack(frame, sqlite3_column_bytes(row, column), limit, bytes) ? bytes : NULL;
+    return bw_database_unpack(row, column, limit, bytes) ? bytes : NULL;
 }
 
 static const BwSummary *read_summary(uint64_t waypoint)

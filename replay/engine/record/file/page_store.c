@@ -12,8 +12,7 @@
 #include "engine/record/file/writer.h"
 
 #define WORDS (BW_PAGE_SIZE / 8)
-/* A checkpoint that stores this many pages again makes intervals, and so seeks, last for seconds.
- */
+/* A checkpoint that stores this many pages again makes its interval last for seconds. */
 #define PAGES_FOR_HASTE 12000
 
 /* A number is never used again, since a reader may remember what it stood for. */
